@@ -1,0 +1,102 @@
+//! Which HIP headers a source is compiled against, and the options and inputs that bring them in.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::survey::Survey;
+use crate::job::Text;
+use crate::job::recipe::{BUILTIN_HEADER, hiprtc_options};
+use crate::toolchain::{BuiltinHeader, SystemHeaders};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Headers {
+    /// The system's for a file written for hipcc, else the built-in one
+    Auto,
+    /// The one header that hiprtc compiles against
+    Builtin,
+    /// HIP's and clang's installed headers, as under hipcc
+    System,
+    /// No HIP header, as with -nogpuinc
+    None,
+}
+
+/// The built-in header holds all of these, so including one must do nothing.
+const BUILT_IN: [&str; 8] = [
+    "hip/device_functions.h",
+    "hip/hip_bfloat16.h",
+    "hip/hip_common.h",
+    "hip/hip_fp16.h",
+    "hip/hip_runtime.h",
+    "hip/hip_runtime_api.h",
+    "hip/hip_vector_types.h",
+    "hip/math_functions.h",
+];
+
+/// The standard headers clash with the built-in one. These give kernels what they use of them.
+const STAND_INS: [(&[&str], &str); 5] = [
+    (&["stdint.h", "cstdint"], include_str!("stand_ins/stdint.h")),
+    (&["math.h", "cmath"], include_str!("stand_ins/math.h")),
+    (&["limits.h", "climits", "float.h", "cfloat"], include_str!("stand_ins/limits.h")),
+    (&["assert.h", "cassert"], include_str!("stand_ins/assert.h")),
+    (
+        &["stddef.h", "cstddef", "stdio.h", "cstdio", "stdlib.h", "cstdlib", "string.h", "cstring"],
+        include_str!("stand_ins/stddef.h"),
+    ),
+];
+
+#[derive(Default)]
+pub struct HeaderSet {
+    pub options: Vec<Text>,
+    /// Passed to comgr by name.
+    pub includes: Vec<(Text, Arc<[u8]>)>,
+    /// What the compiler must be allowed to read.
+    pub folders: Vec<Text>,
+}
+
+impl HeaderSet {
+    pub fn none() -> Self {
+        Self { options: Text::words("-nogpuinc"), ..Self::default() }
+    }
+
+    pub fn builtin(header: &BuiltinHeader, survey: &Survey) -> Self {
+        let stand_in = |name: &Text| {
+            let standard =
+                STAND_INS.iter().find(|(names, _)| names.iter().any(|known| name == *known));
+            // MIOpen's kernels bring their own, and choose for themselves when to use them.
+            let standard = standard.filter(|_| !survey.is_miopen).map(|(_, text)| *text);
+            let text = standard.or(BUILT_IN.iter().any(|known| name == *known).then_some("\n"))?;
+            Some((name.clone(), text.as_bytes().into()))
+        };
+        let mut includes = vec![(BUILTIN_HEADER.into(), header.text.clone())];
+        includes.extend(survey.system_headers.iter().filter_map(stand_in));
+        Self { options: hiprtc_options(header.version), includes, folders: Vec::new() }
+    }
+
+    /// In place of comgr's precompiled OpenCL header.
+    pub fn opencl() -> Self {
+        let text = include_str!("stand_ins/opencl.h").as_bytes();
+        Self {
+            options: Text::words("-Xclang -fdeclare-opencl-builtins -include opencl-stand-in.h"),
+            includes: vec![("opencl-stand-in.h".into(), text.into())],
+            folders: Vec::new(),
+        }
+    }
+
+    /// Inside comgr, clang's driver finds neither its own headers nor HIP's, so this spells out
+    /// what it would add under hipcc.
+    pub fn system(headers: &SystemHeaders, survey: &Survey) -> Self {
+        let (resource, include) = (Text::from(&*headers.resource), Text::from(&*headers.include));
+        let wrappers = headers.resource.join("include/cuda_wrappers").into();
+        let mut options = Text::words("-nogpuinc -resource-dir");
+        options.extend([resource.clone(), "-isystem".into(), wrappers]);
+        // /usr/include is searched anyway, and must stay behind the C++ library's folders.
+        if headers.include != Path::new("/usr/include") {
+            options.extend(["-isystem".into(), include.clone()]);
+        }
+        options.extend(Text::words("-include __clang_hip_runtime_wrapper.h"));
+        if !survey.system_headers.contains(&"hip/hip_runtime.h".into()) {
+            options.extend(Text::words("-include hip/hip_runtime.h"));
+        }
+        Self { options, includes: Vec::new(), folders: vec![resource, include] }
+    }
+}

@@ -1,0 +1,60 @@
+//! Turns a user's files and flags into jobs, and names the files that their results go to.
+
+mod flags;
+mod headers;
+mod outputs;
+mod plan;
+mod source;
+mod survey;
+
+use std::io;
+
+pub use flags::Flags;
+pub use headers::Headers;
+pub use outputs::{Destination, destinations, write_atomically};
+pub use plan::{Plan, Planner, Settings};
+pub use source::Source;
+
+use crate::job::{Size, Text};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {path}: {source}")]
+    Unreadable { path: Text, source: io::Error },
+    #[error("{path} {flaw}")]
+    BadFile { path: Text, flaw: Flaw },
+    #[error("{option}: {advice}")]
+    BadOption { option: Text, advice: &'static str },
+    #[error("cannot write {path}: {source}")]
+    Unwritable { path: Text, source: io::Error },
+    #[error("{path} is an input, and would be overwritten; name another output with -o")]
+    OutputIsInput { path: Text },
+    #[error("-o {path} names one file, but there are {count} outputs; name a folder")]
+    OneFileForSeveral { path: Text, count: usize },
+    #[error("{path} needs {wanted}, and none are installed with this comgr; {remedy}")]
+    NoHeaders { path: Text, wanted: &'static str, remedy: String },
+    #[error(transparent)]
+    Engine(#[from] crate::engine::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Flaw {
+    #[error("is a folder, not a file")]
+    Folder,
+    #[error("is not a regular file")]
+    Special,
+    #[error("is empty")]
+    Empty,
+    #[error("is a binary file, not source text")]
+    Binary,
+    #[error("is larger than the limit of {0}")]
+    TooLarge(Size),
+    #[error("has no known extension (.hip .cpp .cu .cl .s .ll .bc); name its language with -x")]
+    UnknownLanguage,
+    #[error("is not LLVM bitcode")]
+    NotBitcode,
+    #[error("is not a clang precompiled header")]
+    NotPrecompiledHeader,
+    #[error("is past the stage that --emit asks for")]
+    PastThatStage,
+}

@@ -1,0 +1,192 @@
+//! Where results go, and putting them there all at once.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::fs::{self, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, access};
+
+use super::Error;
+use super::source::folder_of;
+use crate::job::{Product, Target, Text};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Destination {
+    Stdout,
+    File(PathBuf),
+}
+
+/// One destination for each source and target, the targets varying fastest. Checks now that they
+/// can be written, so that a long compile is not wasted.
+pub fn destinations(
+    named: Option<&Path>,
+    sources: &[&Path],
+    targets: &[Target],
+    product: Product,
+) -> Result<Vec<Destination>, Error> {
+    let count = sources.len() * targets.len();
+    let is_folder =
+        |path: &Path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let in_folder = |folder: &Path| -> Vec<PathBuf> {
+        file_names(sources, targets, product).iter().map(|name| folder.join(name)).collect()
+    };
+    let files = match named {
+        None => in_folder(Path::new("")),
+        Some(path) if is_stdout(path) && count == 1 => return Ok(vec![Destination::Stdout]),
+        Some(file) if !is_folder(file) && count == 1 => vec![file.into()],
+        Some(file)
+            if !is_folder(file)
+                && (is_stdout(file) || file.exists() || has_extension_of(file, product)) =>
+        {
+            return Err(Error::OneFileForSeveral { path: file.into(), count });
+        }
+        Some(folder) => {
+            fs::create_dir_all(folder)
+                .map_err(|source| Error::Unwritable { path: folder.into(), source })?;
+            in_folder(folder)
+        }
+    };
+    let inputs: HashSet<_> = sources.iter().filter_map(|source| identity(source)).collect();
+    for file in &files {
+        if identity(file).is_some_and(|output| inputs.contains(&output)) {
+            return Err(Error::OutputIsInput { path: file.clone().into() });
+        }
+        check_writable(file)
+            .map_err(|source| Error::Unwritable { path: file.clone().into(), source })?;
+    }
+    Ok(files.into_iter().map(Destination::File).collect())
+}
+
+fn is_stdout(path: &Path) -> bool {
+    ["-", "/dev/stdout"].map(Path::new).contains(&path)
+}
+
+fn has_extension_of(path: &Path, product: Product) -> bool {
+    path.extension().is_some_and(|extension| extension == product.extension() || extension == "co")
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+fn check_writable(file: &Path) -> io::Result<()> {
+    match fs::metadata(file) {
+        Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Ok(found) if !found.is_file() => Ok(access(file, Access::WRITE_OK)?),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(access(folder_of(file), Access::WRITE_OK)?),
+    }
+}
+
+/// `k.hsaco`, or `k.gfx90a.hsaco` with several targets. Sources with one stem are told apart by
+/// their folder and extension, and failing that by a number.
+fn file_names(sources: &[&Path], targets: &[Target], product: Product) -> Vec<OsString> {
+    let stem = |source: &Path| source.file_stem().unwrap_or_default().to_owned();
+    let mut sharers = HashMap::new();
+    sources.iter().for_each(|source| *sharers.entry(stem(source)).or_insert(0) += 1);
+    let mut taken = HashSet::new();
+    let mut names = Vec::new();
+    for source in sources {
+        let mut base = stem(source);
+        if sharers[&base] > 1 {
+            let parts = [folder_of(source).file_name(), source.file_name()];
+            base = parts.into_iter().flatten().collect::<Vec<_>>().join("-".as_ref());
+        }
+        let numbered = (2..).map(|number| [&*base, number.to_string().as_ref()].join("-".as_ref()));
+        let base =
+            [base.clone()].into_iter().chain(numbered).find(|name| taken.insert(name.clone()));
+        for target in targets {
+            let mut name = base.clone().expect("the numbers do not run out");
+            if targets.len() > 1 {
+                // A colon in a file name trips up make and scp.
+                name.push(format!(".{}", target.to_string().replace(':', "_")));
+            }
+            name.push(format!(".{}", product.extension()));
+            names.push(name);
+        }
+    }
+    names
+}
+
+impl Destination {
+    pub fn write(&self, bytes: &[u8]) -> Result<(), Error> {
+        match self {
+            Self::File(path) => write_atomically(path, bytes),
+            Self::Stdout => match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
+            {
+                Err(source) if source.kind() != io::ErrorKind::BrokenPipe => {
+                    Err(Error::Unwritable { path: self.name(), source })
+                }
+                _ => Ok(()),
+            },
+        }
+    }
+
+    pub fn name(&self) -> Text {
+        match self {
+            Self::Stdout => "-".into(),
+            Self::File(path) => path.as_path().into(),
+        }
+    }
+}
+
+/// A reader sees the old file or the new one, never a part.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    let write = || {
+        // Renaming would replace a device or a link itself, not write to it.
+        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            return OpenOptions::new().write(true).open(path)?.write_all(bytes);
+        }
+        let path = if path.is_symlink() {
+            path.canonicalize().unwrap_or(path.into())
+        } else {
+            path.into()
+        };
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".comgr-sandbox-").permissions(Permissions::from_mode(0o666));
+        // The crate's own error would name the temporary file.
+        let mut file = builder.tempfile_in(folder_of(&path)).map_err(|error| error.kind())?;
+        file.as_file_mut().write_all(bytes)?;
+        file.persist(path).map(drop).map_err(|error| error.error)
+    };
+    write().map_err(|source| Error::Unwritable { path: path.into(), source })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn names(sources: &[&str], targets: &[&str]) -> Vec<OsString> {
+        let sources: Vec<&Path> = sources.iter().map(Path::new).collect();
+        let targets: Vec<Target> = targets.iter().map(|target| target.parse().unwrap()).collect();
+        file_names(&sources, &targets, Product::CodeObject)
+    }
+
+    #[test]
+    fn a_name_says_only_what_tells_outputs_apart() {
+        assert_eq!(names(&["src/k.hip"], &["gfx90a"]), ["k.hsaco"]);
+        assert_eq!(
+            names(&["k.cl"], &["gfx906", "gfx90a:xnack-"]),
+            ["k.gfx906.hsaco", "k.gfx90a_xnack-.hsaco"]
+        );
+        assert_eq!(
+            names(&["a/k.hip", "k.cl", "m.s"], &["gfx90a"]),
+            ["a-k.hip.hsaco", "k.cl.hsaco", "m.hsaco"]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_two_outputs_share_a_name(sources in prop::collection::vec("([ab]/){0,2}(a-)?k(\\.cl)?(-2)?\\.(cl|s)", 1..8)) {
+            let sources: Vec<&str> = sources.iter().map(String::as_str).collect();
+            let names = names(&sources, &["gfx906", "gfx90a"]);
+            prop_assert_eq!(names.iter().collect::<HashSet<_>>().len(), 2 * sources.len());
+        }
+    }
+}

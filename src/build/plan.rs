@@ -1,0 +1,235 @@
+//! From a source and the user's settings to a request for the engine.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use super::headers::HeaderSet;
+use super::source::{SourceKind, read_precompiled_header};
+use super::survey::Survey;
+use super::{Error, Flags, Flaw, Headers, Source};
+use crate::engine::{Engine, Request};
+use crate::job::options::groups;
+use crate::job::recipe::{Pipeline, miopen_hip_options, miopen_opencl_options};
+use crate::job::{
+    ActionKind, Contents, DataKind, Digest, Environment, Input, Job, Language, Product, Target,
+    Text,
+};
+use crate::toolchain::{Hip, Toolchain, compiler_environment};
+
+/// comgr appends to the name of a file that it writes, which must stay a legal name.
+const LONGEST_NAME: usize = 200;
+
+pub struct Settings {
+    pub flags: Flags,
+    pub headers: Headers,
+    pub emit: Product,
+    pub precompiled_header: Option<PathBuf>,
+    pub working_folder: PathBuf,
+    pub hermetic: bool,
+    pub retry: bool,
+}
+
+pub struct Planner<'a> {
+    engine: &'a Engine<'a>,
+    toolchain: &'a Toolchain,
+    settings: &'a Settings,
+    environment: Environment,
+    /// Holds the precompiled header.
+    contents: Contents,
+    precompiled_header: Option<Input>,
+    hip: OnceLock<Hip>,
+}
+
+pub struct Plan {
+    pub request: Request,
+    /// Whether a file written for hipcc had to make do with the built-in header.
+    pub lacks_system_headers: bool,
+}
+
+/// How one language's source is to be compiled, before the user's own options.
+struct Recipe {
+    pipeline: Pipeline,
+    options: Vec<Text>,
+    headers: HeaderSet,
+    lacks_system_headers: bool,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(engine: &'a Engine, settings: &'a Settings) -> Result<Self, Error> {
+        let toolchain = engine.toolchain();
+        let mut contents = Contents::default();
+        let precompiled_header = match &settings.precompiled_header {
+            Some(path) => Some(Input {
+                kind: DataKind::PrecompiledHeader,
+                name: file_name(&path.clone().into()),
+                content: contents.add(read_precompiled_header(path)?),
+                path: None,
+            }),
+            None => None,
+        };
+        let environment = compiler_environment(toolchain.library());
+        Ok(Self {
+            engine,
+            toolchain,
+            settings,
+            environment,
+            contents,
+            precompiled_header,
+            hip: OnceLock::new(),
+        })
+    }
+
+    pub fn plan(&self, source: &Source, target: &Target) -> Result<Plan, Error> {
+        let settings = self.settings;
+        let mut contents = self.contents.clone();
+        let content = contents.add(source.bytes.clone());
+        let recipe = match source.kind {
+            SourceKind::Hip => self.hip_recipe(source, content, target)?,
+            SourceKind::OpenCl => self.opencl_recipe(source)?,
+            // Unlike `#include`, the assembler's `.include` does not look beside its source.
+            SourceKind::Assembly => {
+                Recipe::plain(Pipeline::Assembly, vec!["-I".into(), source.folder().into()])
+            }
+            SourceKind::Ir => Recipe::plain(Pipeline::Ir, Vec::new()),
+        };
+        // Every stage gets every option, and ignores what is not its own.
+        let defaults = Text::words("-Qunused-arguments -O3");
+        let options =
+            [&defaults[..], &recipe.headers.options, &recipe.options, &settings.flags.options]
+                .concat();
+
+        let has_own_header =
+            self.precompiled_header.is_some() || !recipe.headers.includes.is_empty();
+        let kind = if source.kind == SourceKind::Ir { DataKind::Bitcode } else { DataKind::Source };
+        let mut inputs = vec![Input {
+            kind,
+            name: file_name(&source.path),
+            content,
+            path: Some(source.path.clone()),
+        }];
+        for (name, text) in recipe.headers.includes {
+            inputs.push(Input {
+                kind: DataKind::Include,
+                name,
+                content: contents.add(text),
+                path: None,
+            });
+        }
+        let language = recipe.pipeline.language();
+        let mut actions = recipe.pipeline.actions(self.toolchain.compiler.comgr, target, &options);
+        inputs.extend(self.precompiled_header.clone().filter(|_| language.is_some()));
+        if has_own_header {
+            actions.retain(|action| action.kind != ActionKind::AddPrecompiledHeaders);
+        }
+
+        let whole = Job {
+            target: target.clone(),
+            language,
+            actions,
+            inputs,
+            environment: self.environment.clone(),
+        };
+        let past_that_stage =
+            || Error::BadFile { path: source.path.clone(), flaw: Flaw::PastThatStage };
+        let request = Request {
+            job: whole.stopping_at(settings.emit).ok_or_else(past_that_stage)?,
+            contents,
+            working_folder: settings.working_folder.clone(),
+            readable: settings.hermetic.then(|| self.readable(source, recipe.headers.folders)),
+            retry: settings.retry,
+        };
+        Ok(Plan { request, lacks_system_headers: recipe.lacks_system_headers })
+    }
+
+    fn hip_recipe(
+        &self,
+        source: &Source,
+        content: Digest,
+        target: &Target,
+    ) -> Result<Recipe, Error> {
+        // Left to itself, clang derives the compilation unit's ID from temporary paths.
+        let mut recipe = Recipe::plain(
+            Pipeline::Hip,
+            Text::words(&format!("-std=c++17 -cuid={}", content.short())),
+        );
+        let Settings { flags, headers, .. } = self.settings;
+        let brings_its_own =
+            self.precompiled_header.is_some() || flags.has(|flag| flag == b"-nogpuinc");
+        if *headers == Headers::None || (*headers == Headers::Auto && brings_its_own) {
+            return Ok(Recipe { headers: HeaderSet::none(), ..recipe });
+        }
+
+        let survey = Survey::of(source, flags);
+        let hip = self.hip.get_or_init(|| Hip::find(self.toolchain));
+        let prefers_system =
+            *headers == Headers::Auto && survey.is_hipcc_style() && !survey.is_miopen;
+        let builtin = hip.builtin.as_ref().filter(|_| *headers != Headers::System);
+        let system = hip.system.as_ref().filter(|_| *headers != Headers::Builtin);
+        match (builtin, system) {
+            (_, Some(system)) if prefers_system || builtin.is_none() => {
+                recipe.headers = HeaderSet::system(system, &survey);
+            }
+            (Some(builtin), _) => {
+                recipe.headers = HeaderSet::builtin(builtin, &survey);
+                recipe.lacks_system_headers = prefers_system;
+                if survey.is_miopen {
+                    recipe.pipeline = Pipeline::Hiprtc;
+                    // MIOpen's headers are all found by their bare names, in either kind of quotes.
+                    recipe.options.extend(["-I".into(), source.folder().into()]);
+                    recipe.options.extend(miopen_hip_options(builtin.version, target));
+                }
+            }
+            (None, _) => return Err(self.no_headers(source)),
+        }
+        Ok(recipe)
+    }
+
+    fn no_headers(&self, source: &Source) -> Error {
+        let clang = self.toolchain.compiler.clang.major;
+        let (wanted, remedy) = match self.settings.headers {
+            Headers::System => {
+                ("the system's HIP headers", format!("install those of HIP and of clang {clang}"))
+            }
+            _ => ("HIP headers", "install hiprtc (libhiprtc-builtins), or give -nogpuinc".into()),
+        };
+        Error::NoHeaders { path: source.path.clone(), wanted, remedy }
+    }
+
+    fn opencl_recipe(&self, source: &Source) -> Result<Recipe, Error> {
+        let flags = &self.settings.flags;
+        let standard = groups(&flags.options)
+            .filter_map(|group| group.value_of("-cl-std=").or(group.value_of("-std=")));
+        let is_version_1 = standard
+            .last()
+            .is_some_and(|standard| standard.to_ascii_lowercase().starts_with(b"cl1"));
+        let pipeline =
+            Pipeline::OpenCl(if is_version_1 { Language::OpenCl12 } else { Language::OpenCl20 });
+        let is_miopen =
+            self.settings.headers == Headers::Auto && Survey::of(source, flags).is_miopen;
+        let mut recipe =
+            Recipe::plain(pipeline, if is_miopen { miopen_opencl_options() } else { Vec::new() });
+        if self.precompiled_header.is_none() && !self.engine.reads_its_opencl_header()? {
+            recipe.headers = HeaderSet::opencl();
+        }
+        Ok(recipe)
+    }
+
+    fn readable(&self, source: &Source, mut readable: Vec<Text>) -> Vec<Text> {
+        let flags = &self.settings.flags;
+        readable.push(source.folder().into());
+        readable.extend(flags.search_folders().chain(flags.forced_headers()));
+        readable.extend(self.toolchain.folders());
+        readable
+    }
+}
+
+impl Recipe {
+    fn plain(pipeline: Pipeline, options: Vec<Text>) -> Self {
+        Self { pipeline, options, headers: HeaderSet::default(), lacks_system_headers: false }
+    }
+}
+
+fn file_name(path: &Text) -> Text {
+    let name = path.as_path().file_name().unwrap_or_default().as_encoded_bytes();
+    name[name.len().saturating_sub(LONGEST_NAME)..].into()
+}

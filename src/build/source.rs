@@ -1,0 +1,149 @@
+//! Reads a user's file, as people really save them, and refuses what cannot be compiled.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Error, Flaw};
+use crate::job::{Size, Text, pch};
+
+const LARGEST_SOURCE: Size = Size(64 << 20);
+const LARGEST_PRECOMPILED_HEADER: Size = Size(1 << 30);
+const BITCODE_MAGICS: [&[u8]; 2] = [b"BC\xc0\xde", b"\xde\xc0\x17\x0b"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SourceKind {
+    Hip,
+    OpenCl,
+    Assembly,
+    Ir,
+}
+
+pub struct Source {
+    pub path: Text,
+    pub kind: SourceKind,
+    pub bytes: Arc<[u8]>,
+}
+
+impl SourceKind {
+    fn of_extension(path: &Path) -> Option<Self> {
+        match &*path.extension()?.to_str()?.to_ascii_lowercase() {
+            "hip" | "cpp" | "cu" | "cc" | "cxx" => Some(Self::Hip),
+            "cl" => Some(Self::OpenCl),
+            "s" => Some(Self::Assembly),
+            "ll" | "bc" => Some(Self::Ir),
+            _ => None,
+        }
+    }
+
+    /// From clang's name for the language, as `-x` takes it.
+    pub fn named(name: &[u8]) -> Option<Self> {
+        match name {
+            b"hip" => Some(Self::Hip),
+            b"cl" => Some(Self::OpenCl),
+            b"assembler" => Some(Self::Assembly),
+            b"ir" => Some(Self::Ir),
+            _ => None,
+        }
+    }
+}
+
+impl Source {
+    pub fn read(path: &Path, kind: Option<SourceKind>) -> Result<Self, Error> {
+        let bad = |flaw| Error::BadFile { path: path.into(), flaw };
+        let bytes = read_file(path, LARGEST_SOURCE)?;
+        let kind = kind.or(SourceKind::of_extension(path)).ok_or(bad(Flaw::UnknownLanguage))?;
+        let is_bitcode = BITCODE_MAGICS.iter().any(|magic| bytes.starts_with(magic));
+        let bytes = match kind {
+            SourceKind::Ir if is_bitcode => bytes,
+            SourceKind::Ir if path.extension() == Some("bc".as_ref()) => {
+                return Err(bad(Flaw::NotBitcode));
+            }
+            _ => decode(bytes).map_err(bad)?,
+        };
+        // clang would take these for an option, or for a file of options.
+        let is_mistakable = matches!(path.as_os_str().as_encoded_bytes(), [b'-' | b'@', ..]);
+        let path = if is_mistakable { Path::new(".").join(path).into() } else { path.into() };
+        Ok(Self { path, kind, bytes: bytes.into() })
+    }
+
+    /// The source's folder, spelled as clang spells it.
+    pub fn folder(&self) -> &Path {
+        folder_of(self.path.as_path())
+    }
+}
+
+pub fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+}
+
+pub fn read_precompiled_header(path: &Path) -> Result<Vec<u8>, Error> {
+    let bytes = read_file(path, LARGEST_PRECOMPILED_HEADER)?;
+    match pch::is_precompiled_header(&bytes) {
+        true => Ok(bytes),
+        false => Err(Error::BadFile { path: path.into(), flaw: Flaw::NotPrecompiledHeader }),
+    }
+}
+
+pub fn read_file(path: &Path, limit: Size) -> Result<Vec<u8>, Error> {
+    let unreadable = |source| Error::Unreadable { path: path.into(), source };
+    let metadata = fs::metadata(path).map_err(unreadable)?;
+    let flaw = match metadata.len() {
+        _ if metadata.is_dir() => Flaw::Folder,
+        _ if !metadata.is_file() => Flaw::Special,
+        0 => Flaw::Empty,
+        length if length > limit.0 => Flaw::TooLarge(limit),
+        length => {
+            let mut bytes = Vec::with_capacity(length as usize);
+            File::open(path)
+                .and_then(|file| file.take(limit.0).read_to_end(&mut bytes))
+                .map_err(unreadable)?;
+            return Ok(bytes);
+        }
+    };
+    Err(Error::BadFile { path: path.into(), flaw })
+}
+
+/// clang reads no UTF-16, and its assembler and IR parser stumble on a byte order mark. Other
+/// encodings pass through, since they can only be in comments and strings.
+fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Flaw> {
+    let from_utf16 = |text: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = text.as_chunks() else { return Err(Flaw::Binary) };
+        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map(String::into_bytes).map_err(|_| Flaw::Binary)
+    };
+    let mut text = match &bytes[..] {
+        [0xef, 0xbb, 0xbf, text @ ..] => text.to_vec(),
+        [0xff, 0xfe, text @ ..] => from_utf16(text, u16::from_le_bytes)?,
+        [0xfe, 0xff, text @ ..] => from_utf16(text, u16::from_be_bytes)?,
+        _ => bytes,
+    };
+    // The end-of-file mark of old Windows editors.
+    text.pop_if(|last| *last == 0x1a);
+    match text {
+        text if text.contains(&0) => Err(Flaw::Binary),
+        text if text.trim_ascii().is_empty() => Err(Flaw::Empty),
+        text => Ok(text),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn every_unicode_encoding_gives_the_same_text(text in "x\\PC*") {
+            let marked = format!("\u{feff}{text}");
+            let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+            for saved in [text.clone().into_bytes(), marked.into_bytes(), little, big] {
+                prop_assert_eq!(decode(saved).unwrap(), text.as_bytes());
+            }
+        }
+    }
+}

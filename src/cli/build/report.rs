@@ -1,0 +1,175 @@
+//! What `build` writes and says as each job ends.
+
+use serde_json::json;
+
+use crate::build::{Destination, Plan};
+use crate::cli::common::Common;
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::{describe, print};
+use crate::engine::{self, Finished};
+use crate::job::{Crash, Death, Outcome, code_object};
+use crate::sandbox;
+
+/// A crash may follow pages of output, all of which `show --log` has.
+const MOST_LINES_BEFORE_A_CRASH: usize = 20;
+
+pub struct Reporter<'a> {
+    pub common: &'a Common,
+    pub verbose: bool,
+}
+
+impl Reporter<'_> {
+    pub fn finished(
+        &self,
+        plan: &Plan,
+        finished: &Finished,
+        destination: &Destination,
+    ) -> Result<Exit, Failure> {
+        let Finished { record, result, .. } = finished;
+        let job = &plan.request.job;
+        let foreign_header = describe::foreign_header(record, |header| {
+            plan.request.contents.get(&header.content).map(Vec::from)
+        });
+        let kernels = result.as_deref().and_then(code_object::kernels);
+        result.iter().try_for_each(|result| destination.write(result))?;
+
+        match &record.outcome {
+            Outcome::Died(crash) => self.crash(plan, finished, crash, foreign_header.as_deref()),
+            outcome => {
+                print::diagnostics(&finished.diagnostics);
+                foreign_header.iter().for_each(print::warning);
+                if *outcome != Outcome::Ok {
+                    self.rejection(plan, finished);
+                }
+            }
+        }
+        if self.common.json {
+            let fields = json!({
+                "id": finished.id,
+                "cached": finished.cached,
+                "output": result.as_ref().map(|_| destination.name().lossy().into_owned()),
+                "seconds": record.duration.as_secs_f64(),
+                "kernels": kernels,
+                "cause": foreign_header,
+            });
+            print::json([
+                fields,
+                describe::job_fields(job),
+                describe::outcome_fields(&record.outcome),
+            ]);
+        } else if result.is_some() {
+            self.success(plan, finished, destination, kernels.as_deref());
+        }
+        Ok(Exit::from(&record.outcome))
+    }
+
+    /// For a job that the environment kept from having an outcome.
+    pub fn unfinished(&self, plan: &Plan, error: engine::Error) -> Failure {
+        let job = &plan.request.job;
+        if self.common.json && matches!(error, engine::Error::Sandbox(sandbox::Error::Killed(_))) {
+            let fields =
+                json!({ "id": null, "outcome": "killed", "cached": false, "output": null });
+            print::json([fields, describe::job_fields(job)]);
+        }
+        Failure::from(error).about(&describe::subject(job))
+    }
+
+    fn success(
+        &self,
+        plan: &Plan,
+        finished: &Finished,
+        destination: &Destination,
+        kernels: Option<&[code_object::Kernel]>,
+    ) {
+        let say = |text: String| match destination {
+            Destination::Stdout => print::aside(text),
+            Destination::File(_) => print::line(text),
+        };
+        let count = kernels
+            .map(|kernels| print::counted(kernels.len() as u64, "kernel") + ", ")
+            .unwrap_or_default();
+        let time = match finished.cached {
+            true => "cached".into(),
+            false => format!("{:.2} s", finished.record.duration.as_secs_f64()),
+        };
+        let subject = describe::subject(&plan.request.job);
+        say(format!(
+            "{subject} -> {} ({count}{time}, job {})",
+            destination.name(),
+            finished.id.short()
+        ));
+        if self.verbose {
+            kernels
+                .into_iter()
+                .flatten()
+                .for_each(|kernel| say(format!("  {}", describe::kernel(kernel))));
+            finished
+                .record
+                .manifest
+                .gap
+                .iter()
+                .for_each(|gap| say(format!("  never a hit: {gap}")));
+        }
+    }
+
+    fn rejection(&self, plan: &Plan, finished: &Finished) {
+        if plan.lacks_system_headers {
+            print::note(format!(
+                "HIP's and clang {}'s headers are not installed with this comgr, so hiprtc's built-in \
+                 header was used; it has no host API and little of the standard library",
+                finished.record.compiler.clang.major
+            ));
+        }
+        let (subject, ending) =
+            (describe::subject(&plan.request.job), describe::ending(&finished.record));
+        print::aside(format!("{subject}: {ending} (job {})", finished.id.short()));
+    }
+
+    fn crash(&self, plan: &Plan, finished: &Finished, crash: &Crash, cause: Option<&str>) {
+        // An error before the crash may be part of the bug.
+        let is_last_words = |line: &&[u8]| {
+            crash.message.as_ref().is_some_and(|message| line.starts_with(message.as_bytes()))
+        };
+        let lines = finished
+            .diagnostics
+            .split_inclusive(|byte| *byte == b'\n')
+            .take_while(|line| !is_last_words(line));
+        lines.take(MOST_LINES_BEFORE_A_CRASH).for_each(print::diagnostics);
+
+        let id = finished.id.short();
+        print::error(format!(
+            "{}: {}",
+            describe::subject(&plan.request.job),
+            describe::ending(&finished.record)
+        ));
+        // Further down there are only drivers and pass managers, which say nothing of the bug.
+        let mut top = crash.backtrace.iter().filter(|frame| !frame.is_runtime()).take(4);
+        let named = top.find(|frame| frame.function.is_some());
+        let mut lines = Vec::from_iter(describe::message(crash));
+        if lines.is_empty() && !crash.death.is_limit() {
+            lines.push(format!("signature: {}", crash.signature));
+            lines.extend(
+                named
+                    .and_then(|frame| frame.function.as_ref())
+                    .map(|name| format!("under: {name:.160}")),
+            );
+        }
+        lines.extend(cause.map(|cause| format!("cause: {cause}")));
+        match crash.death {
+            Death::Timeout => lines.push("if it is only slow, raise --timeout".into()),
+            Death::OutOfMemory => lines.push("if it is only large, raise --memory".into()),
+            _ => {}
+        }
+        if finished.cached {
+            lines.push(
+                "this has repeated, so it was answered from the store; --retry compiles again"
+                    .into(),
+            );
+        }
+        lines.push(format!(
+            "recorded as job {id}; next: {}",
+            self.common.suggest(&format!("show {id}"))
+        ));
+        lines.iter().for_each(|line| print::aside(format!("  {line}")));
+    }
+}

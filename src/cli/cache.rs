@@ -1,0 +1,101 @@
+//! `cache`: look after the store.
+
+use serde_json::json;
+
+use super::common::Common;
+use super::failure::{Exit, Failure};
+use super::print::{self, counted};
+use crate::job::Text;
+use crate::store::{Evicted, Stats, Store, Verified};
+
+/// Look after the store
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  comgr-sandbox cache gc --max-size 1G")]
+pub enum Cache {
+    /// Count what the store holds
+    Stats,
+    /// Check every blob against its digest, and every job for missing parts
+    Verify {
+        /// Remove the damaged results, so that they are compiled again; crashes are kept
+        #[arg(long)]
+        repair: bool,
+    },
+    /// Evict down to --max-size, crashes last, and give the space back
+    Gc,
+}
+
+impl Cache {
+    pub fn run(self, common: &Common) -> Result<Exit, Failure> {
+        let store = common.open_store()?;
+        match self {
+            Self::Stats => stats(&store, common.json),
+            Self::Verify { repair } => verify(&store, repair, common.json),
+            Self::Gc => collect_garbage(&store, common.json),
+        }
+    }
+}
+
+fn stats(store: &Store, json: bool) -> Result<Exit, Failure> {
+    let Stats { jobs_by_outcome, blobs, uncompressed, size, max_size } = store.stats()?;
+    let (folder, jobs) = (Text::from(store.folder()), jobs_by_outcome.values().sum::<u32>());
+    if json {
+        print::json([json!({
+            "store": folder.lossy(), "jobs": jobs, "outcomes": jobs_by_outcome, "blobs": blobs,
+            "bytes": size, "uncompressed_bytes": uncompressed, "max_bytes": max_size,
+        })]);
+    } else {
+        let outcomes: String =
+            jobs_by_outcome.iter().map(|(outcome, count)| format!(", {count} {outcome}")).collect();
+        print::line(format!("store  {folder}\njobs   {jobs} in all{outcomes}"));
+        print::line(format!(
+            "blobs  {blobs}, {uncompressed} uncompressed\nsize   {size} of at most {max_size}"
+        ));
+    }
+    Ok(Exit::Done)
+}
+
+fn verify(store: &Store, repair: bool, json: bool) -> Result<Exit, Failure> {
+    let mut verified = store.verify()?;
+    if repair && !verified.problems.is_empty() {
+        print::note(format!(
+            "removed {}",
+            counted(store.drop_damaged(&verified.problems)?, "damaged result")
+        ));
+        verified = store.verify()?;
+    }
+    let Verified { jobs, blobs, problems } = verified;
+    let problems: Vec<String> = problems.iter().map(ToString::to_string).collect();
+    if json {
+        print::json([
+            json!({ "ok": problems.is_empty(), "jobs": jobs, "blobs": blobs, "problems": problems }),
+        ]);
+    } else {
+        problems.iter().for_each(print::error);
+        let found = counted(problems.len() as u64, "problem");
+        let remedy =
+            if problems.is_empty() || repair { "" } else { "; --repair removes damaged results" };
+        print::line(format!(
+            "checked {} and {}: {found}{remedy}",
+            counted(jobs, "job"),
+            counted(blobs, "blob")
+        ));
+    }
+    Ok(if problems.is_empty() { Exit::Done } else { Exit::Environment })
+}
+
+fn collect_garbage(store: &Store, json: bool) -> Result<Exit, Failure> {
+    let Evicted { results, crashes } = store.collect_garbage()?;
+    let size = store.stats()?.size;
+    if json {
+        print::json([
+            json!({ "evicted_results": results, "evicted_crashes": crashes, "bytes": size }),
+        ]);
+    } else {
+        print::line(format!(
+            "evicted {} and {}; the store holds {size}",
+            counted(results, "result"),
+            counted(crashes, "crash")
+        ));
+    }
+    Ok(Exit::Done)
+}

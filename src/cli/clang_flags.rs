@@ -1,0 +1,88 @@
+//! Lets `build` take flags as clang spells them, such as `-std=c++17` and `-mllvm -x`, which clap
+//! cannot parse. They are moved behind `--`, in their order.
+
+use std::ffi::OsString;
+
+use clap::Command;
+
+use crate::job::options::takes_separate_value;
+
+/// The options with two dashes that are clang's. Any other is taken for a mistyped one of ours.
+const LONG_FLAGS: [&str; 9] = [
+    "--offload-",
+    "--cuda-",
+    "--genco",
+    "--gpu-",
+    "--hip-",
+    "--rocm-",
+    "--save-temps",
+    "--std",
+    "--sysroot",
+];
+
+pub fn move_behind_separator(arguments: Vec<OsString>, cli: &Command) -> Vec<OsString> {
+    let build = cli.find_subcommand("build").expect("there is a build command");
+    let our_options = || build.get_arguments().chain(cli.get_arguments());
+    let (mut ours, mut clangs) = (Vec::new(), Vec::new());
+    let mut command = None;
+    let mut rest = arguments.iter().cloned();
+    ours.extend(rest.next());
+    while let Some(argument) = rest.next() {
+        let text = argument.to_string_lossy().into_owned();
+        let named = our_options().find(|option| {
+            option.get_long().is_some_and(|long| text == format!("--{long}"))
+                || option.get_short().is_some_and(|short| text == format!("-{short}"))
+        });
+        if text == "--" {
+            clangs.extend(rest.by_ref());
+        } else if let Some(option) = named {
+            ours.push(argument);
+            ours.extend(rest.by_ref().take(option.get_action().takes_values().into()));
+        } else if is_clang_flag(&text) {
+            clangs.push(argument);
+            clangs.extend(rest.by_ref().take(takes_separate_value(text.as_bytes()).into()));
+        } else {
+            command = command.or((!text.starts_with('-')).then_some(text));
+            ours.push(argument);
+        }
+    }
+    match command.as_deref() {
+        Some("build") => [ours, vec!["--".into()], clangs].concat(),
+        _ => arguments,
+    }
+}
+
+fn is_clang_flag(text: &str) -> bool {
+    match text.as_bytes() {
+        [b'-', b'-', ..] => LONG_FLAGS.iter().any(|start| text.starts_with(start)),
+        // -j4 and -oFILE are ours.
+        [b'-'] | [b'-', b'h'] | [b'-', b'j' | b'o', ..] => false,
+        [b'-', ..] => true,
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::CommandFactory;
+
+    fn moved(line: &str) -> String {
+        let arguments = line.split(' ').map(OsString::from).collect();
+        let moved = move_behind_separator(arguments, &super::super::Cli::command());
+        moved.join(" ".as_ref()).into_string().unwrap()
+    }
+
+    #[test]
+    fn clangs_flags_keep_their_order_and_their_values() {
+        assert_eq!(
+            moved("x build -D A a.hip -o - -mllvm -v -j2 --arch gfx90a -O1 -v b.hip -- -UA"),
+            "x build a.hip -o - -j2 --arch gfx90a -v b.hip -- -D A -mllvm -v -O1 -UA"
+        );
+    }
+
+    #[test]
+    fn other_commands_are_left_alone() {
+        assert_eq!(moved("x --store build show -O1 ab"), "x --store build show -O1 ab");
+    }
+}

@@ -1,0 +1,112 @@
+//! The options that every command takes.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::failure::{Exit, Failure};
+use crate::engine::Engine;
+use crate::job::{Compiler, Limits, Size, Text};
+use crate::store::{DEFAULT_MAX_SIZE, Store};
+use crate::toolchain::{Found, Origin, discover};
+
+const LONGEST_TIMEOUT: f64 = 1e9;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// libamd_comgr, or the folder of an installation [env: COMGR_SANDBOX_COMGR] [default: the first found]
+    #[arg(long, global = true, value_name = "LIB")]
+    comgr: Option<PathBuf>,
+    /// Where results are kept [env: COMGR_SANDBOX_STORE] [default: ~/.cache/comgr-sandbox]
+    #[arg(long, global = true, value_name = "DIR")]
+    store: Option<PathBuf>,
+    /// The store's size cap [env: COMGR_SANDBOX_MAX_SIZE] [default: 5G]
+    #[arg(long, global = true, value_name = "SIZE")]
+    max_size: Option<Size>,
+    /// The time limit of each job [default: 600]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// The address space of each job [default: 16G]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = nonzero_size)]
+    memory: Option<Size>,
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| *seconds > 0.0 && *seconds <= LONGEST_TIMEOUT);
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds above 0")
+}
+
+fn nonzero_size(text: &str) -> Result<Size, &'static str> {
+    text.parse().ok().filter(|size| *size > Size(0)).ok_or("expected a size such as 512M or 4G")
+}
+
+/// A variable that is set to nothing counts as unset, as in `COMGR_SANDBOX_STORE= command`.
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+impl Common {
+    pub fn limits(&self) -> Limits {
+        let default = Limits::default();
+        Limits {
+            time: self.timeout.unwrap_or(default.time),
+            memory: self.memory.unwrap_or(default.memory),
+        }
+    }
+
+    pub fn open_store(&self) -> Result<Store, Failure> {
+        let folder = self
+            .store
+            .clone()
+            .or_else(|| variable("COMGR_SANDBOX_STORE"))
+            .or_else(Store::default_folder);
+        let folder = folder
+            .ok_or(Failure::new(Exit::Environment, "there is no home folder; give --store"))?;
+        let max_size = match (self.max_size, variable("COMGR_SANDBOX_MAX_SIZE")) {
+            (None, Some(text)) => (text.to_string_lossy().parse()).map_err(|error| {
+                Failure::new(Exit::Usage, format!("COMGR_SANDBOX_MAX_SIZE: {error}"))
+            })?,
+            (given, _) => given.unwrap_or(DEFAULT_MAX_SIZE),
+        };
+        Store::open(&folder, max_size).map_err(|error| {
+            Failure::new(
+                Exit::Environment,
+                format!("cannot use the store in {}: {error}", Text::from(folder)),
+            )
+        })
+    }
+
+    /// Takes the comgr that the user named, else `preferred` if it is there, else the first found.
+    /// Unless the user named the very library, also returns a note that says which it was.
+    pub fn engine<'a>(
+        &self,
+        store: &'a Store,
+        preferred: Option<&Path>,
+    ) -> Result<(Engine<'a>, Option<String>), Failure> {
+        let named = self.comgr.clone().or_else(|| variable("COMGR_SANDBOX_COMGR"));
+        let Found { library, origin } =
+            discover(named.as_deref().or(preferred.filter(|path| path.is_file())))?;
+        let engine = Engine::new(store, &library, self.limits())?;
+        let Compiler { comgr, clang, library, .. } = &engine.toolchain().compiler;
+        let note = format!("using comgr {comgr} (clang {clang}) from {origin}: {library}");
+        Ok((engine, (origin != Origin::NamedLibrary).then_some(note)))
+    }
+
+    /// A command for the user to paste, which finds the store that this one used.
+    pub fn suggest(&self, command: &str) -> String {
+        let store =
+            self.store.as_deref().map(|store| format!(" --store {}", shell_word(&store.into())));
+        format!("comgr-sandbox {command}{}", store.unwrap_or_default())
+    }
+}
+
+fn shell_word(text: &Text) -> String {
+    let word = text.to_string();
+    match word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+=:,@".contains(c)) {
+        true => word,
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,50 @@
+//! `crashes`: the recorded crashes, one row for each signature.
+
+use serde_json::json;
+
+use super::common::Common;
+use super::failure::{Exit, Failure};
+use super::{describe, print};
+use crate::job::Text;
+use crate::store::CrashGroup;
+
+/// List the recorded crashes, timeouts and memory failures, one row for each signature
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  comgr-sandbox crashes --json")]
+pub struct Crashes {}
+
+impl Crashes {
+    pub fn run(self, common: &Common) -> Result<Exit, Failure> {
+        let store = common.open_store()?;
+        let groups = store.crashes()?;
+        if !common.json {
+            print::line(if groups.is_empty() {
+                "no crashes recorded"
+            } else {
+                "COUNT  JOB           SIGNATURE"
+            });
+        }
+        for CrashGroup { signature, id, record, count, jobs, is_superseded } in groups {
+            // One damaged record must not hide the other crashes.
+            let record = store.record(record).ok();
+            if common.json {
+                let fields = json!({
+                    "id": id, "signature": signature, "count": count, "jobs": jobs, "superseded": is_superseded,
+                });
+                let more = record.iter().flat_map(|it| {
+                    [describe::job_fields(&it.job), describe::outcome_fields(&it.outcome)]
+                });
+                print::json([fields].into_iter().chain(more));
+            } else {
+                let subject =
+                    record.map_or("damaged record".into(), |record| describe::subject(&record.job));
+                let flaky = if is_superseded { "; has since succeeded" } else { "" };
+                print::line(format!(
+                    "{count:>5}  {id:.12}  {}  ({subject}{flaky})",
+                    Text::from(signature)
+                ));
+            }
+        }
+        Ok(Exit::Done)
+    }
+}

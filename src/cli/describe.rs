@@ -1,0 +1,74 @@
+//! How a job's outcome is put, to people and to scripts, by every command.
+
+use serde_json::{Value, json};
+
+use crate::job::code_object::{Kernel, demangle};
+use crate::job::{Crash, DataKind, Death, Input, Job, Outcome, Record, Text, pch, signal_name};
+
+/// `k.hip [gfx90a]`.
+pub fn subject(job: &Job) -> String {
+    format!("{} [{}]", job.source_name(), job.target)
+}
+
+pub fn ending(record: &Record) -> String {
+    let crash = match &record.outcome {
+        Outcome::Ok => return "compiled".into(),
+        Outcome::Error(stage) => return format!("rejected in the {stage} stage"),
+        Outcome::Died(crash) => crash,
+    };
+    let what = match crash.death {
+        Death::Timeout => format!("hit the time limit of {} s", record.limits.time.as_secs_f64()),
+        Death::OutOfMemory => format!("ran out of memory at the limit of {}", record.limits.memory),
+        Death::FatalError => "crashed (fatal error)".into(),
+        Death::StackOverflow => "crashed (stack overflow)".into(),
+        Death::Signal(signal) => format!("crashed ({})", signal_name(signal)),
+        Death::Exit(status) => format!("crashed (it called exit({status}))"),
+    };
+    format!("the compiler {what} in the {} stage", crash.stage)
+}
+
+/// The compiler's last words, made safe for a terminal.
+pub fn message(crash: &Crash) -> Option<String> {
+    crash.message.as_deref().map(|message| Text::from(message).to_string())
+}
+
+/// Says so if the job's precompiled header was written by another clang than the one that read it.
+pub fn foreign_header(record: &Record, read: impl Fn(&Input) -> Option<Vec<u8>>) -> Option<String> {
+    let header =
+        record.job.inputs.iter().find(|input| input.kind == DataKind::PrecompiledHeader)?;
+    let (writer, reader) = (pch::clang_major(&read(header)?)?, record.compiler.clang.major);
+    (writer != reader).then(|| {
+        format!(
+            "the precompiled header {} was made by clang {writer}, but this comgr has clang {reader} \
+             and does not check; make it again with clang {reader}, or leave it out",
+            header.name
+        )
+    })
+}
+
+pub fn kernel(kernel: &Kernel) -> String {
+    let Kernel { sgprs, vgprs, agprs, lds_bytes, scratch_bytes, .. } = kernel;
+    let agprs = if *agprs > 0 { format!(", {agprs} AGPRs") } else { String::new() };
+    let name = Text::from(demangle(&kernel.name));
+    format!(
+        "{name}: {sgprs} SGPRs, {vgprs} VGPRs{agprs}, {lds_bytes} B LDS, {scratch_bytes} B scratch"
+    )
+}
+
+/// The JSON fields that say how a job ended.
+pub fn outcome_fields(outcome: &Outcome) -> Value {
+    let mut fields = json!({ "outcome": outcome.name() });
+    if let Some(stage) = outcome.stage() {
+        fields["stage"] = json!(stage);
+    }
+    if let Some(crash) = outcome.crash() {
+        fields["how"] = json!(crash.death.to_string());
+        fields["message"] = json!(crash.message);
+        fields["signature"] = json!(crash.signature);
+    }
+    fields
+}
+
+pub fn job_fields(job: &Job) -> Value {
+    json!({ "source": job.source_name().lossy(), "arch": job.target })
+}

@@ -1,0 +1,89 @@
+//! Exit codes, and which error earns which.
+
+use super::print;
+use crate::job::Outcome;
+use crate::{build, engine, store, toolchain};
+
+/// With several jobs, the highest is the program's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Done = 0,
+    Rejected = 1,
+    Usage = 2,
+    Crashed = 3,
+    Limit = 4,
+    Environment = 5,
+}
+
+impl From<&Outcome> for Exit {
+    fn from(outcome: &Outcome) -> Self {
+        match outcome {
+            Outcome::Ok => Self::Done,
+            Outcome::Error(_) => Self::Rejected,
+            Outcome::Died(crash) if crash.death.is_limit() => Self::Limit,
+            Outcome::Died(_) => Self::Crashed,
+        }
+    }
+}
+
+pub struct Failure {
+    exit: Exit,
+    message: String,
+}
+
+impl Failure {
+    pub fn new(exit: Exit, message: impl ToString) -> Self {
+        Self { exit, message: message.to_string() }
+    }
+
+    pub fn about(self, subject: &str) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    pub fn report(self) -> Exit {
+        print::error(self.message);
+        self.exit
+    }
+}
+
+impl From<build::Error> for Failure {
+    fn from(error: build::Error) -> Self {
+        match error {
+            build::Error::Engine(error) => error.into(),
+            build::Error::NoHeaders { .. } => Self::new(Exit::Environment, error),
+            _ => Self::new(Exit::Usage, error),
+        }
+    }
+}
+
+impl From<store::Error> for Failure {
+    fn from(error: store::Error) -> Self {
+        match error {
+            store::Error::NoSuchJob(_) | store::Error::AmbiguousId(_) => {
+                Self::new(Exit::Usage, error)
+            }
+            _ => Self::new(Exit::Environment, format!("cannot use the store: {error}")),
+        }
+    }
+}
+
+impl From<engine::Error> for Failure {
+    fn from(error: engine::Error) -> Self {
+        match error {
+            engine::Error::Store(error) => error.into(),
+            _ => Self::new(Exit::Environment, error),
+        }
+    }
+}
+
+impl From<toolchain::NotFound> for Failure {
+    fn from(error: toolchain::NotFound) -> Self {
+        Self::new(Exit::Environment, error)
+    }
+}
+
+impl From<toolchain::UnknownTarget> for Failure {
+    fn from(error: toolchain::UnknownTarget) -> Self {
+        Self::new(Exit::Usage, error)
+    }
+}

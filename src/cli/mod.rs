@@ -1,0 +1,55 @@
+//! The command line: a file for each command, which parses, calls the library and prints.
+
+mod build;
+mod cache;
+mod clang_flags;
+mod common;
+mod crashes;
+mod describe;
+mod failure;
+mod print;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use common::Common;
+use failure::Exit;
+
+/// Compile AMD GPU kernels through comgr in a sandbox, and remember every result.
+#[derive(Parser)]
+#[command(name = "comgr-sandbox", version, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Build(build::Build),
+    Show(show::Show),
+    Crashes(crashes::Crashes),
+    #[command(subcommand)]
+    Cache(cache::Cache),
+}
+
+/// Runs `comgr-sandbox` with this process's arguments. Call it before starting any thread: the
+/// sandbox runs the current executable again, and this is where that process takes its turn.
+pub fn main() -> ExitCode {
+    crate::sandbox::serve_if_asked();
+    let arguments =
+        clang_flags::move_behind_separator(std::env::args_os().collect(), &Cli::command());
+    let Cli { command, common } = Cli::parse_from(arguments);
+    crate::sandbox::sweep();
+    let done = match command {
+        Command::Build(build) => build.run(&common),
+        Command::Show(show) => show.run(&common),
+        Command::Crashes(crashes) => crashes.run(&common),
+        Command::Cache(cache) => cache.run(&common),
+    };
+    let exit: Exit = done.unwrap_or_else(|failure| failure.report());
+    ExitCode::from(exit as u8)
+}

@@ -1,0 +1,55 @@
+//! Writing to stdout and stderr. A reader that has gone away, as `head` does, is no error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+const SCHEMA: u32 = 1;
+
+pub fn bytes(bytes: &[u8]) {
+    let _ = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
+}
+
+pub fn line(text: impl Display) {
+    bytes(format!("{text}\n").as_bytes());
+}
+
+/// Prints the fields of these objects as one.
+pub fn json(parts: impl IntoIterator<Item = Value>) {
+    let fields =
+        [json!({ "schema": SCHEMA })].into_iter().chain(parts).filter_map(|part| match part {
+            Value::Object(fields) => Some(fields),
+            _ => None,
+        });
+    line(Value::Object(fields.flatten().collect()));
+}
+
+pub fn diagnostics(bytes: &[u8]) {
+    let _ = io::stderr().write_all(bytes);
+}
+
+pub fn aside(text: impl Display) {
+    diagnostics(format!("{text}\n").as_bytes());
+}
+
+pub fn note(text: impl Display) {
+    aside(format!("note: {text}"));
+}
+
+pub fn warning(text: impl Display) {
+    aside(format!("warning: {text}"));
+}
+
+pub fn error(text: impl Display) {
+    aside(format!("error: {text}"));
+}
+
+/// `1 job`, `2 jobs`.
+pub fn counted(count: impl Into<u64>, noun: &str) -> String {
+    match count.into() {
+        1 => format!("1 {noun}"),
+        count if noun.ends_with("sh") => format!("{count} {noun}es"),
+        count => format!("{count} {noun}s"),
+    }
+}

@@ -1,0 +1,188 @@
+//! `show`: one recorded job.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::common::Common;
+use super::failure::{Exit, Failure};
+use super::{describe, print};
+use crate::build::write_atomically;
+use crate::engine::{Engine, Temp, stored_temps};
+use crate::job::code_object::{self, Kernel};
+use crate::job::{Job, Record, Text, log};
+use crate::store::{Entry, Store};
+
+/// Describe a recorded job, or get its log and its temporary files
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  comgr-sandbox show 3fa91c --temps temps/")]
+pub struct Show {
+    /// The job's ID, or the start of it
+    id: String,
+    /// Print comgr's verbose log
+    #[arg(long)]
+    log: bool,
+    /// Write the source, preprocessed source, bitcode, assembly and object, as far as the job got
+    #[arg(long, value_name = "DIR")]
+    temps: Option<PathBuf>,
+}
+
+/// What is worked out from a record's blobs.
+struct Details {
+    kernels: Option<Vec<Kernel>>,
+    commands: Vec<String>,
+    cause: Option<String>,
+}
+
+impl Show {
+    pub fn run(self, common: &Common) -> Result<Exit, Failure> {
+        let store = common.open_store()?;
+        let entry = store.find(&self.id)?;
+        let record = &entry.record;
+        let log = store.blob(record.log)?;
+        let temps = self
+            .temps
+            .as_deref()
+            .map(|folder| write_temps(common, &store, record, folder))
+            .transpose()?;
+        let details = Details {
+            kernels: record
+                .result()
+                .map(|result| store.blob(result))
+                .transpose()?
+                .and_then(|it| code_object::kernels(&it)),
+            commands: log::commands(&log),
+            cause: describe::foreign_header(record, |header| store.blob(header.content).ok()),
+        };
+        if common.json {
+            let log = self.log.then(|| json!({ "log": String::from_utf8_lossy(&log) }));
+            let temps = temps
+                .map(|files| json!({ "temps": files.iter().map(Text::lossy).collect::<Vec<_>>() }));
+            let parts = [
+                fields(&entry, &details),
+                describe::job_fields(&record.job),
+                describe::outcome_fields(&record.outcome),
+            ];
+            print::json(parts.into_iter().chain(log).chain(temps));
+        } else if self.log {
+            print::bytes(&log);
+        } else if let Some(files) = temps {
+            files.iter().for_each(print::line);
+        } else {
+            summarize(common, &entry, &details);
+        }
+        Ok(Exit::Done)
+    }
+}
+
+fn fields(Entry { record, runs, is_superseded }: &Entry, details: &Details) -> serde_json::Value {
+    let files: Vec<_> = record.manifest.files().map(|(path, _)| path.lossy()).collect();
+    json!({
+        "id": record.id(),
+        "comgr": record.compiler.comgr.to_string(),
+        "clang": record.compiler.clang.to_string(),
+        "library": record.compiler.library.lossy(),
+        "folder": record.working_folder.lossy(),
+        "seconds": record.duration.as_secs_f64(),
+        "runs": runs,
+        "superseded": is_superseded,
+        "uncacheable": record.manifest.gap.as_ref().map(ToString::to_string),
+        "kernels": details.kernels,
+        "cause": details.cause,
+        "backtrace": record.outcome.crash().map(|crash| &crash.backtrace),
+        "commands": details.commands,
+        "files_read": files,
+    })
+}
+
+fn summarize(common: &Common, Entry { record, runs, is_superseded }: &Entry, details: &Details) {
+    let row = |label: &str, value: String| print::line(format!("{label:<10} {value}"));
+    let (compiler, crash) = (&record.compiler, record.outcome.crash());
+    row("job", record.id().to_string());
+    row("source", format!("{} in {}", describe::subject(&record.job), record.working_folder));
+    row("comgr", format!("{} (clang {}), {}", compiler.comgr, compiler.clang, compiler.library));
+    let times = print::counted(*runs, "time");
+    row(
+        "outcome",
+        format!(
+            "{}, after {:.2} s; {times}",
+            describe::ending(record),
+            record.duration.as_secs_f64()
+        ),
+    );
+    let remarks = [
+        ("flaky", is_superseded.then(|| "the same job has since succeeded".to_owned())),
+        ("message", crash.and_then(describe::message)),
+        ("signature", crash.map(|crash| Text::from(&*crash.signature).to_string())),
+        ("cause", details.cause.clone()),
+        ("no hit", record.manifest.gap.as_ref().map(ToString::to_string)),
+    ];
+    remarks
+        .into_iter()
+        .for_each(|(label, remark)| remark.into_iter().for_each(|remark| row(label, remark)));
+    details.kernels.iter().flatten().for_each(|kernel| row("kernel", describe::kernel(kernel)));
+    for (depth, frame) in crash.iter().flat_map(|crash| &crash.backtrace).enumerate() {
+        row(if depth == 0 { "backtrace" } else { "" }, format!("#{depth:<3} {frame}"));
+    }
+    details.commands.iter().for_each(|command| row("command", Text::from(&**command).to_string()));
+    row("more", common.suggest(&format!("show {} --log --temps DIR", record.id().short())));
+}
+
+/// Returns the files written.
+fn write_temps(
+    common: &Common,
+    store: &Store,
+    record: &Record,
+    folder: &Path,
+) -> Result<Vec<Text>, Failure> {
+    let unwritable =
+        |error| Failure::new(Exit::Usage, format!("cannot write {}: {error}", Text::from(folder)));
+    fs::create_dir_all(folder).map_err(unwritable)?;
+    let name = record.job.source().map(|source| source.name.as_path()).unwrap_or(Path::new("job"));
+    let mut files = Vec::new();
+    let mut write = |extension: &str, bytes: &[u8]| {
+        let file = folder.join(name.file_name().unwrap_or_default()).with_extension(extension);
+        files.push(Text::from(&*file));
+        write_atomically(&file, bytes)
+    };
+    if let Some(source) = record.job.source() {
+        // Not under its own name, which `--temps .` would overwrite.
+        let extension = name.extension().unwrap_or_default().to_string_lossy();
+        write(&format!("source.{extension}"), &store.blob(source.content)?)?;
+    }
+    let mut derivable = Vec::new();
+    for (product, temp) in stored_temps(store, record)? {
+        match temp {
+            Temp::Stored(bytes) => write(product.extension(), &bytes)?,
+            Temp::Derivable(job) => derivable.push((product, job)),
+        }
+    }
+    if !derivable.is_empty() {
+        let (engine, origin_note) =
+            common.engine(store, Some(record.compiler.library.as_path()))?;
+        origin_note.into_iter().for_each(print::note);
+        if engine.toolchain().compiler.content != record.compiler.content {
+            print::warning(
+                "the files that no stage wrote are made by another comgr than the job's",
+            );
+        }
+        for (product, job) in derivable {
+            match derive(&engine, record, &job)? {
+                Ok(bytes) => write(product.extension(), &bytes)?,
+                Err(reason) => print::note(format!("no .{} file: {reason}", product.extension())),
+            }
+        }
+    }
+    Ok(files)
+}
+
+fn derive(engine: &Engine, record: &Record, job: &Job) -> Result<Result<Vec<u8>, String>, Failure> {
+    let run = engine.replay(record, job)?;
+    Ok(run.result().map(Vec::from).ok_or_else(|| {
+        let said = log::last_diagnostics(&run.log);
+        let first_error = said.lines().find(|line| line.contains("error"));
+        let reason = run.outcome.crash().map(|crash| &*crash.signature).or(first_error);
+        Text::from(reason.unwrap_or("the compiler gave none")).to_string()
+    }))
+}

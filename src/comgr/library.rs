@@ -1,0 +1,117 @@
+//! The loaded library.
+
+use std::ffi::CStr;
+use std::path::Path;
+
+use amd_comgr_sys::{self as sys, libloading};
+
+use super::handles::{ActionInfo, DataSet};
+use super::numbering::Numbering;
+use crate::job::{Action, ComgrVersion, Language, Target};
+
+pub struct Comgr {
+    pub(super) functions: sys::Functions,
+    pub(super) numbering: Numbering,
+    version: ComgrVersion,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("{0}")]
+    Loader(#[from] libloading::Error),
+    #[error("it is comgr {0}, and only versions 2.x and 3.x are known; upgrade comgr-sandbox")]
+    UnknownMajor(ComgrVersion),
+}
+
+/// A status other than success.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Status {
+    #[error("comgr reported an error")]
+    Error,
+    #[error("comgr does not accept this action, target or language")]
+    InvalidArgument,
+    #[error("comgr ran out of memory")]
+    OutOfResources,
+}
+
+pub(super) fn check(status: sys::amd_comgr_status_t) -> Result<(), Status> {
+    match status {
+        sys::AMD_COMGR_STATUS_SUCCESS => Ok(()),
+        sys::AMD_COMGR_STATUS_ERROR_INVALID_ARGUMENT => Err(Status::InvalidArgument),
+        sys::AMD_COMGR_STATUS_ERROR_OUT_OF_RESOURCES => Err(Status::OutOfResources),
+        _ => Err(Status::Error),
+    }
+}
+
+impl Comgr {
+    pub fn load(path: &Path) -> Result<Self, LoadError> {
+        use libloading::os::unix::{Library, RTLD_NOW};
+        // SAFETY: loading runs the library's initialisers. This process exists to run its code,
+        // and nothing else is lost if that goes wrong. Binding now spares each worker the work.
+        let library = unsafe { Library::open(Some(path), RTLD_NOW) }?;
+        let mut version = ComgrVersion { major: 0, minor: 0 };
+        // SAFETY: this is the function's type in every version, and it only writes two numbers.
+        unsafe {
+            type GetVersion = unsafe extern "C" fn(*mut usize, *mut usize);
+            library.get::<GetVersion>(b"amd_comgr_get_version")?(
+                &mut version.major,
+                &mut version.minor,
+            );
+        }
+        let numbering =
+            Numbering::of_major(version.major).ok_or(LoadError::UnknownMajor(version))?;
+        // SAFETY: the bindings describe both known major versions.
+        let functions = unsafe { sys::Functions::from_library(library) }?;
+        Ok(Self { functions, numbering, version })
+    }
+
+    pub fn version(&self) -> ComgrVersion {
+        self.version
+    }
+
+    /// Every processor that this comgr knows, with the features that it can set turned on.
+    pub fn targets(&self) -> Result<Vec<Target>, Status> {
+        let mut count = 0;
+        // SAFETY: the pointer is to a live local.
+        check(unsafe { self.functions.amd_comgr_get_isa_count(&mut count) })?;
+        let info = ActionInfo::new(self)?;
+        let mut targets = Vec::new();
+        for index in 0..count {
+            let mut name = std::ptr::null();
+            // SAFETY: on success comgr has pointed `name` at a C string that it never frees.
+            let name = unsafe {
+                check(self.functions.amd_comgr_get_isa_name(index, &mut name))?;
+                CStr::from_ptr(name)
+            };
+            let Ok(plain) = name.to_string_lossy().parse::<Target>() else { continue };
+            let accepts = |target: Target| info.set_target(&target).is_ok().then_some(true);
+            targets.push(Target {
+                sramecc: accepts(Target { sramecc: Some(true), ..plain.clone() }),
+                xnack: accepts(Target { xnack: Some(true), ..plain.clone() }),
+                ..plain
+            });
+        }
+        Ok(targets)
+    }
+
+    /// Calls `amd_comgr_do_action`, which may crash, hang or exit instead of returning.
+    pub fn run(
+        &self,
+        action: &Action,
+        language: Option<Language>,
+        target: &Target,
+        inputs: &DataSet,
+    ) -> Result<DataSet<'_>, Status> {
+        let kind = self.numbering.action(action.kind).ok_or(Status::InvalidArgument)?;
+        let info = ActionInfo::new(self)?;
+        info.set_target(target)?;
+        info.set_options(&action.options)?;
+        language.map(|language| info.set_language(language)).transpose()?;
+        let outputs = DataSet::new(self)?;
+        // SAFETY: the three handles are live, since their owners are.
+        check(unsafe {
+            self.functions.amd_comgr_do_action(kind, info.handle, inputs.handle, outputs.handle)
+        })?;
+        Ok(outputs)
+    }
+}

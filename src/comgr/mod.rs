@@ -1,0 +1,10 @@
+//! A safe wrapper around `libamd_comgr`. Only workers and their fork server load it.
+
+#![allow(unsafe_code)]
+
+mod handles;
+mod library;
+mod numbering;
+
+pub use handles::DataSet;
+pub use library::{Comgr, Status};

@@ -1,0 +1,74 @@
+//! From our names to comgr's numbers, some of which changed in 3.0.
+
+use amd_comgr_sys::{self as sys, v2, v3};
+
+use crate::job::{ActionKind, DataKind, Language};
+
+#[derive(Clone, Copy)]
+pub enum Numbering {
+    V2,
+    V3,
+}
+
+impl Numbering {
+    pub fn of_major(major: usize) -> Option<Self> {
+        match major {
+            2 => Some(Self::V2),
+            3 => Some(Self::V3),
+            _ => None,
+        }
+    }
+
+    pub fn action(self, kind: ActionKind) -> Option<sys::amd_comgr_action_kind_t> {
+        macro_rules! number {
+            ($name:ident) => {
+                Some(self.pick(v2::$name, v3::$name))
+            };
+        }
+        use ActionKind::*;
+        match kind {
+            AddPrecompiledHeaders => number!(AMD_COMGR_ACTION_ADD_PRECOMPILED_HEADERS),
+            CompileToBitcode => number!(AMD_COMGR_ACTION_COMPILE_SOURCE_TO_BC),
+            CompileWithDeviceLibs => {
+                number!(AMD_COMGR_ACTION_COMPILE_SOURCE_WITH_DEVICE_LIBS_TO_BC)
+            }
+            CompileToRelocatable => number!(AMD_COMGR_ACTION_COMPILE_SOURCE_TO_RELOCATABLE),
+            AddDeviceLibraries => self.pick(Some(v2::AMD_COMGR_ACTION_ADD_DEVICE_LIBRARIES), None),
+            LinkBitcode => number!(AMD_COMGR_ACTION_LINK_BC_TO_BC),
+            CodegenToRelocatable => number!(AMD_COMGR_ACTION_CODEGEN_BC_TO_RELOCATABLE),
+            CodegenToAssembly => number!(AMD_COMGR_ACTION_CODEGEN_BC_TO_ASSEMBLY),
+            Assemble => number!(AMD_COMGR_ACTION_ASSEMBLE_SOURCE_TO_RELOCATABLE),
+            LinkToExecutable => number!(AMD_COMGR_ACTION_LINK_RELOCATABLE_TO_EXECUTABLE),
+        }
+    }
+
+    pub fn language(self, language: Language) -> sys::amd_comgr_language_t {
+        match language {
+            Language::Hip => self.pick(v2::AMD_COMGR_LANGUAGE_HIP, v3::AMD_COMGR_LANGUAGE_HIP),
+            Language::OpenCl12 => {
+                self.pick(v2::AMD_COMGR_LANGUAGE_OPENCL_1_2, v3::AMD_COMGR_LANGUAGE_OPENCL_1_2)
+            }
+            Language::OpenCl20 => {
+                self.pick(v2::AMD_COMGR_LANGUAGE_OPENCL_2_0, v3::AMD_COMGR_LANGUAGE_OPENCL_2_0)
+            }
+        }
+    }
+
+    fn pick<T>(self, in_v2: T, in_v3: T) -> T {
+        match self {
+            Self::V2 => in_v2,
+            Self::V3 => in_v3,
+        }
+    }
+}
+
+pub fn data_kind(kind: DataKind) -> sys::amd_comgr_data_kind_t {
+    match kind {
+        DataKind::Source => sys::AMD_COMGR_DATA_KIND_SOURCE,
+        DataKind::Include => sys::AMD_COMGR_DATA_KIND_INCLUDE,
+        DataKind::PrecompiledHeader => sys::AMD_COMGR_DATA_KIND_PRECOMPILED_HEADER,
+        DataKind::Bitcode => sys::AMD_COMGR_DATA_KIND_BC,
+        DataKind::Relocatable => sys::AMD_COMGR_DATA_KIND_RELOCATABLE,
+        DataKind::Executable => sys::AMD_COMGR_DATA_KIND_EXECUTABLE,
+    }
+}

@@ -1,0 +1,119 @@
+//! The key: all that is known of a job before it runs, except where its files lie.
+
+use crate::job::options::groups;
+use crate::job::{Compiler, Digest, Job, Text};
+
+/// Raise this whenever the same job and manifest could give another result than before.
+const KEY_VERSION: u32 = 1;
+
+pub fn key(job: &Job, compiler: &Compiler, is_hermetic: bool) -> Digest {
+    // comgr looks for headers around its own library, so its place counts with its content.
+    let place = compiler.library.as_path().parent().map(Text::from);
+    Digest::of_value(&(KEY_VERSION, compiler.content, place, is_hermetic, without_roots(job)))
+}
+
+/// A folder from which the compiler builds the paths that it asks for.
+#[derive(PartialEq)]
+pub struct Root {
+    pub folder: Text,
+    pub is_system: bool,
+}
+
+/// The source's folder, then those of the header search. Jobs with one key have as many each.
+pub fn roots(job: &Job) -> Vec<Root> {
+    let root = |folder: &[u8], is_system| {
+        let length = folder.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1);
+        Root { folder: folder[..length].into(), is_system }
+    };
+    let beside = job.inputs.iter().filter_map(|input| input.path.as_ref()).map(|path| {
+        let slash = path.iter().rposition(|byte| *byte == b'/');
+        root(slash.map_or(b".", |slash| &path[..slash]), false)
+    });
+    let searched = job.actions.iter().flat_map(|action| groups(&action.options));
+    let searched = searched.filter_map(|group| group.search_folder());
+    beside
+        .chain(searched.map(|(option, folder)| root(folder, !matches!(option, "-I" | "-iquote"))))
+        .collect()
+}
+
+pub fn without_roots(job: &Job) -> Job {
+    let mut job = job.clone();
+    for path in job.inputs.iter_mut().filter_map(|input| input.path.as_mut()) {
+        *path = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default().into();
+    }
+    for action in &mut job.actions {
+        let placeless = groups(&action.options).flat_map(|group| match group.search_folder() {
+            Some((option, _)) => vec![option.into(), Text::default()],
+            None => group.0.to_vec(),
+        });
+        action.options = placeless.collect();
+    }
+    job
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::{Action, ActionKind, ClangVersion, ComgrVersion, DataKind, Input};
+    use proptest::prelude::*;
+
+    fn job(folder: &str, options: &[String]) -> Job {
+        let options = options.iter().map(|option| Text::from(&**option));
+        let options: Vec<Text> =
+            [format!("-I{folder}/include").into()].into_iter().chain(options).collect();
+        let path = Some(format!("{folder}/k.hip").into());
+        Job {
+            target: "gfx90a".parse().unwrap(),
+            language: None,
+            actions: vec![Action::new(ActionKind::CompileToBitcode, &options)],
+            inputs: vec![Input {
+                kind: DataKind::Source,
+                name: "k.hip".into(),
+                content: Digest::of(b"x"),
+                path,
+            }],
+            environment: Default::default(),
+        }
+    }
+
+    fn compiler() -> Compiler {
+        let (comgr, clang) =
+            (ComgrVersion { major: 2, minor: 8 }, ClangVersion { major: 19, minor: 1, patch: 7 });
+        Compiler { library: "/lib/comgr.so".into(), content: Digest::of(b"comgr"), comgr, clang }
+    }
+
+    #[test]
+    fn every_part_of_a_job_counts() {
+        let changes: [fn(&mut Job, &mut Compiler); 7] = [
+            |job, _| job.target.xnack = Some(false),
+            |job, _| job.inputs[0].content = Digest::of(b"y"),
+            |job, _| job.inputs[0].path = Some("a/other.hip".into()),
+            |job, _| job.actions[0].kind = ActionKind::Assemble,
+            |job, _| _ = job.environment.insert("CPATH".into(), "x".into()),
+            |_, compiler| compiler.content = Digest::of(b"patched"),
+            |_, compiler| compiler.library = "/elsewhere/comgr.so".into(),
+        ];
+        for change in changes {
+            let (mut other_job, mut other_compiler) = (job("a", &[]), compiler());
+            change(&mut other_job, &mut other_compiler);
+            assert_ne!(
+                key(&other_job, &other_compiler, false),
+                key(&job("a", &[]), &compiler(), false)
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn keys_differ_just_when_options_do(
+            one in prop::collection::vec("(-D)?[a\", ]{0,2}", 0..3),
+            other in prop::collection::vec("(-D)?[a\", ]{0,2}", 0..3),
+            folder in "[a-z/ ]{1,8}",
+        ) {
+            let same = key(&job("a", &one), &compiler(), false) == key(&job(&folder, &other), &compiler(), false);
+            prop_assert_eq!(same, one == other);
+        }
+    }
+}

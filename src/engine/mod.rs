@@ -1,0 +1,132 @@
+//! The one way to compile: key a job, look it up, and on a miss run it in the sandbox and store it.
+
+mod key;
+mod lookup;
+mod probe;
+mod relocation;
+mod schedule;
+mod temps;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+pub use schedule::{available_cores, in_parallel};
+pub use temps::{Temp, stored_temps};
+
+use crate::job::{Contents, Digest, Job, Limits, Record, Text, log};
+use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
+use crate::store::{self, Store};
+use crate::toolchain::Toolchain;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] store::Error),
+    #[error(transparent)]
+    Sandbox(#[from] sandbox::Error),
+    #[error("{library} loads, but cannot compile: {reason}")]
+    Unusable { library: Text, reason: String },
+    #[error("{0} or a library that it loads was replaced during this run; run again")]
+    Replaced(Text),
+}
+
+pub struct Request {
+    pub job: Job,
+    /// Holds the job's inputs.
+    pub contents: Contents,
+    /// Where the job's relative paths start.
+    pub working_folder: PathBuf,
+    /// If given, the only folders that the compiler may read.
+    pub readable: Option<Vec<Text>>,
+    /// Compile even if the store has an answer.
+    pub retry: bool,
+}
+
+pub struct Finished {
+    pub id: Digest,
+    pub record: Record,
+    pub cached: bool,
+    /// What the job was run for; none unless it succeeded.
+    pub result: Option<Vec<u8>>,
+    pub diagnostics: Vec<u8>,
+}
+
+pub struct Engine<'a> {
+    store: &'a Store,
+    toolchain: Toolchain,
+    sandbox: Sandbox,
+    limits: Limits,
+    lacks: Mutex<BTreeSet<Confinement>>,
+}
+
+impl<'a> Engine<'a> {
+    /// Starts a process only if the store does not know this library yet.
+    pub fn new(store: &'a Store, library: &Path, limits: Limits) -> Result<Self, Error> {
+        let sandbox = Sandbox::new(library);
+        let toolchain = probe::toolchain(store, &sandbox, library)?;
+        Ok(Self { store, toolchain, sandbox, limits, lacks: Mutex::default() })
+    }
+
+    pub fn toolchain(&self) -> &Toolchain {
+        &self.toolchain
+    }
+
+    /// The confinement that workers have had to do without so far.
+    pub fn lacks(&self) -> BTreeSet<Confinement> {
+        self.lacks.lock().expect("no thread panics holding the lock").clone()
+    }
+
+    /// However the compiler ends, that is an outcome; an error is a fault of the environment.
+    pub fn compile(&self, request: &Request) -> Result<Finished, Error> {
+        let key = key::key(&request.job, &self.toolchain.compiler, request.readable.is_some());
+        if !request.retry
+            && let Some(hit) = lookup::answer(self.store, key, request, self.limits)?
+        {
+            return Ok(hit);
+        }
+
+        let mut run = self.run(Task {
+            job: &request.job,
+            contents: &request.contents,
+            working_folder: &request.working_folder,
+            limits: self.limits,
+            readable: request.readable.as_deref(),
+            replay: None,
+        })?;
+        let (result, diagnostics) = (run.result().map(Vec::from), log::diagnostics(&run.log));
+        let record = Record {
+            key,
+            job: request.job.clone(),
+            working_folder: request.working_folder.clone().into(),
+            compiler: self.toolchain.compiler.clone(),
+            limits: self.limits,
+            outcome: run.outcome,
+            manifest: run.manifest,
+            outputs: run.outputs,
+            log: run.contents.add(run.log),
+            duration: run.duration,
+        };
+        run.contents.extend(&request.contents);
+        self.store.put(&record, &run.contents)?;
+        if result.is_some() {
+            lookup::supersede_failures(self.store, key, request)?;
+        }
+        Ok(Finished { id: record.id(), record, cached: false, result, diagnostics })
+    }
+
+    /// Runs a task in the sandbox, neither asking nor telling the store.
+    pub fn run(&self, task: Task) -> Result<Run, Error> {
+        let server = self.sandbox.server(&task.job.environment)?;
+        let run = server.run(task);
+        // A result must not be filed under another compiler, nor a crash blamed on this one.
+        if probe::loaded_libraries(&server) != self.toolchain.libraries
+            || !self.toolchain.is_intact()
+        {
+            return Err(Error::Replaced(self.toolchain.compiler.library.clone()));
+        }
+        let run = run?;
+        self.lacks.lock().expect("no thread panics holding the lock").extend(&run.lacks);
+        Ok(run)
+    }
+}

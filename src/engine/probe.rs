@@ -1,0 +1,139 @@
+//! Learns what a comgr is by loading it in the sandbox, and remembers that in the store.
+
+use std::path::Path;
+
+use super::{Engine, Error};
+use crate::job::{
+    Action, ActionKind, ClangVersion, Compiler, Contents, DataKind, Digest, Environment, Input,
+    Job, Language, Limits, Product, Stamp, Target, Text, log,
+};
+use crate::sandbox::{Run, Sandbox, Server, Task};
+use crate::store::Store;
+use crate::toolchain::{Toolchain, compiler_environment};
+
+pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Toolchain, Error> {
+    let loader_path = std::env::var_os("LD_LIBRARY_PATH").map(Text::from);
+    let memo = Digest::of_value(&("toolchain", Text::from(library), loader_path));
+    if let Some(known) = store.memo(memo)?.filter(Toolchain::is_current) {
+        return Ok(known);
+    }
+
+    let environment = probe_environment(library);
+    let server = sandbox.server(&environment)?;
+    let libraries = loaded_libraries(&server);
+    // Asked before hashing: an edit in the same tick as the last would leave the stamp as it is.
+    let can_be_recognised = libraries.iter().all(|(_, stamp)| stamp.is_settled());
+    let unusable = |reason: String| Error::Unusable { library: library.into(), reason };
+    let compiler = Compiler {
+        library: library.into(),
+        content: Toolchain::hash_libraries(&libraries)
+            .map_err(|error| unusable(error.to_string()))?,
+        comgr: server.greeting.version,
+        clang: clang_version(&server, environment)?.map_err(unusable)?,
+    };
+    let toolchain = Toolchain::new(compiler, server.greeting.targets.clone(), libraries);
+    if !toolchain.is_intact() {
+        return Err(Error::Replaced(library.into()));
+    }
+    if can_be_recognised {
+        store.set_memo(memo, &toolchain)?;
+    }
+    Ok(toolchain)
+}
+
+fn probe_environment(library: &Path) -> Environment {
+    let mut environment = compiler_environment(library);
+    // A bad option in there must fail the user's job, not the toolchain.
+    environment.remove("AMD_COMGR_DRIVER_OPTIONS_APPEND");
+    environment
+}
+
+pub fn loaded_libraries(server: &Server) -> Vec<(Text, Stamp)> {
+    server
+        .greeting
+        .modules
+        .iter()
+        .filter_map(|module| Some((module.path.clone(), module.stamp?)))
+        .collect()
+}
+
+/// Runs a line of OpenCL, which needs no header from outside comgr.
+fn try_source(
+    server: &Server,
+    environment: Environment,
+    text: &str,
+    actions: &[ActionKind],
+    product: Product,
+) -> Result<Run, Error> {
+    let mut contents = Contents::default();
+    let content = contents.add(text.as_bytes());
+    let job = Job {
+        target: Target::fallback(),
+        language: Some(Language::OpenCl20),
+        actions: actions.iter().map(|kind| Action::new(*kind, &[])).collect(),
+        inputs: vec![Input {
+            kind: DataKind::Source,
+            name: "probe.cl".into(),
+            content,
+            path: None,
+        }],
+        environment,
+    };
+    Ok(server.run(Task {
+        job: &job.stopping_at(product).expect("the job has a front end"),
+        contents: &contents,
+        working_folder: Path::new("/"),
+        limits: Limits::default(),
+        readable: None,
+        replay: None,
+    })?)
+}
+
+/// comgr has no call for it, so ask its preprocessor.
+fn clang_version(
+    server: &Server,
+    environment: Environment,
+) -> Result<Result<ClangVersion, String>, Error> {
+    let text = "version __clang_major__ __clang_minor__ __clang_patchlevel__";
+    let run = try_source(
+        server,
+        environment,
+        text,
+        &[ActionKind::CompileToBitcode],
+        Product::Preprocessed,
+    )?;
+    let text = String::from_utf8_lossy(run.result().unwrap_or_default());
+    let line = text.lines().find_map(|line| line.strip_prefix("version ")).unwrap_or_default();
+    Ok(match line.split_whitespace().map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
+        Ok(&[major, minor, patch]) => Ok(ClangVersion { major, minor, patch }),
+        _ => {
+            let said = log::last_diagnostics(&run.log);
+            let how = run.outcome.crash().map(|crash| &*crash.signature).or(said.lines().next());
+            Err(format!("a one-line source gave: {}", how.unwrap_or(run.outcome.name())))
+        }
+    })
+}
+
+impl Engine<'_> {
+    /// Whether comgr's precompiled OpenCL header is of use. It reads its macros from a file of the
+    /// clang that built it, which may not be installed; conda's relocation also garbles that path.
+    pub fn reads_its_opencl_header(&self) -> Result<bool, Error> {
+        let compiler = &self.toolchain.compiler;
+        let memo = Digest::of_value(&("opencl header", compiler));
+        let is_current = |(_, files): &(bool, Vec<(Text, Option<Stamp>)>)| {
+            files.iter().all(|(path, stamp)| Stamp::of(path.as_path()) == *stamp)
+        };
+        if let Some((works, _)) = self.store.memo(memo)?.filter(is_current) {
+            return Ok(works);
+        }
+        let environment = probe_environment(self.toolchain.library());
+        let server = self.sandbox.server(&environment)?;
+        let actions = [ActionKind::AddPrecompiledHeaders, ActionKind::CompileToBitcode];
+        let text = "constant int fence = CLK_LOCAL_MEM_FENCE;";
+        let run = try_source(&server, environment, text, &actions, Product::Bitcode)?;
+        let files: Vec<_> =
+            run.manifest.files().map(|(path, _)| (path, Stamp::of(path.as_path()))).collect();
+        self.store.set_memo(memo, &(run.result().is_some(), files))?;
+        Ok(run.result().is_some())
+    }
+}

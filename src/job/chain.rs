@@ -1,0 +1,158 @@
+//! A job: a chain of comgr actions, and the inputs of the first.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, Target, Text};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub target: Target,
+    pub language: Option<Language>,
+    /// Each action reads what the one before it wrote.
+    pub actions: Vec<Action>,
+    pub inputs: Vec<Input>,
+    pub environment: Environment,
+}
+
+/// The variables that the compiler sees.
+pub type Environment = BTreeMap<String, Text>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Action {
+    pub kind: ActionKind,
+    pub options: Vec<Text>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub kind: DataKind,
+    pub name: Text,
+    pub content: Digest,
+    /// Where the compiler sees this input, which decides its name in diagnostics and where its
+    /// quoted includes resolve. With none, that is a temporary folder of comgr's.
+    pub path: Option<Text>,
+}
+
+/// comgr's actions by name, because their numbers differ between versions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ActionKind {
+    AddPrecompiledHeaders,
+    CompileToBitcode,
+    CompileWithDeviceLibs,
+    CompileToRelocatable,
+    AddDeviceLibraries,
+    LinkBitcode,
+    CodegenToRelocatable,
+    CodegenToAssembly,
+    Assemble,
+    LinkToExecutable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Language {
+    Hip,
+    #[serde(rename = "opencl-1.2")]
+    OpenCl12,
+    #[serde(rename = "opencl-2.0")]
+    OpenCl20,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DataKind {
+    Source,
+    Include,
+    PrecompiledHeader,
+    Bitcode,
+    Relocatable,
+    Executable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    Compile,
+    Codegen,
+    Link,
+}
+
+impl Job {
+    /// The file being compiled, as opposed to its headers.
+    pub fn source(&self) -> Option<&Input> {
+        self.inputs.iter().find(|input| input.is_source())
+    }
+
+    /// What to call this job in a message.
+    pub fn source_name(&self) -> Text {
+        let name = |source: &Input| source.path.as_ref().unwrap_or(&source.name).clone();
+        self.source().map(name).unwrap_or_default()
+    }
+
+    /// The position of the action that reads the source.
+    pub fn first_reader(&self) -> Option<usize> {
+        self.actions.iter().position(|action| action.kind.output().is_some())
+    }
+
+    pub fn options(&self) -> impl Iterator<Item = &Text> {
+        self.actions.iter().flat_map(|action| &action.options)
+    }
+}
+
+impl Input {
+    pub fn is_source(&self) -> bool {
+        !matches!(self.kind, DataKind::Include | DataKind::PrecompiledHeader)
+    }
+}
+
+impl Action {
+    pub fn new(kind: ActionKind, options: &[Text]) -> Self {
+        Self { kind, options: options.to_vec() }
+    }
+}
+
+impl ActionKind {
+    pub fn stage(self) -> Stage {
+        match self {
+            Self::CodegenToRelocatable | Self::CodegenToAssembly => Stage::Codegen,
+            Self::LinkToExecutable => Stage::Link,
+            _ => Stage::Compile,
+        }
+    }
+
+    /// What the action writes; none for those that only add comgr's own files to their input.
+    pub fn output(self) -> Option<DataKind> {
+        match self {
+            Self::AddPrecompiledHeaders | Self::AddDeviceLibraries => None,
+            Self::CompileToBitcode | Self::CompileWithDeviceLibs | Self::LinkBitcode => {
+                Some(DataKind::Bitcode)
+            }
+            Self::CompileToRelocatable | Self::CodegenToRelocatable | Self::Assemble => {
+                Some(DataKind::Relocatable)
+            }
+            Self::CodegenToAssembly => Some(DataKind::Source),
+            Self::LinkToExecutable => Some(DataKind::Executable),
+        }
+    }
+
+    pub fn runs_front_end(self) -> bool {
+        matches!(
+            self,
+            Self::CompileToBitcode | Self::CompileWithDeviceLibs | Self::CompileToRelocatable
+        )
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Compile => "compile",
+            Self::Codegen => "codegen",
+            Self::Link => "link",
+        })
+    }
+}

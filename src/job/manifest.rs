@@ -1,0 +1,166 @@
+//! What a compile asked of the file system, and what it was told.
+
+use std::collections::HashMap;
+use std::fs::{self, Metadata, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, Text};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub observations: Vec<Observation>,
+    /// Why the observations do not decide the outcome. Such a job is never a hit.
+    pub gap: Option<Gap>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Observation {
+    /// As the compiler spelled it.
+    pub path: Text,
+    pub question: Question,
+    pub answer: Answer,
+    /// The first observation of this very file or folder, if this is not it. `#pragma once` and
+    /// the header search tell a link from a copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub same_as: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Question {
+    Stat,
+    Read,
+    List,
+    Resolve,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Answer {
+    Absent,
+    Denied,
+    Folder,
+    /// A regular file that was not read.
+    File,
+    Content(Digest),
+    Listing(Digest),
+    RealPath(Text),
+    /// A device or a pipe, or an error that may not come again.
+    Unstable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "kebab-case")]
+pub enum Gap {
+    #[error("it uses the date or the time")]
+    Clock,
+    #[error("{0} changed during the compile, or is not a regular file")]
+    Unstable(Text),
+    #[error("the compiler used {0}, whose effects are not tracked")]
+    Untracked(String),
+}
+
+/// What `stat` says of a file, enough to notice nearly any change without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    identity: (u64, u64),
+    size: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        fs::metadata(path).ok().as_ref().map(Self::from)
+    }
+
+    /// Whether any further edit must change this stamp. Two edits in one tick of the file
+    /// system's clock leave the same times, and whole seconds betray a coarse clock.
+    pub fn is_settled(&self) -> bool {
+        let (seconds, nanoseconds) = self.changed;
+        let tick = Duration::from_millis(if nanoseconds == 0 { 2_000 } else { 20 });
+        let changed = UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32);
+        SystemTime::now() > changed + tick
+    }
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(metadata: &Metadata) -> Self {
+        Self {
+            identity: (metadata.dev(), metadata.ino()),
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+impl Question {
+    /// Asks the file system now. Workers record with this and lookups check with it.
+    pub fn ask(self, path: &Path) -> (Answer, Option<Stamp>) {
+        match fs::metadata(path) {
+            Ok(metadata) => {
+                let answer = self.ask_existing(path, &metadata).unwrap_or_else(Answer::from);
+                (answer, Some(Stamp::from(&metadata)))
+            }
+            Err(error) => (error.into(), None),
+        }
+    }
+
+    fn ask_existing(self, path: &Path, metadata: &Metadata) -> io::Result<Answer> {
+        Ok(match self {
+            Self::Resolve => Answer::RealPath(fs::canonicalize(path)?.into()),
+            Self::List if metadata.is_dir() => {
+                let names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name().into()));
+                let mut names = names.collect::<io::Result<Vec<Text>>>()?;
+                names.sort();
+                Answer::Listing(Digest::of_value(&names))
+            }
+            _ if metadata.is_dir() => Answer::Folder,
+            Self::Read if metadata.is_file() => {
+                // Should the file have just become a pipe, opening it must not wait.
+                let file =
+                    OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+                Answer::Content(Digest::of_reader(file)?)
+            }
+            _ if metadata.is_file() => Answer::File,
+            _ => Answer::Unstable,
+        })
+    }
+}
+
+impl From<io::Error> for Answer {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => Self::Absent,
+            ErrorKind::PermissionDenied => Self::Denied,
+            _ => Self::Unstable,
+        }
+    }
+}
+
+/// Works out [`Observation::same_as`] for observations taken in order.
+#[derive(Default)]
+pub struct Aliases(HashMap<(u64, u64), usize>);
+
+impl Aliases {
+    pub fn note(&mut self, index: usize, stamp: Option<Stamp>) -> Option<usize> {
+        let first = *self.0.entry(stamp?.identity).or_insert(index);
+        (first != index).then_some(first)
+    }
+}
+
+impl Manifest {
+    /// Every file that was read, with its content's digest.
+    pub fn files(&self) -> impl Iterator<Item = (&Text, Digest)> {
+        self.observations.iter().filter_map(|observation| match observation.answer {
+            Answer::Content(digest) => Some((&observation.path, digest)),
+            _ => None,
+        })
+    }
+}

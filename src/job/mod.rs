@@ -1,0 +1,29 @@
+//! Plain data that every other module speaks: jobs, outcomes, records, and the formats in them.
+
+mod chain;
+pub mod code_object;
+mod digest;
+mod limits;
+pub mod log;
+mod manifest;
+pub mod options;
+mod outcome;
+pub mod pch;
+mod product;
+pub mod recipe;
+mod record;
+mod signature;
+mod target;
+mod text;
+
+pub use chain::{Action, ActionKind, DataKind, Environment, Input, Job, Language, Stage};
+pub use digest::{Contents, Digest};
+pub use limits::{Limits, Size};
+pub use manifest::{Aliases, Answer, Gap, Manifest, Observation, Question, Stamp};
+pub use outcome::{Crash, Death, Frame, Outcome, signal_name};
+pub use product::Product;
+pub use recipe::ComgrVersion;
+pub use record::{ClangVersion, Compiler, Output, Record};
+pub use signature::signature;
+pub use target::Target;
+pub use text::Text;

@@ -1,0 +1,146 @@
+//! How a compile ended.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Stage;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Ok,
+    /// The compiler rejected its input.
+    Error(Stage),
+    /// The compiler's process did not live to answer.
+    Died(Crash),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Crash {
+    pub death: Death,
+    pub stage: Stage,
+    /// The compiler's last words, if it had any.
+    pub message: Option<String>,
+    /// Innermost first.
+    pub backtrace: Vec<Frame>,
+    /// The same for the same bug, and different between bugs.
+    pub signature: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Death {
+    /// LLVM's `report_fatal_error`.
+    FatalError,
+    Signal(i32),
+    StackOverflow,
+    /// The library called `exit()`, with any status.
+    Exit(i32),
+    Timeout,
+    OutOfMemory,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Frame {
+    /// The library's file name; none for an address outside every library.
+    pub module: Option<String>,
+    /// The address within the library, as `addr2line` takes it.
+    pub offset: u64,
+    pub function: Option<String>,
+}
+
+impl Outcome {
+    /// The name in JSON output and in the store.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Error(_) => "error",
+            Self::Died(crash) => match crash.death {
+                Death::Timeout => "timeout",
+                Death::OutOfMemory => "out-of-memory",
+                _ => "crash",
+            },
+        }
+    }
+
+    pub fn stage(&self) -> Option<Stage> {
+        match self {
+            Self::Ok => None,
+            Self::Error(stage) => Some(*stage),
+            Self::Died(crash) => Some(crash.stage),
+        }
+    }
+
+    pub fn crash(&self) -> Option<&Crash> {
+        match self {
+            Self::Died(crash) => Some(crash),
+            _ => None,
+        }
+    }
+}
+
+impl Death {
+    /// Whether a higher limit might have let the job finish.
+    pub fn is_limit(self) -> bool {
+        matches!(self, Self::Timeout | Self::OutOfMemory)
+    }
+}
+
+pub fn signal_name(signal: i32) -> String {
+    let name = match signal {
+        libc::SIGABRT => "SIGABRT",
+        libc::SIGBUS => "SIGBUS",
+        libc::SIGFPE => "SIGFPE",
+        libc::SIGHUP => "SIGHUP",
+        libc::SIGILL => "SIGILL",
+        libc::SIGINT => "SIGINT",
+        libc::SIGKILL => "SIGKILL",
+        libc::SIGQUIT => "SIGQUIT",
+        libc::SIGSEGV => "SIGSEGV",
+        libc::SIGSYS => "SIGSYS",
+        libc::SIGTERM => "SIGTERM",
+        libc::SIGTRAP => "SIGTRAP",
+        libc::SIGXCPU => "SIGXCPU",
+        libc::SIGXFSZ => "SIGXFSZ",
+        _ => return format!("signal {signal}"),
+    };
+    name.into()
+}
+
+impl fmt::Display for Death {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::FatalError => f.write_str("fatal-error"),
+            Self::Signal(signal) => f.write_str(&signal_name(*signal)),
+            Self::StackOverflow => f.write_str("stack-overflow"),
+            Self::Exit(status) => write!(f, "exit({status})"),
+            Self::Timeout => f.write_str("timeout"),
+            Self::OutOfMemory => f.write_str("out-of-memory"),
+        }
+    }
+}
+
+impl Frame {
+    /// Whether this is the C or C++ runtime, which is where many unrelated bugs end.
+    pub fn is_runtime(&self) -> bool {
+        let runtimes = ["libc.so", "libc-", "libpthread", "libstdc++", "libgcc_s", "linux-vdso"];
+        self.module
+            .as_ref()
+            .is_some_and(|module| runtimes.iter().any(|name| module.starts_with(name)))
+    }
+
+    pub fn place(&self) -> String {
+        match &self.module {
+            Some(module) => format!("{module}+{:#x}", self.offset),
+            None => format!("{:#x}", self.offset),
+        }
+    }
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.place())?;
+        self.function.iter().try_for_each(|function| write!(f, " {function}"))
+    }
+}

@@ -1,0 +1,108 @@
+//! The forms that a source takes on its way to a code object, and jobs that stop at each.
+
+use super::{Action, ActionKind, DataKind, Job, Text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Product {
+    Preprocessed,
+    Bitcode,
+    Ir,
+    Assembly,
+    Object,
+    CodeObject,
+}
+
+/// comgr has no action for some products, and its preprocessing action cannot do HIP in 2.8. These
+/// options replace what an action's `clang -cc1` does.
+const AS_PREPROCESSED: &str = "-Xclang -E";
+const AS_ASSEMBLY: &str = "-Xclang -S";
+const AS_IR: &str = "-Xclang -disable-llvm-passes -Xclang -emit-llvm";
+const AS_BITCODE: &str = "-Xclang -disable-llvm-passes -Xclang -emit-llvm-bc";
+
+impl Product {
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Preprocessed => "i",
+            Self::Bitcode => "bc",
+            Self::Ir => "ll",
+            Self::Assembly => "s",
+            Self::Object => "o",
+            Self::CodeObject => "hsaco",
+        }
+    }
+
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Preprocessed | Self::Ir | Self::Assembly)
+    }
+}
+
+impl Action {
+    pub fn product(&self) -> Option<Product> {
+        let overrides = [
+            (AS_PREPROCESSED, Product::Preprocessed),
+            (AS_ASSEMBLY, Product::Assembly),
+            (AS_IR, Product::Ir),
+            (AS_BITCODE, Product::Bitcode),
+        ];
+        let natural = match self.kind.output()? {
+            DataKind::Bitcode => Product::Bitcode,
+            DataKind::Relocatable => Product::Object,
+            DataKind::Executable => Product::CodeObject,
+            _ => Product::Assembly,
+        };
+        let overridden =
+            overrides.iter().find(|(tail, _)| self.options.ends_with(&Text::words(tail)));
+        Some(overridden.map_or(natural, |(_, product)| *product))
+    }
+
+    fn recast(&self, kind: ActionKind, tail: &str) -> Self {
+        Self { kind, options: [self.options.clone(), Text::words(tail)].concat() }
+    }
+}
+
+impl Job {
+    /// What the last action writes.
+    pub fn product(&self) -> Option<Product> {
+        self.actions.last()?.product()
+    }
+
+    /// This job, cut short at `product`; none if its source never takes that form.
+    pub fn stopping_at(&self, product: Product) -> Option<Job> {
+        let mut job = Job { actions: self.actions_up_to(product)?, ..self.clone() };
+        if product == Product::Preprocessed {
+            // Given a precompiled header, `clang -E` reads the file that it was made from.
+            job.inputs.retain(|input| input.kind != DataKind::PrecompiledHeader);
+        }
+        Some(job)
+    }
+
+    fn actions_up_to(&self, product: Product) -> Option<Vec<Action>> {
+        use ActionKind::*;
+        let actions = &self.actions;
+        if let Some(last) = actions.iter().rposition(|action| action.product() == Some(product)) {
+            return Some(actions[..=last].to_vec());
+        }
+        let ending_with = |kind: ActionKind, new_kind: ActionKind, tail: &str| {
+            let at = actions.iter().position(|action| action.kind == kind)?;
+            Some([&actions[..at], &[actions[at].recast(new_kind, tail)]].concat())
+        };
+        match product {
+            Product::Preprocessed => {
+                let front_end = actions.iter().find(|action| action.kind.runs_front_end())?;
+                Some(vec![front_end.recast(CompileToBitcode, AS_PREPROCESSED)])
+            }
+            Product::Bitcode => ending_with(CompileToRelocatable, CompileWithDeviceLibs, "")
+                .or_else(|| ending_with(CodegenToRelocatable, CodegenToAssembly, AS_BITCODE)),
+            Product::Ir => {
+                ending_with(CodegenToRelocatable, CodegenToAssembly, AS_IR).or_else(|| {
+                    let mut actions = self.actions_up_to(Product::Bitcode)?;
+                    actions.push(Action::new(CodegenToAssembly, &Text::words(AS_IR)));
+                    Some(actions)
+                })
+            }
+            Product::Assembly => ending_with(CodegenToRelocatable, CodegenToAssembly, "")
+                .or_else(|| ending_with(CompileToRelocatable, CompileToRelocatable, AS_ASSEMBLY)),
+            Product::Object | Product::CodeObject => None,
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! All that is remembered of one run of a job.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ComgrVersion, Digest, Job, Limits, Manifest, Outcome, Text};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Covers all that is known before compiling. Records under one key differ in their manifests.
+    pub key: Digest,
+    pub job: Job,
+    pub working_folder: Text,
+    pub compiler: Compiler,
+    pub limits: Limits,
+    pub outcome: Outcome,
+    pub manifest: Manifest,
+    pub outputs: Vec<Output>,
+    pub log: Digest,
+    pub duration: Duration,
+}
+
+/// Which comgr ran a job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Compiler {
+    pub library: Text,
+    /// Covers the content of the library and of each one that it loads.
+    pub content: Digest,
+    pub comgr: ComgrVersion,
+    pub clang: ClangVersion,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClangVersion {
+    pub major: u32,
+    pub minor: u32,
+    pub patch: u32,
+}
+
+/// What one action wrote.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    /// The action's position in the job.
+    pub action: usize,
+    pub content: Digest,
+}
+
+impl Record {
+    /// Runs that read the same files and end the same way share an ID, and are counted together.
+    pub fn id(&self) -> Digest {
+        let crash = self.outcome.crash();
+        let limits = crash.filter(|crash| crash.death.is_limit()).map(|_| self.limits);
+        let ending = (self.outcome.name(), crash.map(|crash| &crash.signature), limits);
+        Digest::of_value(&(self.key, &self.job, &self.working_folder, &self.manifest, ending))
+    }
+
+    /// What the job was run for; none unless it succeeded.
+    pub fn result(&self) -> Option<Digest> {
+        self.outputs.last().filter(|_| self.outcome == Outcome::Ok).map(|output| output.content)
+    }
+}
+
+impl std::fmt::Display for ClangVersion {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}

@@ -1,0 +1,148 @@
+//! A name for a crash that is the same for the same bug and differs between bugs.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use super::{Death, Digest, Frame, Stage};
+
+/// Fewer would merge bugs that end in one helper; more would split a bug by its callers.
+const TOP_FRAMES: usize = 3;
+const LONGEST_MESSAGE: usize = 200;
+
+/// What varies between two inputs that hit one bug, and what stands in for it.
+const VARIABLE_PARTS: &[(&str, &str)] = &[
+    // Of the node that could not be selected, only its types and opcode say what is missing.
+    (r"(Cannot select:) (?:0x[0-9a-f]+|t\d+): (\S+ = [\w:]+).*", "$1 $2"),
+    (r"^.*?error: \S.*?:\(.*?\): ", "error: "),
+    (r"\(in function: .*\)|in function:? \S+", "in function _"),
+    (r"(^|[\s(])(?:'[^']*'|\x22[^\x22]*\x22)", "$1'_'"),
+    (r"(^|\s)\$?[\w.]*(?:/[\w.+-]+)+", "${1}_"),
+    (r"@(?:\x22[^\x22]*\x22|[\w.$]+)", "@_"),
+    (r"\b_Z\w+", "_"),
+    (r"0x[0-9a-f]+", "_"),
+    (r"%(llvm\.[\w.]+)", "$1"),
+    (r"%[\w.]+", "%_"),
+    (r"\b([sva]gpr|[sva])\d+(?:_[sva]gpr\d+)*\b", "${1}N"),
+    // An instruction's opcode is a number too, and is kept by joining it to its label.
+    (r"(MCInst) (\d+)", "${1}_$2"),
+    (r"-?\b\d+\b", "N"),
+];
+
+pub fn signature(death: Death, stage: Stage, message: Option<&str>, backtrace: &[Frame]) -> String {
+    match (death, message) {
+        (Death::FatalError, Some(message)) => normalize(message),
+        (Death::Exit(_), Some(message)) => format!("{death}: {}", normalize(message)),
+        (Death::StackOverflow, _) => by_frames(death, stage, &repeating_frames(backtrace)),
+        (Death::Signal(_), _) => by_frames(death, stage, &top_frames(backtrace)),
+        _ => format!("{death} in {stage}"),
+    }
+}
+
+fn normalize(message: &str) -> String {
+    static RULES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
+        let compile = |pattern| Regex::new(pattern).expect("the patterns are fixed");
+        VARIABLE_PARTS.iter().map(|(pattern, stand_in)| (compile(pattern), *stand_in)).collect()
+    });
+    let mut text = message.to_owned();
+    for (pattern, stand_in) in RULES.iter() {
+        text = pattern.replace_all(&text, *stand_in).into_owned();
+    }
+    text.chars().take(LONGEST_MESSAGE).collect()
+}
+
+fn top_frames(backtrace: &[Frame]) -> Vec<&Frame> {
+    let in_compiler = |frame: &&Frame| frame.module.is_some() && !frame.is_runtime();
+    backtrace.iter().filter(in_compiler).take(TOP_FRAMES).collect()
+}
+
+/// The frames of the recursion. Where in its cycle the stack ran out is chance, and so is the leaf
+/// work above it, so only the deeper half counts.
+fn repeating_frames(backtrace: &[Frame]) -> Vec<&Frame> {
+    let mut counts = BTreeMap::new();
+    for frame in &backtrace[backtrace.len() / 2..] {
+        *counts.entry(frame).or_insert(0) += 1;
+    }
+    counts.into_iter().filter(|(_, count)| *count > 1).map(|(frame, _)| frame).collect()
+}
+
+fn by_frames(death: Death, stage: Stage, frames: &[&Frame]) -> String {
+    let Some(first) = frames.first() else { return format!("{death} in {stage}") };
+    let places: Vec<String> = frames.iter().map(|frame| frame.place()).collect();
+    format!("{death} at {} [{}]", first.place(), &Digest::of_value(&places).short()[..8])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn frames(module: &str, offsets: impl IntoIterator<Item = u64>) -> Vec<Frame> {
+        let frame = |offset| Frame { module: Some(module.into()), offset, function: None };
+        offsets.into_iter().map(frame).collect()
+    }
+
+    #[test]
+    fn one_bug_has_one_message() {
+        for (one, other) in [
+            (
+                "Cannot select: 0x56: i64,ch = stacksave 0x57",
+                "Cannot select: t9: i64,ch = stacksave t0, k.hip:3:1",
+            ),
+            ("instr: <MCInst 1926 <MCOperand Reg:317>>", "instr: <MCInst 1926 <MCOperand Reg:4>>"),
+            (
+                "initializer: (ptr addrspace(3) @_ZZ1kE1a to ptr)",
+                "initializer: (ptr addrspace(3) @tile to ptr)",
+            ),
+            (
+                "lld: error: a b.o:(.x): size (4) is odd",
+                "lld: error: c.o:(.rodata.y): size (12) is odd",
+            ),
+            ("cannot spill $sgpr4_sgpr5 in function 'f'", "cannot spill $sgpr10 in function gemm"),
+        ] {
+            assert_eq!(normalize(one), normalize(other));
+        }
+    }
+
+    #[test]
+    fn different_bugs_keep_different_messages() {
+        for (one, other) in [
+            ("Cannot select: 0x1: i64 = stacksave 0x2", "Cannot select: 0x1: i64 = fcbrt 0x2"),
+            ("Cannot select: 0x1: v2i16 = mul 0x2", "Cannot select: 0x1: v4i16 = mul 0x2"),
+            ("Cannot select: intrinsic %llvm.amdgcn.a", "Cannot select: intrinsic %llvm.amdgcn.b"),
+            ("Not supported instr: <MCInst 1926>", "Not supported instr: <MCInst 77>"),
+        ] {
+            assert_ne!(normalize(one), normalize(other));
+        }
+    }
+
+    #[test]
+    fn a_fault_in_libc_is_named_by_its_callers() {
+        let of = |leaf, caller| {
+            let stack = [frames("libc.so.6", [leaf]), frames("libLLVM.so", [caller, 2, 3, leaf])];
+            signature(Death::Signal(libc::SIGSEGV), Stage::Compile, None, &stack.concat())
+        };
+        assert_eq!(of(10, 1), of(20, 1));
+        assert_ne!(of(10, 1), of(10, 9));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_overflow_is_named_by_its_cycle(cycle in 1..60_u64, phase in 0..60_u64, leaf in 0..40_u64) {
+            let of = |cycle: u64, phase: u64, leaf: u64| {
+                let offsets = (1000..1000 + leaf).chain((phase..).map(|n| n % cycle)).take(512);
+                signature(Death::StackOverflow, Stage::Compile, None, &frames("comgr", offsets))
+            };
+            prop_assert_eq!(of(cycle, phase, leaf), of(cycle, 0, 0));
+            prop_assert_ne!(of(cycle, phase, leaf), of(cycle + 1, phase, leaf));
+        }
+
+        #[test]
+        fn pointers_and_counts_never_reach_a_signature(pointer: u64, count: u32) {
+            prop_assert_eq!(normalize(&format!("bad {pointer:#x} ({count})")), "bad _ (N)");
+        }
+    }
+}

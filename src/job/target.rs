@@ -1,0 +1,120 @@
+//! Target IDs, such as `gfx90a:sramecc+:xnack-`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+const TRIPLE: &str = "amdgcn-amd-amdhsa--";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Target {
+    pub processor: String,
+    pub sramecc: Option<bool>,
+    pub xnack: Option<bool>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a target ID such as gfx90a or gfx90a:sramecc+:xnack-")]
+pub struct BadTarget(String);
+
+impl Target {
+    /// For when nothing says which GPU to build for.
+    pub fn fallback() -> Self {
+        Self { processor: "gfx90a".into(), sramecc: None, xnack: None }
+    }
+
+    /// The name by which comgr knows this target.
+    pub fn isa_name(&self) -> String {
+        format!("{TRIPLE}{self}")
+    }
+
+    /// GFX10 and later run 32 lanes unless told otherwise; earlier ones always run 64.
+    pub fn defaults_to_wave32(&self) -> bool {
+        self.processor.starts_with("gfx1")
+    }
+}
+
+impl FromStr for Target {
+    type Err = BadTarget;
+
+    fn from_str(text: &str) -> Result<Self, BadTarget> {
+        let bad = || BadTarget(text.into());
+        let mut parts = text.strip_prefix(TRIPLE).unwrap_or(text).split(':');
+        let processor = parts.next().unwrap_or_default();
+        let model = processor.strip_prefix("gfx").filter(|model| !model.is_empty());
+        if !model.ok_or_else(bad)?.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+            return Err(bad());
+        }
+        let mut target = Self { processor: processor.into(), sramecc: None, xnack: None };
+        for feature in parts {
+            let setting = match feature {
+                "sramecc+" | "sramecc-" => &mut target.sramecc,
+                "xnack+" | "xnack-" => &mut target.xnack,
+                _ => return Err(bad()),
+            };
+            if setting.replace(feature.ends_with('+')).is_some() {
+                return Err(bad());
+            }
+        }
+        Ok(target)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.processor)?;
+        for (feature, setting) in [("sramecc", self.sramecc), ("xnack", self.xnack)] {
+            if let Some(on) = setting {
+                write!(f, ":{feature}{}", if on { '+' } else { '-' })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl TryFrom<String> for Target {
+    type Error = BadTarget;
+
+    fn try_from(text: String) -> Result<Self, BadTarget> {
+        text.parse()
+    }
+}
+
+impl From<Target> for String {
+    fn from(target: Target) -> Self {
+        target.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn features_are_put_in_canonical_order() {
+        let target: Target = "gfx90a:xnack-:sramecc+".parse().unwrap();
+        assert_eq!(target.to_string(), "gfx90a:sramecc+:xnack-");
+    }
+
+    #[test]
+    fn malformed_ids_are_refused() {
+        for text in
+            ["", "gfx", "sm_80", "gfx90a:", "gfx90a:xnack", "gfx90a:xnack+:xnack-", "gfx9/x"]
+        {
+            assert!(text.parse::<Target>().is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn isa_names_round_trip(processor in "gfx[0-9a-f]{3,4}", sramecc: Option<bool>, xnack: Option<bool>) {
+            let target = Target { processor, sramecc, xnack };
+            prop_assert_eq!(target.isa_name().parse::<Target>().unwrap(), target);
+        }
+    }
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    comgr_sandbox::cli::main()
+}

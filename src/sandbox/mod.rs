@@ -1,0 +1,71 @@
+//! Runs each job in a confined process of its own.
+//!
+//! The supervisor (this side) starts a fork server that loads comgr, and the server forks a worker
+//! for each job. All that runs in those processes is in `worker`.
+
+mod backtrace;
+mod monitor;
+mod protocol;
+mod server;
+mod task;
+mod verdict;
+mod witness;
+mod worker;
+mod workspace;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+pub use protocol::Confinement;
+pub use server::Server;
+pub use task::{Run, Task};
+pub use worker::serve_if_asked;
+pub use workspace::sweep;
+
+use crate::job::{Environment, Text};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot load {library}: {reason}")]
+    Load { library: Text, reason: String },
+    #[error("cannot use the temporary folder {folder}: {source}; set TMPDIR to another")]
+    TemporaryFolder { folder: Text, source: io::Error },
+    #[error(
+        "the worker was killed from outside ({0}), by a person or for want of memory; \
+         the compiler is not at fault and nothing was recorded"
+    )]
+    Killed(String),
+    #[error("cannot run a worker: {0}")]
+    Worker(#[from] io::Error),
+}
+
+impl Error {
+    fn temporary_folder(source: io::Error) -> Self {
+        Self::TemporaryFolder { folder: std::env::temp_dir().into(), source }
+    }
+}
+
+/// The fork servers of one comgr library: one for each environment, which comgr reads only once.
+pub struct Sandbox {
+    library: PathBuf,
+    servers: Mutex<BTreeMap<Environment, Arc<Server>>>,
+}
+
+impl Sandbox {
+    /// Starts no process yet.
+    pub fn new(library: &Path) -> Self {
+        Self { library: library.into(), servers: Mutex::default() }
+    }
+
+    pub fn server(&self, environment: &Environment) -> Result<Arc<Server>, Error> {
+        let mut servers = self.servers.lock().expect("no thread panics holding the lock");
+        if let Some(server) = servers.get(environment).filter(|server| server.is_alive()) {
+            return Ok(server.clone());
+        }
+        let server = Arc::new(Server::start(&self.library, environment)?);
+        servers.insert(environment.clone(), server.clone());
+        Ok(server)
+    }
+}

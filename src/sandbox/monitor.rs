@@ -1,0 +1,154 @@
+//! Listens to one worker until it ends, and ends it at its time limit.
+
+use std::collections::VecDeque;
+use std::io::{self, PipeReader, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use bstr::ByteSlice;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::protocol::Event;
+
+/// How much of each end of a log is kept.
+const LOG_END_SIZE: usize = 1 << 20;
+/// Far more than any real compile asks of the file system.
+const MOST_EVENT_BYTES: usize = 256 << 20;
+/// The time that a worker has to write its backtrace once asked to stop.
+const GRACE: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(250);
+
+pub struct Worker {
+    pub leash: UnixStream,
+    pub log: PipeReader,
+    pub events: PipeReader,
+}
+
+pub struct Transcript {
+    pub log: Vec<u8>,
+    pub events: Vec<Event>,
+    /// None if the fork server died before it could tell.
+    pub status: Option<ExitStatus>,
+    pub timed_out: bool,
+    pub duration: Duration,
+}
+
+impl Worker {
+    pub fn follow(self, limit: Duration) -> io::Result<Transcript> {
+        let (mut log, mut events, mut status) = (Log::default(), Vec::new(), Vec::new());
+        let mut open = vec![Stream::Log, Stream::Events, Stream::Leash];
+        let mut clock = Clock::start();
+        let mut timed_out = false;
+        let mut buffer = vec![0; 64 << 10];
+        while !open.is_empty() {
+            let wait = if timed_out { TICK } else { limit.saturating_sub(clock.elapsed).min(TICK) };
+            for stream in self.ready(&open, wait)? {
+                // A reset leash means what a closed one does.
+                let length = self.read(stream, &mut buffer).unwrap_or(0);
+                match (stream, &buffer[..length]) {
+                    (_, []) => open.retain(|other| *other != stream),
+                    (Stream::Log, bytes) => log.extend(bytes),
+                    (Stream::Events, bytes) => events.extend_from_slice(bytes),
+                    (Stream::Leash, bytes) => status.extend_from_slice(bytes),
+                }
+            }
+            if events.len() > MOST_EVENT_BYTES {
+                return Err(io::Error::other("it asked for too many files"));
+            }
+            clock.tick();
+            // Either request fails only if the worker has just ended by itself.
+            if clock.elapsed >= limit && status.is_empty() && !timed_out {
+                timed_out = true;
+                let _ = (&self.leash).write_all(&[0]);
+            } else if clock.elapsed >= limit + GRACE {
+                let _ = self.leash.shutdown(Shutdown::Write);
+            }
+        }
+        Ok(Transcript {
+            log: log.into_bytes(),
+            // A worker killed while it writes leaves its last line torn.
+            events: events.lines().map_while(|line| serde_json::from_slice(line).ok()).collect(),
+            status: status.try_into().ok().map(|raw| ExitStatus::from_raw(i32::from_ne_bytes(raw))),
+            timed_out,
+            duration: clock.elapsed,
+        })
+    }
+
+    fn ready(&self, streams: &[Stream], wait: Duration) -> io::Result<Vec<Stream>> {
+        let descriptor = |stream: &Stream| match stream {
+            Stream::Log => self.log.as_fd(),
+            Stream::Events => self.events.as_fd(),
+            Stream::Leash => self.leash.as_fd(),
+        };
+        let watch = |stream| PollFd::from_borrowed_fd(descriptor(stream), PollFlags::IN);
+        let mut watched: Vec<_> = streams.iter().map(watch).collect();
+        let wait = Timespec::try_from(wait).map_err(io::Error::other)?;
+        rustix::io::retry_on_intr(|| poll(&mut watched, Some(&wait)))?;
+        let ready = streams.iter().zip(&watched).filter(|(_, watch)| !watch.revents().is_empty());
+        Ok(ready.map(|(stream, _)| *stream).collect())
+    }
+
+    fn read(&self, stream: Stream, buffer: &mut [u8]) -> io::Result<usize> {
+        match stream {
+            Stream::Log => (&self.log).read(buffer),
+            Stream::Events => (&self.events).read(buffer),
+            Stream::Leash => (&self.leash).read(buffer),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stream {
+    Log,
+    Events,
+    Leash,
+}
+
+/// Leaves out the time that we were suspended, during which a worker may wait on a full pipe.
+struct Clock {
+    last_tick: Instant,
+    elapsed: Duration,
+}
+
+impl Clock {
+    fn start() -> Self {
+        Self { last_tick: Instant::now(), elapsed: Duration::ZERO }
+    }
+
+    fn tick(&mut self) {
+        let now = Instant::now();
+        self.elapsed += (now - self.last_tick).min(2 * TICK);
+        self.last_tick = now;
+    }
+}
+
+/// The start and the end of a log of any length.
+#[derive(Default)]
+struct Log {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    left_out: u64,
+}
+
+impl Log {
+    fn extend(&mut self, bytes: &[u8]) {
+        let (head, tail) = bytes.split_at(bytes.len().min(LOG_END_SIZE - self.head.len()));
+        self.head.extend_from_slice(head);
+        self.tail.extend(tail);
+        let excess = self.tail.len().saturating_sub(LOG_END_SIZE);
+        self.tail.drain(..excess);
+        self.left_out += excess as u64;
+    }
+
+    fn into_bytes(mut self) -> Vec<u8> {
+        if self.left_out > 0 {
+            self.head.extend(format!("\n[{} bytes left out]\n", self.left_out).bytes());
+        }
+        self.head.extend(self.tail);
+        self.head
+    }
+}

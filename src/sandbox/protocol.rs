@@ -1,0 +1,118 @@
+//! What the supervisor, the fork server and the workers say to each other.
+//!
+//! The server's stdin is a packet socket. It sends one [`Greeting`], then receives one packet per
+//! job: the job's folder, with three descriptors (leash, log, events). On the leash a byte asks the
+//! worker to report where it is and stop, the end of input kills it, and the server answers with
+//! its wait status.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Answer, ComgrVersion, Digest, Gap, Job, Question, Size, Stamp, Target, Text};
+
+/// The first argument that turns our own executable into a fork server.
+pub const SERVER_ARGUMENT: &str = "--fork-server";
+pub const LARGEST_PACKET: usize = 128 << 10;
+pub const STACK_SIZE: u64 = 8 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Greeting {
+    pub version: ComgrVersion,
+    /// Each processor, with the features that it can set turned on.
+    pub targets: Vec<Target>,
+    pub modules: Vec<Module>,
+}
+
+/// A file mapped into the server, and so at the same address into each worker.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Module {
+    /// Empty for our own executable.
+    pub path: Text,
+    pub base: u64,
+    pub end: u64,
+    /// Set for those that came with comgr, as of when they were loaded.
+    pub stamp: Option<Stamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub job: Job,
+    pub working_folder: Text,
+    pub memory: Size,
+    pub readable: Option<Vec<Text>>,
+    /// Paths that the compiler may ask for, and the files that answer in their place.
+    pub overlay: Vec<(Text, Text)>,
+}
+
+/// Written as a line each, at once, so that all up to a crash is known.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Lacks(Confinement),
+    SetUpFailed(String),
+    Began(usize),
+    Wrote(usize),
+    Asked {
+        path: Text,
+        question: Question,
+        answer: Answer,
+        stamp: Option<Stamp>,
+    },
+    Gap(Gap),
+    Signal(Fault),
+    Frame(u64),
+    /// The only proof that the compiler returned: it may call `exit(0)` instead.
+    Done(Reply),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Fault {
+    pub signal: i32,
+    pub from_outside: bool,
+    pub stack_is_full: bool,
+    pub memory_is_full: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Success,
+    Rejected,
+    OutOfMemory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Confinement {
+    Landlock,
+    Seccomp,
+}
+
+impl fmt::Display for Confinement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Landlock => "Landlock, so the compiler's reads and writes are not confined",
+            Self::Seccomp => "seccomp, so the compiler's network and system calls are not confined",
+        })
+    }
+}
+
+/// The one folder that a worker may write.
+pub struct JobFolder<'a>(pub &'a Path);
+
+impl JobFolder<'_> {
+    pub fn order(&self) -> PathBuf {
+        self.0.join("order.json")
+    }
+
+    pub fn input(&self, content: Digest) -> PathBuf {
+        self.0.join(format!("input-{content}"))
+    }
+
+    pub fn output(&self, action: usize) -> PathBuf {
+        self.0.join(format!("output-{action}"))
+    }
+
+    pub fn replayed(&self, observation: usize) -> PathBuf {
+        self.0.join(format!("replayed-{observation}"))
+    }
+}

@@ -1,0 +1,147 @@
+//! The supervisor's handle on a fork server.
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
+use tempfile::TempDir;
+use wait_timeout::ChildExt;
+
+use super::Error;
+use super::monitor::Worker;
+use super::protocol::{Greeting, LARGEST_PACKET, SERVER_ARGUMENT, STACK_SIZE};
+use super::workspace::Workspace;
+use crate::job::{Environment, Text, signal_name};
+
+/// Long enough for a cold network file system.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(120);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+
+const COMGR_SETTINGS: [(&str, &str); 4] = [
+    ("AMD_COMGR_EMIT_VERBOSE_LOGS", "1"),
+    // Any other destination is buffered, and a crash loses the line that matters.
+    ("AMD_COMGR_REDIRECT_LOGS", "stderr"),
+    // The logged lines must name real files, and comgr's own cache would hide the compile.
+    ("AMD_COMGR_USE_VFS", "0"),
+    ("AMD_COMGR_CACHE", "0"),
+];
+
+/// Passed on, though not part of a key: one only finds the libraries whose content is, and the
+/// other only moves `__TIME__`, which is never a hit.
+const UNKEYED_VARIABLES: [&str; 2] = ["LD_LIBRARY_PATH", "TZ"];
+
+pub struct Server {
+    pub greeting: Greeting,
+    process: Process,
+    workspace: Workspace,
+}
+
+struct Process {
+    child: Child,
+    control: OwnedFd,
+}
+
+impl Server {
+    pub(super) fn start(library: &Path, environment: &Environment) -> Result<Self, Error> {
+        let workspace = Workspace::create().map_err(Error::temporary_folder)?;
+        let mut process = Process::spawn(library, environment, workspace.path())?;
+        let greeting = process.greeting()?;
+        let greeting =
+            greeting.map_err(|reason| Error::Load { library: library.into(), reason })?;
+        Ok(Self { greeting, process, workspace })
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+        net::recv(&self.process.control, &mut [0; 1], flags) == Err(Errno::AGAIN)
+    }
+
+    pub(super) fn new_job_folder(&self) -> io::Result<TempDir> {
+        tempfile::Builder::new().prefix("job-").tempdir_in(self.workspace.path())
+    }
+
+    pub(super) fn fork(&self, folder: &Path) -> io::Result<Worker> {
+        let (leash, far_leash) = UnixStream::pair()?;
+        let (log, far_log) = io::pipe()?;
+        let (events, far_events) = io::pipe()?;
+        let descriptors = [far_leash.as_fd(), far_log.as_fd(), far_events.as_fd()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+        let mut attachment = net::SendAncillaryBuffer::new(&mut space);
+        attachment.push(net::SendAncillaryMessage::ScmRights(&descriptors));
+        let packet = [IoSlice::new(folder.as_os_str().as_encoded_bytes())];
+        let control = &self.process.control;
+        retry_on_intr(|| net::sendmsg(control, &packet, &mut attachment, SendFlags::NOSIGNAL))?;
+        Ok(Worker { leash, log, events })
+    }
+}
+
+impl Process {
+    fn spawn(library: &Path, environment: &Environment, workspace: &Path) -> io::Result<Self> {
+        let (control, far_control) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        let inherited = UNKEYED_VARIABLES.map(|name| Some((name, std::env::var_os(name)?)));
+        // This names the running program even after an upgrade has replaced its file.
+        let mut command = Command::new("/proc/self/exe");
+        command
+            .arg0("comgr-sandbox")
+            .args([SERVER_ARGUMENT.as_ref(), library, workspace])
+            .env_clear()
+            .envs(inherited.into_iter().flatten())
+            .envs(environment.iter().map(|(name, value)| (name, Text::as_path(value))))
+            .envs(COMGR_SETTINGS)
+            .stdin(far_control)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            // Ctrl-C then reaches only the supervisor, and the server lives to clean up.
+            .process_group(0);
+        #[allow(unsafe_code)]
+        // SAFETY: the closure makes two system calls and allocates nothing. The stack's limit must
+        // be set before exec, which is when the kernel leaves room for it.
+        unsafe {
+            command.pre_exec(|| {
+                use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+                let maximum = getrlimit(Resource::Stack).maximum;
+                let current = Some(STACK_SIZE.min(maximum.unwrap_or(STACK_SIZE)));
+                Ok(setrlimit(Resource::Stack, Rlimit { current, maximum })?)
+            });
+        }
+        Ok(Self { child: command.spawn()?, control })
+    }
+
+    /// The server's greeting, or why the library cannot be used.
+    fn greeting(&mut self) -> io::Result<Result<Greeting, String>> {
+        sockopt::set_socket_timeout(&self.control, sockopt::Timeout::Recv, Some(LOAD_TIMEOUT))?;
+        let mut packet = vec![0; LARGEST_PACKET];
+        match retry_on_intr(|| net::recv(&self.control, &mut packet[..], RecvFlags::empty())) {
+            Err(Errno::AGAIN) => Ok(Err(format!("it was still loading after {LOAD_TIMEOUT:?}"))),
+            Err(error) => Err(error.into()),
+            Ok((0, _)) => {
+                let status = self.child.wait()?;
+                let how = status.signal().map_or(status.to_string(), signal_name);
+                Ok(Err(format!("it ended the process that loaded it ({how})")))
+            }
+            Ok((length, _)) => Ok(serde_json::from_slice(&packet[..length])?),
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = net::shutdown(&self.control, net::Shutdown::Both);
+        if let Ok(None) = self.child.wait_timeout(EXIT_TIMEOUT) {
+            let _ = self.child.kill();
+            let _ = self.child.wait();
+        }
+    }
+}

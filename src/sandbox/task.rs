@@ -1,0 +1,134 @@
+//! One job's way through the sandbox: lay out its folder, run it, gather what it left.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use bstr::ByteSlice;
+
+use super::protocol::{Confinement, Event, JobFolder, Order};
+use super::{Error, Server, verdict, witness};
+use crate::job::{Answer, Contents, Job, Limits, Manifest, Outcome, Output, Product, Text, log};
+
+#[derive(Clone, Copy)]
+pub struct Task<'a> {
+    pub job: &'a Job,
+    /// Holds the job's inputs, and the files of `replay`.
+    pub contents: &'a Contents,
+    pub working_folder: &'a Path,
+    pub limits: Limits,
+    /// If given, the only folders that the compiler may read.
+    pub readable: Option<&'a [Text]>,
+    /// If given, the compiler finds the files as this earlier run did, whatever is there now.
+    pub replay: Option<&'a Manifest>,
+}
+
+pub struct Run {
+    pub outcome: Outcome,
+    pub manifest: Manifest,
+    pub outputs: Vec<Output>,
+    pub log: Vec<u8>,
+    /// Holds the outputs, and the files that were read.
+    pub contents: Contents,
+    pub duration: Duration,
+    pub lacks: Vec<Confinement>,
+}
+
+impl Run {
+    /// What the job was run for; none unless it succeeded.
+    pub fn result(&self) -> Option<&[u8]> {
+        let last = self.outputs.last().filter(|_| self.outcome == Outcome::Ok)?;
+        self.contents.get(&last.content)
+    }
+}
+
+impl Server {
+    pub fn run(&self, task: Task) -> Result<Run, Error> {
+        let owned_folder = self.new_job_folder().map_err(Error::temporary_folder)?;
+        let folder = JobFolder(owned_folder.path());
+        task.lay_out(&folder).map_err(Error::temporary_folder)?;
+
+        let mut transcript = self.fork(folder.0)?.follow(task.limits.time)?;
+        transcript.log = anonymous(&transcript.log, &folder);
+        let outcome = verdict::judge(task.job, &transcript, &self.greeting.modules)?;
+
+        let mut contents = Contents::default();
+        let manifest = witness::manifest(&transcript.events, task, &mut contents);
+        let (mut outputs, mut lacks) = (Vec::new(), Vec::new());
+        for event in &transcript.events {
+            match *event {
+                Event::Lacks(confinement) => lacks.push(confinement),
+                Event::Wrote(action) => {
+                    let content = contents.add(task.read_output(action, &folder)?);
+                    outputs.push(Output { action, content });
+                }
+                _ => {}
+            }
+        }
+        let (log, duration) = (transcript.log, transcript.duration);
+        Ok(Run { outcome, manifest, outputs, log, contents, duration, lacks })
+    }
+}
+
+fn anonymous(text: &[u8], folder: &JobFolder) -> Vec<u8> {
+    text.replace(folder.0.as_os_str().as_encoded_bytes(), log::TEMPORARY_FOLDER)
+}
+
+impl Task<'_> {
+    fn lay_out(&self, folder: &JobFolder) -> io::Result<()> {
+        let mut overlay = match self.replay {
+            Some(manifest) => self.lay_out_replay(manifest, folder)?,
+            None => Vec::new(),
+        };
+        for input in &self.job.inputs {
+            let file = folder.input(input.content);
+            let bytes = self.contents.get(&input.content).expect("a task holds its job's inputs");
+            fs::write(&file, bytes)?;
+            // The compiler must see the very bytes that were hashed, whatever happens to the file.
+            overlay.extend(input.path.clone().map(|path| (path, file.into())));
+        }
+        let folder_is_gone = self.replay.is_some() && !self.working_folder.is_dir();
+        let order = Order {
+            job: self.job.clone(),
+            working_folder: if folder_is_gone { folder.0 } else { self.working_folder }.into(),
+            memory: self.limits.memory,
+            readable: self.readable.map(<[Text]>::to_vec),
+            overlay,
+        };
+        fs::write(folder.order(), serde_json::to_vec(&order)?)
+    }
+
+    /// Makes one stand-in for each file or folder, however many paths led to it.
+    fn lay_out_replay(
+        &self,
+        manifest: &Manifest,
+        folder: &JobFolder,
+    ) -> io::Result<Vec<(Text, Text)>> {
+        let (mut overlay, mut not_kept) = (Vec::new(), BTreeSet::new());
+        for (index, observation) in manifest.observations.iter().enumerate() {
+            let stand_in = folder.replayed(observation.same_as.unwrap_or(index));
+            match &observation.answer {
+                Answer::Absent => {}
+                Answer::Folder => fs::create_dir_all(&stand_in)?,
+                Answer::File if stand_in.exists() => {}
+                Answer::File => fs::write(&stand_in, [])?,
+                Answer::Content(digest) => match self.contents.get(digest) {
+                    Some(bytes) => fs::write(&stand_in, bytes)?,
+                    None => _ = not_kept.insert(&observation.path),
+                },
+                _ => continue,
+            }
+            overlay.push((observation.path.clone(), stand_in.into()));
+        }
+        overlay.retain(|(path, _)| !not_kept.contains(path));
+        Ok(overlay)
+    }
+
+    fn read_output(&self, action: usize, folder: &JobFolder) -> io::Result<Vec<u8>> {
+        let bytes = fs::read(folder.output(action))?;
+        let is_text = self.job.actions[action].product().is_some_and(Product::is_text);
+        Ok(if is_text { log::without_temporary_paths(&anonymous(&bytes, folder)) } else { bytes })
+    }
+}

@@ -1,0 +1,57 @@
+//! Turns what a worker saw into a manifest, checking that nothing moved while it compiled.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use super::Task;
+use super::protocol::Event;
+use crate::job::{Aliases, Answer, Contents, Digest, Gap, Manifest, Observation, Question, Stamp};
+
+/// A larger file still counts in the key, but is not copied into the store.
+const LARGEST_KEPT_FILE: u64 = 64 << 20;
+
+/// Also adds the files that were read to `contents`.
+pub fn manifest(events: &[Event], task: Task, contents: &mut Contents) -> Manifest {
+    let mut manifest = Manifest::default();
+    let mut aliases = Aliases::default();
+    for event in events {
+        match event {
+            Event::Gap(gap) => _ = manifest.gap.get_or_insert_with(|| gap.clone()),
+            Event::Asked { path, question, answer, stamp } => {
+                let file = task.working_folder.join(path.as_path());
+                let is_unchanged = match answer {
+                    Answer::Unstable => false,
+                    // Confinement may deny the worker what we can read.
+                    Answer::Denied => true,
+                    // The stamp catches an edit that was undone, the digest one within a tick.
+                    Answer::Content(digest) => {
+                        keep(&file, contents) == Some(*digest) && Stamp::of(&file) == *stamp
+                    }
+                    _ => question.ask(&file).0 == *answer,
+                };
+                if !is_unchanged {
+                    manifest.gap.get_or_insert_with(|| Gap::Unstable(path.clone()));
+                }
+                let same_as = aliases.note(manifest.observations.len(), *stamp);
+                let (path, question, answer) = (path.clone(), *question, answer.clone());
+                manifest.observations.push(Observation { path, question, answer, same_as });
+            }
+            _ => {}
+        }
+    }
+    manifest
+}
+
+fn keep(file: &Path, contents: &mut Contents) -> Option<Digest> {
+    let metadata = fs::metadata(file).ok()?;
+    if metadata.is_file() && metadata.len() <= LARGEST_KEPT_FILE {
+        let mut bytes = Vec::with_capacity(metadata.len() as usize);
+        File::open(file).ok()?.take(LARGEST_KEPT_FILE).read_to_end(&mut bytes).ok()?;
+        return Some(contents.add(bytes));
+    }
+    match Question::Read.ask(file).0 {
+        Answer::Content(digest) => Some(digest),
+        _ => None,
+    }
+}

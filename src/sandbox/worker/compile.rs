@@ -1,0 +1,118 @@
+//! A worker's life: set up, be confined, run the actions, say that it is done.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+
+use bstr::ByteSlice;
+use rustix::process::{self, Pid, Signal};
+
+use super::{confine, events, faults, watch};
+use crate::comgr::{Comgr, DataSet, Status};
+use crate::job::{Action, ActionKind, DataKind, Input, Job, Language, Text};
+use crate::sandbox::protocol::{Event, JobFolder, Order, Reply};
+
+/// comgr always compiles a copy in a folder of its own, where quoted includes do not resolve and
+/// `__FILE__` is wrong. So a source with a path is named among the options, as it would be to clang,
+/// and comgr's copy gets this suffix, for which the driver takes it as an unused linker input.
+const UNUSED_SUFFIX: &[u8] = b".unused";
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Comgr(#[from] Status),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub fn run(comgr: &Comgr, server: Pid, folder: &JobFolder, log: OwnedFd) {
+    let done = set_up(server, folder, log).map_err(Failure::Io).and_then(|order| {
+        let inputs = read_inputs(comgr, &order.job, folder)?;
+        watch::start(folder.0, &order.overlay);
+        confine::confine(folder.0, order.readable.as_deref(), order.memory)?;
+        run_actions(comgr, &order.job, inputs, folder)
+    });
+    events::send(&match done {
+        Ok(()) => Event::Done(Reply::Success),
+        Err(Failure::Comgr(Status::OutOfResources)) => Event::Done(Reply::OutOfMemory),
+        Err(Failure::Comgr(_)) => Event::Done(Reply::Rejected),
+        Err(Failure::Io(error)) => Event::SetUpFailed(error.to_string()),
+    });
+}
+
+fn set_up(server: Pid, folder: &JobFolder, log: OwnedFd) -> io::Result<Order> {
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    if process::getppid() != Some(server) {
+        return Err(io::Error::other("the fork server is gone"));
+    }
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    rustix::stdio::dup2_stdout(&log)?;
+    rustix::stdio::dup2_stderr(&log)?;
+    faults::install()?;
+    let order: Order = serde_json::from_slice(&fs::read(folder.order())?)?;
+    std::env::set_current_dir(order.working_folder.as_path())?;
+    // SAFETY: a worker has one thread until the compiler starts.
+    unsafe { std::env::set_var("TMPDIR", folder.0) };
+    Ok(order)
+}
+
+fn read_inputs<'a>(
+    comgr: &'a Comgr,
+    job: &Job,
+    folder: &JobFolder,
+) -> Result<DataSet<'a>, Failure> {
+    let inputs = DataSet::new(comgr)?;
+    for input in &job.inputs {
+        let suffix = if input.path.is_some() { UNUSED_SUFFIX } else { b"" };
+        let bytes = fs::read(folder.input(input.content))?;
+        inputs.add(input.kind, &[&input.name, suffix].concat(), &bytes)?;
+    }
+    Ok(inputs)
+}
+
+fn run_actions<'a>(
+    comgr: &'a Comgr,
+    job: &Job,
+    mut data: DataSet<'a>,
+    folder: &JobFolder,
+) -> Result<(), Failure> {
+    for (index, action) in job.actions.iter().enumerate() {
+        let mut action = action.clone();
+        let source = job.source().filter(|_| job.first_reader() == Some(index));
+        let in_place = source.and_then(|source| in_place_options(source, &action, job.language));
+        action.options.splice(..0, in_place.clone().unwrap_or_default());
+
+        events::send(&Event::Began(index));
+        data = comgr.run(&action, job.language, &job.target, &data)?;
+
+        let Some(kind) = action.kind.output() else { continue };
+        let output = data.all(kind)?.pop().ok_or(Status::Error)?;
+        if in_place.is_some() {
+            output.set_name(&output.name()?.replace(UNUSED_SUFFIX, ""))?;
+        }
+        fs::write(folder.output(index), output.bytes()?)?;
+        events::send(&Event::Wrote(index));
+    }
+    Ok(())
+}
+
+fn in_place_options(
+    source: &Input,
+    action: &Action,
+    language: Option<Language>,
+) -> Option<Vec<Text>> {
+    let language = match language {
+        _ if source.kind == DataKind::Bitcode => "ir",
+        _ if action.kind == ActionKind::Assemble && source.name.ends_with(b".S") => {
+            "assembler-with-cpp"
+        }
+        _ if action.kind == ActionKind::Assemble => "assembler",
+        Some(Language::OpenCl12 | Language::OpenCl20) => "cl",
+        _ => "hip",
+    };
+    let path = source.path.clone()?;
+    Some(
+        [Text::words("-Qunused-arguments -x"), vec![language.into(), path], Text::words("-x none")]
+            .concat(),
+    )
+}

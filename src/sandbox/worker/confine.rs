@@ -1,0 +1,50 @@
+//! Takes from a worker what a compiler has no need of. None of it needs root.
+
+use std::io;
+use std::path::Path;
+
+use landlock::{
+    ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus,
+    path_beneath_rules,
+};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::{events, syscalls};
+use crate::job::{Size, Text};
+use crate::sandbox::protocol::{Confinement, Event};
+
+/// Older kernels enforce what they can of it.
+const LANDLOCK_ABI: ABI = ABI::V5;
+
+pub fn confine(folder: &Path, readable: Option<&[Text]>, memory: Size) -> io::Result<()> {
+    if !confine_files(folder, readable).is_ok_and(|status| status != RulesetStatus::NotEnforced) {
+        events::send(&Event::Lacks(Confinement::Landlock));
+    }
+    // Built first, because under a tiny limit the next allocation fails.
+    let filter = syscalls::filter().map_err(io::Error::other)?;
+    let limit = Some(memory.0.min(getrlimit(Resource::As).maximum.unwrap_or(u64::MAX)));
+    setrlimit(Resource::As, Rlimit { current: limit, maximum: limit })?;
+    if seccompiler::apply_filter(&filter).is_err() {
+        events::send(&Event::Lacks(Confinement::Seccomp));
+    }
+    Ok(())
+}
+
+fn confine_files(folder: &Path, readable: Option<&[Text]>) -> Result<RulesetStatus, RulesetError> {
+    let handled = match readable {
+        Some(_) => AccessFs::from_all(LANDLOCK_ABI),
+        None => AccessFs::from_write(LANDLOCK_ABI),
+    };
+    let mut ruleset = Ruleset::default()
+        .handle_access(handled)?
+        .create()?
+        .add_rules(path_beneath_rules([folder, Path::new("/dev/null")], handled))?;
+    if let Some(readable) = readable {
+        // comgr finds its own installation in the first, and LLVM seeds its names from the second.
+        let own_needs = ["/proc/self/maps", "/dev/urandom"].map(Path::new);
+        let paths = readable.iter().map(Text::as_path).chain(own_needs);
+        ruleset =
+            ruleset.add_rules(path_beneath_rules(paths, AccessFs::from_read(LANDLOCK_ABI)))?;
+    }
+    Ok(ruleset.restrict_self()?.ruleset)
+}

@@ -1,0 +1,33 @@
+//! A worker's line to the supervisor.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::sync::OnceLock;
+
+use crate::sandbox::protocol::Event;
+
+static PIPE: OnceLock<File> = OnceLock::new();
+
+pub fn open(pipe: OwnedFd) {
+    PIPE.get_or_init(|| pipe.into());
+}
+
+/// Allocates only for a long event, so that a signal handler can send its short ones.
+pub fn send(event: &Event) {
+    let Some(mut pipe) = PIPE.get() else { return };
+    let mut buffer = [b'\n'; 512];
+    let mut rest = &mut buffer[..511];
+    let written = if serde_json::to_writer(&mut rest, event).is_ok() {
+        let length = 512 - rest.len();
+        pipe.write_all(&buffer[..length])
+    } else {
+        let mut line = serde_json::to_vec(event).expect("an event is plain data");
+        line.push(b'\n');
+        pipe.write_all(&line)
+    };
+    // To go on with an event missing could make a stale hit.
+    if written.is_err() {
+        super::leave(1);
+    }
+}

@@ -1,0 +1,177 @@
+//! The single-threaded parent of the workers: loads comgr once, then forks, stops and reaps.
+
+use std::fs::{self, File};
+use std::io::{self, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
+
+use super::{compile, events, faults, hooks, imports, leave};
+use crate::comgr::Comgr;
+use crate::job::{Stamp, Text};
+use crate::sandbox::protocol::{Event, Greeting, JobFolder};
+
+struct Child {
+    pid: Pid,
+    leash: UnixStream,
+    is_killed: bool,
+}
+
+struct Request {
+    folder: Text,
+    leash: OwnedFd,
+    log: OwnedFd,
+    events: OwnedFd,
+}
+
+pub fn serve(library: &Path, workspace: &Path) -> io::Result<()> {
+    let control = rustix::stdio::stdin();
+    process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    // SAFETY: this process owns no descriptor above 2 yet; any that is open is the user's, and a
+    // worker must not write through it. Old kernels lack the call, and then nothing happens.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+
+    // Only while a library hangs in loading would we miss the end of the control socket. The
+    // signal comes when the supervisor's thread ends, so it cannot stay set.
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    let loaded = load(library);
+    process::set_parent_process_death_signal(None)?;
+
+    let greeting = loaded.as_ref().map(|(_, greeting)| greeting);
+    let served = net::send(control, &serde_json::to_vec(&greeting)?, SendFlags::NOSIGNAL)
+        .map_err(io::Error::from)
+        .and_then(|_| loaded.iter().try_for_each(|(comgr, _)| serve_jobs(comgr, control)));
+    // The supervisor would remove it too, but it may have been killed.
+    let _ = fs::remove_dir_all(workspace);
+    served
+}
+
+fn load(library: &Path) -> Result<(Comgr, Greeting), String> {
+    let ours = imports::loaded_modules();
+    let comgr = Comgr::load(library).map_err(|error| error.to_string())?;
+    let mut modules = imports::loaded_modules();
+    for module in &mut modules {
+        if ours.iter().all(|known| known.path != module.path) {
+            module.stamp = Stamp::of(module.path.as_path());
+            imports::redirect(module, hooks::replacement)
+                .map_err(|error| format!("cannot watch what {} reads: {error}", module.path))?;
+        }
+    }
+    faults::prepare();
+    let targets = comgr.targets().map_err(|error| error.to_string())?;
+    let greeting = Greeting { version: comgr.version(), targets, modules };
+    Ok((comgr, greeting))
+}
+
+fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
+    let mut deaths = child_deaths()?;
+    let mut children: Vec<Child> = Vec::new();
+    loop {
+        let leashes =
+            children.iter().filter(|child| !child.is_killed).map(|child| child.leash.as_fd());
+        let descriptors = [control, deaths.as_fd()].into_iter().chain(leashes);
+        let mut watched: Vec<_> =
+            descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        retry_on_intr(|| poll(&mut watched, None))?;
+        let ready: Vec<bool> = watched.iter().map(|watch| !watch.revents().is_empty()).collect();
+
+        let living = children.iter_mut().filter(|child| !child.is_killed);
+        living
+            .zip(&ready[2..])
+            .filter(|(_, ready)| **ready)
+            .for_each(|(child, _)| child.obey_leash());
+        if ready[1] {
+            deaths.read_exact(&mut [0; size_of::<libc::signalfd_siginfo>()])?;
+            children.retain_mut(|child| !child.reap(WaitOptions::NOHANG));
+        }
+        if !ready[0] {
+            continue;
+        }
+        let Some(request) = receive(control) else { break };
+        let server = process::getpid();
+        // SAFETY: this process has one thread, so the child may do whatever the parent could.
+        match unsafe { libc::fork() } {
+            0 => {
+                drop((children, deaths, request.leash));
+                events::open(request.events);
+                let folder = JobFolder(request.folder.as_path());
+                faults::without_handlers(|| compile::run(comgr, server, &folder, request.log));
+                leave(0);
+            }
+            -1 => {
+                let reason = format!("cannot fork: {}", io::Error::last_os_error());
+                let _ =
+                    serde_json::to_writer(File::from(request.events), &Event::SetUpFailed(reason));
+            }
+            pid => {
+                let pid = Pid::from_raw(pid).expect("a child's ID is positive");
+                children.push(Child { pid, leash: request.leash.into(), is_killed: false });
+            }
+        }
+    }
+    for child in &mut children {
+        child.signal(Signal::KILL);
+        child.reap(WaitOptions::empty());
+    }
+    Ok(())
+}
+
+/// The next job; none once the supervisor is gone.
+fn receive(control: BorrowedFd) -> Option<Request> {
+    let mut folder = [0; libc::PATH_MAX as usize];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut attachment = RecvAncillaryBuffer::new(&mut space);
+    let mut packet = [IoSliceMut::new(&mut folder)];
+    let received =
+        retry_on_intr(|| net::recvmsg(control, &mut packet, &mut attachment, RecvFlags::empty()));
+    let length = received.ok()?.bytes;
+    let RecvAncillaryMessage::ScmRights(mut fds) = attachment.drain().next()? else { return None };
+    Some(Request {
+        folder: folder[..length].into(),
+        leash: fds.next()?,
+        log: fds.next()?,
+        events: fds.next()?,
+    })
+}
+
+/// A file that can be read whenever a child has ended.
+fn child_deaths() -> io::Result<File> {
+    // SAFETY: the set is initialised before use, and the new descriptor has no other owner.
+    unsafe {
+        // An inherited SIG_IGN would make the kernel reap the children for us.
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        let mut set = std::mem::zeroed();
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, libc::SIGCHLD);
+        libc::sigprocmask(libc::SIG_SETMASK, &set, std::ptr::null_mut());
+        match libc::signalfd(-1, &set, 0) {
+            -1 => Err(io::Error::last_os_error()),
+            descriptor => Ok(File::from_raw_fd(descriptor)),
+        }
+    }
+}
+
+impl Child {
+    fn obey_leash(&mut self) {
+        self.is_killed = !matches!(self.leash.read(&mut [0]), Ok(1));
+        self.signal(if self.is_killed { Signal::KILL } else { faults::STOP_SIGNAL });
+    }
+
+    /// The ID cannot have been reused, since only `reap` frees it.
+    fn signal(&self, signal: Signal) {
+        let _ = process::kill_process(self.pid, signal);
+    }
+
+    fn reap(&mut self, options: WaitOptions) -> bool {
+        let Ok(Some((_, status))) = process::waitpid(Some(self.pid), options) else { return false };
+        // The supervisor may have stopped listening.
+        let _ = self.leash.write_all(&status.as_raw().to_ne_bytes());
+        true
+    }
+}

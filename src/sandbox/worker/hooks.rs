@@ -1,0 +1,213 @@
+//! Our stand-ins for the C library functions through which the compiler learns about the world.
+//!
+//! clang's dependency file would not do: a crash writes none, and it leaves out the paths that were
+//! tried in vain, the assembler's files and the clock.
+//!
+//! Each hook takes what its original takes, and passes the pointers on as it got them.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+
+use super::{faults, watch};
+use crate::job::{Gap, Question};
+
+type CPath = *const c_char;
+
+pub fn replacement(name: &[u8]) -> Option<usize> {
+    let hook = match name {
+        b"open" | b"open64" | b"__open_2" | b"__open64_2" => open as *const (),
+        b"openat" | b"openat64" | b"__openat_2" | b"__openat64_2" => openat as _,
+        b"fopen" | b"fopen64" => fopen as _,
+        b"opendir" => opendir as _,
+        b"access" => access as _,
+        b"stat" | b"stat64" => stat as _,
+        b"lstat" | b"lstat64" => lstat as _,
+        b"__xstat" | b"__xstat64" => versioned_stat as _,
+        b"__lxstat" | b"__lxstat64" => versioned_lstat as _,
+        b"fstatat" | b"fstatat64" => fstatat as _,
+        b"realpath" | b"__realpath_chk" => realpath as _,
+        b"localtime" => localtime as _,
+        b"localtime_r" => localtime_r as _,
+        b"chdir" => chdir as _,
+        b"dlopen" => dlopen as _,
+        b"fork" | b"vfork" => refuse_fork as _,
+        b"posix_spawn" | b"posix_spawnp" => refuse_spawn as _,
+        b"sigaction" => sigaction as _,
+        b"pthread_create" => pthread_create as _,
+        _ => return None,
+    };
+    Some(hook as usize)
+}
+
+/// Records the question, and gives the path to use in this one's place.
+unsafe fn asked(question: Question, folder: c_int, path: CPath) -> CPath {
+    if path.is_null() {
+        return path;
+    }
+    // SAFETY: the caller was given a C string.
+    let text = unsafe { CStr::from_ptr(path) };
+    if folder != libc::AT_FDCWD && !text.to_bytes().starts_with(b"/") {
+        watch::gap(Gap::Untracked("a path relative to an open folder".into()));
+        return path;
+    }
+    watch::ask(question, text).map_or(path, CStr::as_ptr)
+}
+
+unsafe extern "C" fn open(path: CPath, flags: c_int, mode: c_uint) -> c_int {
+    // SAFETY: see the module's comment. If the caller passed no mode, the kernel reads none.
+    unsafe { openat(libc::AT_FDCWD, path, flags, mode) }
+}
+
+unsafe extern "C" fn openat(folder: c_int, path: CPath, flags: c_int, mode: c_uint) -> c_int {
+    // SAFETY: see the module's comment.
+    unsafe {
+        // LLVM seeds its temporary names this way; whatever it compiles, it opens close-on-exec.
+        let is_seed =
+            flags == libc::O_RDONLY && !path.is_null() && CStr::from_ptr(path) == c"/dev/urandom";
+        let is_read = flags & libc::O_ACCMODE != libc::O_WRONLY && !is_seed;
+        libc::openat(
+            folder,
+            if is_read { asked(Question::Read, folder, path) } else { path },
+            flags,
+            mode,
+        )
+    }
+}
+
+unsafe extern "C" fn fopen(path: CPath, mode: CPath) -> *mut libc::FILE {
+    // SAFETY: see the module's comment.
+    unsafe {
+        let is_read = *mode == b'r' as c_char;
+        libc::fopen(if is_read { asked(Question::Read, libc::AT_FDCWD, path) } else { path }, mode)
+    }
+}
+
+unsafe extern "C" fn opendir(path: CPath) -> *mut libc::DIR {
+    // SAFETY: see the module's comment.
+    unsafe { libc::opendir(asked(Question::List, libc::AT_FDCWD, path)) }
+}
+
+unsafe extern "C" fn realpath(path: CPath, resolved: *mut c_char) -> *mut c_char {
+    // SAFETY: see the module's comment.
+    unsafe { libc::realpath(asked(Question::Resolve, libc::AT_FDCWD, path), resolved) }
+}
+
+unsafe extern "C" fn access(path: CPath, mode: c_int) -> c_int {
+    // SAFETY: see the module's comment.
+    unsafe { libc::access(asked(Question::Stat, libc::AT_FDCWD, path), mode) }
+}
+
+unsafe extern "C" fn fstatat(
+    folder: c_int,
+    path: CPath,
+    status: *mut libc::stat,
+    flags: c_int,
+) -> c_int {
+    // SAFETY: see the module's comment.
+    unsafe { libc::fstatat(folder, asked(Question::Stat, folder, path), status, flags) }
+}
+
+unsafe extern "C" fn stat(path: CPath, status: *mut libc::stat) -> c_int {
+    // SAFETY: see the module's comment.
+    unsafe { fstatat(libc::AT_FDCWD, path, status, 0) }
+}
+
+unsafe extern "C" fn lstat(path: CPath, status: *mut libc::stat) -> c_int {
+    // SAFETY: see the module's comment.
+    unsafe { fstatat(libc::AT_FDCWD, path, status, libc::AT_SYMLINK_NOFOLLOW) }
+}
+
+/// What libraries built for glibc before 2.33 call.
+unsafe extern "C" fn versioned_stat(
+    _version: c_int,
+    path: CPath,
+    status: *mut libc::stat,
+) -> c_int {
+    // SAFETY: see the module's comment; x86-64 has only ever had one layout.
+    unsafe { stat(path, status) }
+}
+
+unsafe extern "C" fn versioned_lstat(
+    _version: c_int,
+    path: CPath,
+    status: *mut libc::stat,
+) -> c_int {
+    // SAFETY: as above.
+    unsafe { lstat(path, status) }
+}
+
+/// clang calls this to expand `__DATE__`, `__TIME__` and `__TIMESTAMP__`, however they were spelled.
+unsafe extern "C" fn localtime(time: *const libc::time_t) -> *mut libc::tm {
+    watch::gap(Gap::Clock);
+    // SAFETY: see the module's comment.
+    unsafe { libc::localtime(time) }
+}
+
+unsafe extern "C" fn localtime_r(time: *const libc::time_t, parts: *mut libc::tm) -> *mut libc::tm {
+    watch::gap(Gap::Clock);
+    // SAFETY: see the module's comment.
+    unsafe { libc::localtime_r(time, parts) }
+}
+
+unsafe extern "C" fn chdir(path: CPath) -> c_int {
+    watch::gap(Gap::Untracked("another working folder".into()));
+    // SAFETY: see the module's comment.
+    unsafe { libc::chdir(path) }
+}
+
+unsafe extern "C" fn dlopen(path: CPath, flags: c_int) -> *mut c_void {
+    if !path.is_null() {
+        watch::gap(Gap::Untracked("a plugin".into()));
+    }
+    // SAFETY: see the module's comment.
+    unsafe { libc::dlopen(path, flags) }
+}
+
+/// What another program read would go unseen. This holds even where there is no seccomp.
+extern "C" fn refuse_fork() -> libc::pid_t {
+    // SAFETY: each thread has its own `errno`.
+    unsafe { *libc::__errno_location() = refuse_spawn() };
+    -1
+}
+
+extern "C" fn refuse_spawn() -> c_int {
+    libc::EPERM
+}
+
+/// Keeps LLVM's handlers out: they would hide the fault's cause and come first in its backtrace.
+unsafe extern "C" fn sigaction(
+    signal: c_int,
+    new: *const libc::sigaction,
+    old: *mut libc::sigaction,
+) -> c_int {
+    let keep_default = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal);
+    let new = if keep_default || faults::is_ours(signal) { std::ptr::null() } else { new };
+    // SAFETY: see the module's comment.
+    unsafe { libc::sigaction(signal, new, old) }
+}
+
+type ThreadBody = extern "C" fn(*mut c_void) -> *mut c_void;
+
+/// clang moves to a new thread when its stack is nearly full, and may overflow that one too.
+unsafe extern "C" fn pthread_create(
+    thread: *mut libc::pthread_t,
+    attributes: *const libc::pthread_attr_t,
+    body: ThreadBody,
+    argument: *mut c_void,
+) -> c_int {
+    extern "C" fn guarded(start: *mut c_void) -> *mut c_void {
+        // SAFETY: this is the box made below, and only this thread has it.
+        let (body, argument) = *unsafe { Box::from_raw(start.cast::<(ThreadBody, *mut c_void)>()) };
+        // Without the guard an overflow is still caught, as a bare SIGSEGV.
+        let _ = faults::guard_thread();
+        body(argument)
+    }
+    // SAFETY: see the module's comment.
+    unsafe {
+        libc::pthread_create(
+            thread,
+            attributes,
+            guarded,
+            Box::into_raw(Box::new((body, argument))).cast(),
+        )
+    }
+}

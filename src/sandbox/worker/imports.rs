@@ -1,0 +1,97 @@
+//! Lists the loaded libraries, and points some of the functions that they import at our own.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::io;
+use std::ops::Range;
+
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use rustix::mm::{MprotectFlags, mprotect};
+
+use crate::mapped::map_file;
+use crate::sandbox::protocol::Module;
+
+pub fn loaded_modules() -> Vec<Module> {
+    unsafe extern "C" fn visit(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        list: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid description, and the pointer that we gave it.
+        let (info, list) = unsafe { (&*info, &mut *list.cast::<Vec<Module>>()) };
+        // SAFETY: the description holds a C string and that many headers.
+        let (path, headers) = unsafe {
+            (
+                CStr::from_ptr(info.dlpi_name),
+                std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+            )
+        };
+        let size = headers.iter().map(|header| header.p_vaddr + header.p_memsz).max().unwrap_or(0);
+        let base = info.dlpi_addr;
+        list.push(Module { path: path.to_bytes().into(), base, end: base + size, stamp: None });
+        0
+    }
+    let mut list: Vec<Module> = Vec::new();
+    // SAFETY: the list outlives the walk.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut list).cast()) };
+    list
+}
+
+/// Rewrites the module's global offset table for each import that has a `replacement`.
+pub fn redirect(module: &Module, replacement: fn(&[u8]) -> Option<usize>) -> io::Result<()> {
+    let bytes = map_file(module.path.as_path())?;
+    let Imports { slots, read_only } =
+        Imports::read(&bytes, replacement).map_err(io::Error::other)?;
+    let page = rustix::param::page_size() as u64;
+    // The loader protects only the whole pages of that range.
+    let pages =
+        (module.base + read_only.start) / page * page..(module.base + read_only.end) / page * page;
+    let protect = |flags| {
+        // SAFETY: these pages hold only the module's relocated data, and end up as they were.
+        unsafe { mprotect(pages.start as *mut c_void, (pages.end - pages.start) as usize, flags) }
+    };
+    protect(MprotectFlags::READ | MprotectFlags::WRITE)?;
+    for (offset, function) in slots {
+        // SAFETY: the loader wrote the function's address to this slot, and the replacement has
+        // the same signature. No other thread exists.
+        unsafe { *((module.base + offset) as *mut usize) = function };
+    }
+    Ok(protect(MprotectFlags::READ)?)
+}
+
+struct Imports {
+    /// Where an import's address is kept, and what to put there.
+    slots: Vec<(u64, usize)>,
+    read_only: Range<u64>,
+}
+
+impl Imports {
+    fn read(bytes: &[u8], replacement: fn(&[u8]) -> Option<usize>) -> object::Result<Self> {
+        let header = FileHeader64::<LE>::parse(bytes)?;
+        let sections = header.sections(LE, bytes)?;
+        let symbols = sections.symbols(LE, bytes, elf::SHT_DYNSYM)?;
+        let mut slots = Vec::new();
+        for section in sections.iter() {
+            let Some((relocations, link)) = section.rela(LE, bytes)? else { continue };
+            for relocation in relocations.iter().filter(|_| link == symbols.section()) {
+                let kinds = [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_64];
+                if !kinds.contains(&relocation.r_type(LE, false)) {
+                    continue;
+                }
+                let symbol =
+                    symbols.symbol(object::SymbolIndex(relocation.r_sym(LE, false) as usize))?;
+                if symbol.is_undefined(LE)
+                    && let Some(function) = replacement(symbols.symbol_name(LE, symbol)?)
+                {
+                    slots.push((relocation.r_offset.get(LE), function));
+                }
+            }
+        }
+        let segments = header.program_headers(LE, bytes)?;
+        let relro = segments.iter().find(|segment| segment.p_type(LE) == elf::PT_GNU_RELRO);
+        let read_only =
+            relro.map_or(0..0, |relro| relro.p_vaddr(LE)..relro.p_vaddr(LE) + relro.p_memsz(LE));
+        Ok(Self { slots, read_only })
+    }
+}

@@ -1,0 +1,37 @@
+//! What runs in the fork server and in its workers, the only processes that load comgr.
+
+#![allow(unsafe_code)]
+
+mod compile;
+mod confine;
+mod events;
+mod faults;
+mod fork_server;
+mod hooks;
+mod imports;
+mod syscalls;
+mod watch;
+
+use std::path::Path;
+
+use super::protocol::SERVER_ARGUMENT;
+
+/// Becomes a fork server, never to return, if the sandbox started this process as one.
+///
+/// The sandbox runs the current executable again, so a program that compiles must call this
+/// first in `main`, before it starts a thread.
+pub fn serve_if_asked() {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    if let [first, library, workspace] = &arguments[..]
+        && first == SERVER_ARGUMENT
+    {
+        let served = fork_server::serve(Path::new(library), Path::new(workspace));
+        leave(served.is_err().into());
+    }
+}
+
+/// Exits without running comgr's destructors, which take time and may crash.
+fn leave(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}

@@ -1,0 +1,65 @@
+//! Reports each question that the compiler asks of the file system, and applies the overlay.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::{CStr, CString};
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
+
+use super::events;
+use crate::job::{Gap, Question, Text};
+use crate::sandbox::protocol::Event;
+
+/// How comgr finds its own folder, which is in the key, and how LLVM names an open file.
+const ABOUT_ITSELF: [&str; 2] = ["/proc/self/maps", "/proc/self/fd"];
+
+struct Watch {
+    own_folder: PathBuf,
+    overlay: HashMap<Text, CString>,
+    asked: Mutex<HashSet<(Question, Text)>>,
+}
+
+static WATCH: OnceLock<Watch> = OnceLock::new();
+
+pub fn start(own_folder: &Path, overlay: &[(Text, Text)]) {
+    let entry =
+        |(path, file): &(Text, Text)| Some((path.clone(), CString::new(file.to_vec()).ok()?));
+    let overlay = overlay.iter().filter_map(entry).collect();
+    WATCH.get_or_init(|| Watch { own_folder: own_folder.into(), overlay, asked: Mutex::default() });
+}
+
+/// Returns the file that stands in for `path`, if one does.
+pub fn ask(question: Question, path: &CStr) -> Option<&'static CStr> {
+    let watch = WATCH.get()?;
+    let path = Text::from(path.to_bytes());
+    if let (Question::Read | Question::Stat, Some(stand_in)) = (question, watch.overlay.get(&path))
+    {
+        return Some(stand_in);
+    }
+    // All in our own folder follows from the job. But `#include "../../../../x.h"` is tried in
+    // comgr's folder too, and must not find what happens to lie around ours.
+    if let Ok(relative) = path.as_path().strip_prefix(&watch.own_folder) {
+        return climbs_out(relative).then_some(c"");
+    }
+    if ABOUT_ITSELF.iter().any(|own| path == **own) {
+        return None;
+    }
+    // Held while sending, so that two threads' lines cannot mix.
+    let mut asked = watch.asked.lock().expect("a panic in a hook aborts");
+    if asked.insert((question, path.clone())) {
+        let (answer, stamp) = question.ask(path.as_path());
+        events::send(&Event::Asked { path, question, answer, stamp });
+    }
+    None
+}
+
+pub fn gap(gap: Gap) {
+    events::send(&Event::Gap(gap));
+}
+
+fn climbs_out(relative: &Path) -> bool {
+    let descend = |depth: usize, component| match component {
+        Component::ParentDir => depth.checked_sub(1),
+        _ => Some(depth + 1),
+    };
+    relative.components().try_fold(0, descend).is_none()
+}

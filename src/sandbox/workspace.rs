@@ -1,0 +1,65 @@
+//! The private temporary folder of a fork server, and sweeping up after those that were killed.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+const PREFIX: &str = "comgr-sandbox-workers-";
+const RANDOM_LENGTH: usize = 10;
+
+pub struct Workspace {
+    folder: TempDir,
+    /// The kernel drops this lock however we die, which is how a sweep tells the living.
+    _lock: File,
+}
+
+impl Workspace {
+    pub fn create() -> io::Result<Self> {
+        // Canonical, because workers run in other folders and know their own files by prefix.
+        let parent = temporary_root().canonicalize()?;
+        loop {
+            let mut builder = tempfile::Builder::new();
+            builder.prefix(PREFIX).rand_bytes(RANDOM_LENGTH);
+            let folder = builder.permissions(Permissions::from_mode(0o700)).tempdir_in(&parent)?;
+            let lock = match File::open(folder.path()) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                other => other?,
+            };
+            // Where the file system has no locks, no sweep can take one either.
+            let _ = lock.lock_shared();
+            // A sweep may have come between creating and locking.
+            if folder.path().exists() {
+                return Ok(Self { folder, _lock: lock });
+            }
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+fn temporary_root() -> PathBuf {
+    Some(std::env::temp_dir()).filter(|root| root != Path::new("")).unwrap_or("/tmp".into())
+}
+
+/// Removes this user's workspaces whose owners are gone.
+pub fn sweep() {
+    let Ok(entries) = fs::read_dir(temporary_root()) else { return };
+    let user = rustix::process::geteuid().as_raw();
+    for entry in entries.flatten() {
+        let name = entry.file_name();
+        let random = name.as_encoded_bytes().strip_prefix(PREFIX.as_bytes());
+        if random.is_some_and(|random| random.len() == RANDOM_LENGTH)
+            && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == user)
+            && let Ok(lock) = File::open(entry.path())
+            && lock.try_lock().is_ok()
+        {
+            // What cannot be removed now is tried again by the next run.
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}

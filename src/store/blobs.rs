@@ -1,0 +1,68 @@
+//! Compressed content, found by its digest and checked against it on every read.
+
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::{Error, Store};
+use crate::job::Digest;
+
+const COMPRESSION_LEVEL: i32 = 1;
+
+impl Store {
+    pub fn blob(&self, digest: Digest) -> Result<Vec<u8>, Error> {
+        let data = compressed(&self.connection(), digest)?;
+        data.and_then(|data| decompress(&data, digest)).ok_or_else(|| {
+            self.damaged().insert(digest);
+            Error::Damaged(digest)
+        })
+    }
+
+    pub(super) fn has_blob(&self, digest: Digest) -> Result<bool, Error> {
+        let is_damaged = self.damaged().contains(&digest);
+        Ok(!is_damaged && number(&self.connection(), digest)?.is_some())
+    }
+}
+
+pub fn compress(bytes: &[u8]) -> Vec<u8> {
+    zstd::bulk::compress(bytes, COMPRESSION_LEVEL).expect("compressing in memory does not fail")
+}
+
+pub fn decompress(data: &[u8], digest: Digest) -> Option<Vec<u8>> {
+    zstd::decode_all(data).ok().filter(|bytes| Digest::of(bytes) == digest)
+}
+
+pub fn compressed(connection: &Connection, digest: Digest) -> rusqlite::Result<Option<Vec<u8>>> {
+    let mut select = connection.prepare_cached("SELECT data FROM blobs WHERE digest = ?")?;
+    select.query_row([digest.0], |row| row.get(0)).optional()
+}
+
+pub fn number(connection: &Connection, digest: Digest) -> rusqlite::Result<Option<i64>> {
+    let mut select = connection.prepare_cached("SELECT number FROM blobs WHERE digest = ?")?;
+    select.query_row([digest.0], |row| row.get(0)).optional()
+}
+
+pub fn write(
+    connection: &Connection,
+    digest: Digest,
+    size: usize,
+    data: &[u8],
+) -> rusqlite::Result<i64> {
+    let mut upsert = connection.prepare_cached(
+        "INSERT INTO blobs (digest, size, data) VALUES (?, ?, ?)
+         ON CONFLICT DO UPDATE SET size = excluded.size, data = excluded.data RETURNING number",
+    )?;
+    upsert.query_row(params![digest.0, size as i64, data], |row| row.get(0))
+}
+
+/// Takes a job's hold off its blobs, and returns their numbers for [`delete_unheld`].
+pub fn release(connection: &Connection, job: i64) -> rusqlite::Result<Vec<i64>> {
+    let mut delete =
+        connection.prepare_cached("DELETE FROM job_blobs WHERE job = ? RETURNING blob")?;
+    delete.query_map([job], |row| row.get(0))?.collect()
+}
+
+pub fn delete_unheld(connection: &Connection, blobs: &[i64]) -> rusqlite::Result<()> {
+    let mut delete = connection.prepare_cached(
+        "DELETE FROM blobs WHERE number = ?1 AND NOT EXISTS (SELECT 1 FROM job_blobs WHERE blob = ?1)",
+    )?;
+    blobs.iter().try_for_each(|blob| delete.execute([blob]).map(drop))
+}

@@ -1,0 +1,34 @@
+//! The stored crashes, grouped by signature.
+
+use super::{Error, Store};
+use crate::job::Digest;
+
+pub struct CrashGroup {
+    pub signature: String,
+    /// The latest job that has it.
+    pub id: String,
+    pub record: Digest,
+    /// How often the compiler died this way.
+    pub count: u32,
+    pub jobs: u32,
+    /// Whether every one of those jobs has since succeeded.
+    pub is_superseded: bool,
+}
+
+impl Store {
+    /// The most frequent first.
+    pub fn crashes(&self) -> Result<Vec<CrashGroup>, Error> {
+        let connection = self.connection();
+        // With one max() in a query, SQLite takes the bare columns from the row that has it.
+        let mut select = connection.prepare(
+            "SELECT signature, id, record, sum(runs) AS total, count(*), sum(streak) = 0,
+                    max(last_used) AS latest
+             FROM jobs WHERE signature IS NOT NULL GROUP BY signature ORDER BY total DESC, latest DESC",
+        )?;
+        let rows = select.query_map([], |row| {
+            let (signature, id, record, count, jobs, is_superseded) = row.try_into()?;
+            Ok(CrashGroup { signature, id, record: Digest(record), count, jobs, is_superseded })
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+}

@@ -1,0 +1,98 @@
+//! The store's size, and keeping it under its cap.
+
+use std::collections::BTreeMap;
+
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+
+use super::{Error, Store, blobs};
+use crate::job::Size;
+
+pub struct Stats {
+    pub jobs_by_outcome: BTreeMap<String, u32>,
+    pub blobs: u32,
+    pub uncompressed: Size,
+    pub size: Size,
+    pub max_size: Size,
+}
+
+#[derive(Default)]
+pub struct Evicted {
+    pub results: u32,
+    pub crashes: u32,
+}
+
+/// The job that room is being made for.
+#[derive(Clone, Copy)]
+pub struct Newcomer {
+    pub job: i64,
+    pub is_crash: bool,
+}
+
+impl Store {
+    pub fn stats(&self) -> Result<Stats, Error> {
+        let mut connection = self.connection();
+        let snapshot = connection.transaction()?;
+        let jobs_by_outcome = snapshot
+            .prepare("SELECT outcome, count(*) FROM jobs GROUP BY outcome")?
+            .query_map([], |row| row.try_into())?
+            .collect::<Result<_, _>>()?;
+        let (blobs, bytes): (u32, f64) =
+            snapshot
+                .query_row("SELECT count(*), total(size) FROM blobs", [], |row| row.try_into())?;
+        let (uncompressed, size) = (Size(bytes as u64), used_size(&snapshot)?);
+        Ok(Stats { jobs_by_outcome, blobs, uncompressed, size, max_size: self.max_size })
+    }
+
+    /// Evicts down to the cap, and gives the free space back to the file system.
+    pub fn collect_garbage(&self) -> Result<Evicted, Error> {
+        let mut connection = self.connection();
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let evicted = evict(&transaction, self.max_size, None)?;
+        transaction.commit()?;
+        for pragma in ["PRAGMA incremental_vacuum", "PRAGMA wal_checkpoint(TRUNCATE)"] {
+            // A vacuum frees one page for each row that is fetched.
+            connection.prepare(pragma)?.query_map([], |_| Ok(()))?.collect::<Result<(), _>>()?;
+        }
+        Ok(evicted)
+    }
+}
+
+fn used_size(connection: &Connection) -> rusqlite::Result<Size> {
+    let mut select = connection.prepare_cached(
+        "SELECT (page_count - freelist_count) * page_size
+         FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+    )?;
+    select.query_row([], |row| Ok(Size(row.get::<_, i64>(0)? as u64)))
+}
+
+/// Removes the least recently used jobs, crashes last. The newcomer stays, so that the ID just
+/// given to the user is good; and unless it is a crash itself, it costs no crash its place.
+pub fn evict(
+    connection: &Connection,
+    max_size: Size,
+    newcomer: Option<Newcomer>,
+) -> rusqlite::Result<Evicted> {
+    let mut evicted = Evicted::default();
+    let spared = newcomer.map(|newcomer| newcomer.job);
+    let spares_crashes = newcomer.is_some_and(|newcomer| !newcomer.is_crash);
+    while used_size(connection)? > max_size {
+        let mut oldest = connection.prepare_cached(
+            "SELECT number, signature IS NOT NULL FROM jobs WHERE number IS NOT ?
+             ORDER BY signature IS NOT NULL, last_used LIMIT 1",
+        )?;
+        match oldest.query_row(params![spared], |row| <(i64, bool)>::try_from(row)).optional()? {
+            Some((job, is_crash)) if !(is_crash && spares_crashes) => {
+                delete_job(connection, job)?;
+                *if is_crash { &mut evicted.crashes } else { &mut evicted.results } += 1;
+            }
+            _ => break,
+        }
+    }
+    Ok(evicted)
+}
+
+pub fn delete_job(connection: &Connection, job: i64) -> rusqlite::Result<()> {
+    let released = blobs::release(connection, job)?;
+    connection.prepare_cached("DELETE FROM jobs WHERE number = ?")?.execute([job])?;
+    blobs::delete_unheld(connection, &released)
+}

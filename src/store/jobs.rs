@@ -1,0 +1,154 @@
+//! Writing and finding the records of jobs.
+
+use std::collections::HashMap;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rusqlite::{Connection, TransactionBehavior, params};
+
+use super::{Error, Store, blobs, eviction, schema};
+use crate::job::{Contents, Digest, Outcome, Record};
+
+/// More variants of one key than this are not worth checking before a compile.
+const MOST_CANDIDATES: u32 = 64;
+/// A hit refreshes its place in the eviction order at most this often.
+const TOUCH_INTERVAL_MS: i64 = 60_000;
+
+pub struct Entry {
+    pub record: Record,
+    pub runs: u32,
+    /// Whether this is a failure of a job that has since succeeded.
+    pub is_superseded: bool,
+}
+
+/// A job that may answer for a key, if its manifest still holds.
+pub struct Candidate {
+    pub id: String,
+    pub record: Digest,
+    pub succeeded: bool,
+    /// Runs since a success superseded it.
+    pub streak: u32,
+    last_used: i64,
+}
+
+fn now() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+}
+
+/// The blobs that a record cannot do without. Files that were read are kept only up to a size.
+pub(super) fn essential_blobs(record: &Record) -> impl Iterator<Item = (Digest, &'static str)> {
+    let inputs = record.job.inputs.iter().map(|input| (input.content, "input"));
+    let outputs = record.outputs.iter().map(|output| (output.content, "output"));
+    inputs.chain(outputs).chain([(record.log, "log")])
+}
+
+impl Store {
+    /// Stores one run, all or nothing, and makes room for it.
+    pub fn put(&self, record: &Record, contents: &Contents) -> Result<(), Error> {
+        let json = serde_json::to_vec(record).expect("a record is plain data");
+        let record_digest = Digest::of(&json);
+        let read = record.manifest.files().map(|(_, digest)| (digest, "read"));
+        let at_hand = |(digest, role)| Some((digest, role, contents.get(&digest)?));
+        let mut held: Vec<_> = essential_blobs(record).chain(read).filter_map(at_hand).collect();
+        held.push((record_digest, "record", &json));
+
+        // Compressing is the slow part, so it is done before the store is locked.
+        let mut fresh = HashMap::new();
+        for (digest, _, bytes) in &held {
+            if !fresh.contains_key(digest) && !self.has_blob(*digest)? {
+                fresh.insert(*digest, blobs::compress(bytes));
+            }
+        }
+
+        let mut connection = self.connection();
+        // A result can be compiled again after a power cut; a crash may never come back.
+        let durability = if record.outcome.crash().is_some() { "FULL" } else { "NORMAL" };
+        connection.pragma_update(None, "synchronous", durability)?;
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let job = count_run(&transaction, record, record_digest)?;
+        let released = blobs::release(&transaction, job)?;
+        for (digest, role, bytes) in held {
+            let blob = match (fresh.remove(&digest), blobs::number(&transaction, digest)?) {
+                (Some(data), _) => blobs::write(&transaction, digest, bytes.len(), &data)?,
+                (None, Some(number)) => number,
+                // Another process has evicted it since we looked.
+                (None, None) => {
+                    blobs::write(&transaction, digest, bytes.len(), &blobs::compress(bytes))?
+                }
+            };
+            let hold = "INSERT OR IGNORE INTO job_blobs VALUES (?, ?, ?)";
+            transaction.prepare_cached(hold)?.execute(params![job, blob, role])?;
+        }
+        blobs::delete_unheld(&transaction, &released)?;
+        let newcomer = eviction::Newcomer { job, is_crash: record.outcome.crash().is_some() };
+        eviction::evict(&transaction, self.max_size, Some(newcomer))?;
+        Ok(transaction.commit()?)
+    }
+
+    /// Successes first, then the most recently used.
+    pub fn candidates(&self, key: Digest) -> Result<Vec<Candidate>, Error> {
+        let connection = self.connection();
+        let mut select = connection.prepare_cached(
+            "SELECT id, record, signature IS NULL AS succeeded, streak, last_used FROM jobs
+             WHERE key = ? AND can_answer ORDER BY succeeded DESC, last_used DESC LIMIT ?",
+        )?;
+        let rows = select.query_map(params![key.0, MOST_CANDIDATES], |row| {
+            let (id, record, succeeded, streak, last_used) = row.try_into()?;
+            Ok(Candidate { id, record: Digest(record), succeeded, streak, last_used })
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    pub fn record(&self, digest: Digest) -> Result<Record, Error> {
+        serde_json::from_slice(&self.blob(digest)?).map_err(|_| Error::Damaged(digest))
+    }
+
+    /// The one job whose ID begins with `prefix`.
+    pub fn find(&self, prefix: &str) -> Result<Entry, Error> {
+        let connection = self.connection();
+        let select = "SELECT record, runs, streak FROM jobs WHERE id >= ?1 AND id < ?1 || 'g' AND ?2 LIMIT 2";
+        let is_id = !prefix.is_empty() && prefix.chars().all(|c| c.is_ascii_hexdigit());
+        let rows: Vec<([u8; 32], u32, u32)> = connection
+            .prepare(select)?
+            .query_map(params![prefix.to_ascii_lowercase(), is_id], |row| row.try_into())?
+            .collect::<Result<_, _>>()?;
+        drop(connection);
+        match rows[..] {
+            [] => Err(Error::NoSuchJob(prefix.into())),
+            [(record, runs, streak)] => {
+                Ok(Entry { record: self.record(Digest(record))?, runs, is_superseded: streak == 0 })
+            }
+            _ => Err(Error::AmbiguousId(prefix.into())),
+        }
+    }
+
+    /// Notes that a job was a hit.
+    pub fn touch(&self, candidate: &Candidate) {
+        if now() - candidate.last_used > TOUCH_INTERVAL_MS {
+            let connection = self.connection();
+            let update = "UPDATE jobs SET last_used = ? WHERE id = ?";
+            schema::if_idle(&connection, || {
+                connection.execute(update, params![now(), candidate.id])
+            });
+        }
+    }
+
+    /// Keeps a failure on record, but stops it from answering.
+    pub fn supersede(&self, candidate: &Candidate) -> Result<(), Error> {
+        self.connection().execute("UPDATE jobs SET streak = 0 WHERE id = ?", [&candidate.id])?;
+        Ok(())
+    }
+}
+
+/// Returns the job's number.
+fn count_run(connection: &Connection, record: &Record, digest: Digest) -> rusqlite::Result<i64> {
+    let signature = record.outcome.crash().map(|crash| &crash.signature);
+    let can_answer = record.manifest.gap.is_none() && !matches!(record.outcome, Outcome::Error(_));
+    connection.query_row(
+        "INSERT INTO jobs (id, key, record, outcome, signature, can_answer, runs, streak, first_run, last_used)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, 1, 1, ?7, ?7)
+         ON CONFLICT DO UPDATE SET record = ?3, runs = runs + 1, streak = streak + 1, last_used = ?7
+         RETURNING number",
+        params![record.id().to_string(), record.key.0, digest.0, record.outcome.name(), signature, can_answer, now()],
+        |row| row.get(0),
+    )
+}

@@ -1,0 +1,64 @@
+//! Opens the database, and creates its tables.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+
+use super::Error;
+
+/// Raise this with any change to the tables or to a record's JSON, and migrate from each before.
+const VERSION: u32 = 1;
+const APPLICATION_ID: u32 = u32::from_be_bytes(*b"cmgS");
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub fn open(path: &Path) -> Result<Connection, Error> {
+    let mut connection = Connection::open(path)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL")?;
+    let deadline = Instant::now() + BUSY_TIMEOUT;
+    loop {
+        match prepare(&mut connection) {
+            // Switching to WAL fails at once, not after the timeout, if another process does too.
+            Err(Error::Sqlite(error)) if is_busy(&error) && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            other => return other.map(|()| connection),
+        }
+    }
+}
+
+fn is_busy(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+}
+
+fn prepare(connection: &mut Connection) -> Result<(), Error> {
+    if is_created(connection)? {
+        return Ok(());
+    }
+    connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    if !is_created(&transaction)? {
+        transaction.execute_batch(include_str!("schema.sql"))?;
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        transaction.pragma_update(None, "user_version", VERSION)?;
+    }
+    Ok(transaction.commit()?)
+}
+
+fn is_created(connection: &Connection) -> Result<bool, Error> {
+    let query = "SELECT *, EXISTS (SELECT 1 FROM sqlite_schema)
+                 FROM pragma_application_id, pragma_user_version";
+    match connection.query_row(query, [], |row| <(u32, u32, bool)>::try_from(row))? {
+        (APPLICATION_ID, VERSION, _) => Ok(true),
+        (APPLICATION_ID, version, _) if version > VERSION => Err(Error::Newer(version)),
+        (0, 0, false) => Ok(false),
+        _ => Err(Error::Foreign),
+    }
+}
+
+/// Does a write that is not worth waiting for, unless another process is writing.
+pub fn if_idle(connection: &Connection, write: impl FnOnce() -> rusqlite::Result<usize>) {
+    let _ = connection.busy_timeout(Duration::ZERO).and_then(|()| write());
+    let _ = connection.busy_timeout(BUSY_TIMEOUT);
+}

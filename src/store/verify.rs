@@ -1,0 +1,115 @@
+//! Checks the whole store: SQLite's structure, every blob's digest, and every job's references.
+
+use rusqlite::{Connection, Row, TransactionBehavior};
+
+use super::jobs::essential_blobs;
+use super::{Error, Store, blobs, eviction};
+use crate::job::{Digest, Record};
+
+#[derive(Default)]
+pub struct Verified {
+    pub jobs: u32,
+    pub blobs: u32,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error("the database is damaged: {0}")]
+    Structure(String),
+    #[error("blob {} does not match its digest; it belongs to {}", digest.short(), jobs.join(", "))]
+    Blob { digest: Digest, jobs: Vec<String> },
+    #[error("job {0} lacks a part of its record, or is filed under another's ID")]
+    Job(String),
+}
+
+impl Store {
+    /// Sees one moment of the store, whatever other processes write meanwhile.
+    pub fn verify(&self) -> Result<Verified, Error> {
+        let mut connection = self.connection();
+        let snapshot = connection.transaction()?;
+        let mut verified = Verified::default();
+        let structure = "SELECT * FROM pragma_integrity_check WHERE integrity_check != 'ok'
+             UNION ALL SELECT 'a job holds a blob that is gone' FROM pragma_foreign_key_check
+             UNION ALL SELECT 'no job holds a blob' FROM blobs WHERE number NOT IN (SELECT blob FROM job_blobs)";
+        each_row(&snapshot, structure, |row| {
+            verified.problems.push(Problem::Structure(row.get(0)?));
+            Ok(())
+        })?;
+        each_row(&snapshot, "SELECT number, digest, data FROM blobs", |row| {
+            let (number, digest, data): (i64, _, Vec<u8>) = row.try_into()?;
+            verified.blobs += 1;
+            if blobs::decompress(&data, Digest(digest)).is_none() {
+                verified.problems.push(Problem::Blob {
+                    digest: Digest(digest),
+                    jobs: holders(&snapshot, number)?,
+                });
+            }
+            Ok(())
+        })?;
+        each_row(&snapshot, "SELECT id, key, record FROM jobs", |row| {
+            let (id, key, record): (String, _, _) = row.try_into()?;
+            verified.jobs += 1;
+            if !is_whole(&snapshot, &id, Digest(key), Digest(record))? {
+                verified.problems.push(Problem::Job(id));
+            }
+            Ok(())
+        })?;
+        Ok(verified)
+    }
+
+    /// Removes the jobs that these problems touch, and returns how many. Crashes are kept, since
+    /// what is left of one may still be of use, and it may not come again.
+    pub fn drop_damaged(&self, problems: &[Problem]) -> Result<u32, Error> {
+        let mut connection = self.connection();
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let ids = problems.iter().flat_map(|problem| match problem {
+            Problem::Structure(_) => &[],
+            Problem::Blob { jobs, .. } => &jobs[..],
+            Problem::Job(id) => std::slice::from_ref(id),
+        });
+        let mut dropped = 0;
+        for id in ids {
+            let mut select = transaction
+                .prepare_cached("SELECT number FROM jobs WHERE id = ? AND signature IS NULL")?;
+            for job in select.query_map([id], |row| row.get(0))?.collect::<Result<Vec<_>, _>>()? {
+                eviction::delete_job(&transaction, job)?;
+                dropped += 1;
+            }
+        }
+        transaction.commit()?;
+        Ok(dropped)
+    }
+}
+
+fn each_row(
+    connection: &Connection,
+    query: &str,
+    mut visit: impl FnMut(&Row) -> rusqlite::Result<()>,
+) -> rusqlite::Result<()> {
+    connection.prepare(query)?.query_map([], |row| visit(row))?.collect()
+}
+
+fn holders(connection: &Connection, blob: i64) -> rusqlite::Result<Vec<String>> {
+    let select = "SELECT DISTINCT id FROM job_blobs JOIN jobs ON number = job WHERE blob = ?";
+    connection.prepare(select)?.query_map([blob], |row| row.get(0))?.collect()
+}
+
+fn is_whole(
+    connection: &Connection,
+    id: &str,
+    key: Digest,
+    digest: Digest,
+) -> rusqlite::Result<bool> {
+    let json =
+        blobs::compressed(connection, digest)?.and_then(|data| blobs::decompress(&data, digest));
+    let Some(record) = json.and_then(|json| serde_json::from_slice::<Record>(&json).ok()) else {
+        return Ok(false);
+    };
+    for (digest, _) in essential_blobs(&record) {
+        if blobs::number(connection, digest)?.is_none() {
+            return Ok(false);
+        }
+    }
+    Ok(record.key == key && record.id().to_string() == id)
+}

@@ -1,0 +1,105 @@
+//! Finds `libamd_comgr` where users have it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::layout::{entries_named, find_library, path_list_variable, path_variable};
+use crate::job::Text;
+
+const COMGR: &str = "libamd_comgr";
+
+pub struct Found {
+    /// With links resolved.
+    pub library: PathBuf,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    NamedLibrary,
+    NamedFolder,
+    Variable(&'static str),
+    OwnEnvironment,
+    Opt,
+    Distribution,
+    UserPackages,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotFound {
+    #[error("there is no comgr at {0}: give libamd_comgr.so, or the folder of a ROCm installation")]
+    Named(Text),
+    #[error(
+        "found no libamd_comgr in {0}. Install ROCm, or your distribution's comgr (on Debian: \
+         apt install libamd-comgr-dev libamdhip64-dev hipcc), or name one with --comgr"
+    )]
+    Anywhere(String),
+}
+
+/// Takes the library or the installation that the user `named`, or else the first one found.
+pub fn discover(named: Option<&Path>) -> Result<Found, NotFound> {
+    if let Some(named) = named {
+        let (library, origin) = match named.is_file() {
+            true => (named.canonicalize().ok(), Origin::NamedLibrary),
+            false => (find_library(named, COMGR), Origin::NamedFolder),
+        };
+        return Ok(Found {
+            library: library.ok_or_else(|| NotFound::Named(named.into()))?,
+            origin,
+        });
+    }
+    let places = places();
+    let within = |(root, origin): &(PathBuf, Origin)| {
+        Some(Found { library: find_library(root, COMGR)?, origin: *origin })
+    };
+    places.iter().find_map(within).ok_or_else(|| {
+        let roots: Vec<String> =
+            places.iter().map(|(root, _)| Text::from(&**root).to_string()).collect();
+        let unset: Vec<&str> =
+            ROOT_VARIABLES.into_iter().filter(|name| path_variable(name).is_none()).collect();
+        let unset = if unset.is_empty() {
+            String::new()
+        } else {
+            format!(" (not set: {})", unset.join(", "))
+        };
+        NotFound::Anywhere(roots.join(", ") + &unset)
+    })
+}
+
+const ROOT_VARIABLES: [&str; 3] = ["ROCM_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"];
+
+/// An active environment comes before the system, because its programs load its own comgr.
+fn places() -> Vec<(PathBuf, Origin)> {
+    let variable = |name| Some((path_variable(name)?, Origin::Variable(name)));
+    let mut places: Vec<_> = ROOT_VARIABLES.into_iter().filter_map(variable).collect();
+    places.extend(own_environment().map(|root| (root, Origin::OwnEnvironment)));
+    let loader_path =
+        path_list_variable("LD_LIBRARY_PATH").into_iter().filter(|folder| folder.is_absolute());
+    places.extend(loader_path.map(|folder| (folder, Origin::Variable("LD_LIBRARY_PATH"))));
+    places.push(("/opt/rocm".into(), Origin::Opt));
+    places.extend(
+        entries_named(Path::new("/opt"), "rocm").into_iter().map(|root| (root, Origin::Opt)),
+    );
+    places.extend(["/usr", "/usr/local"].map(|root| (root.into(), Origin::Distribution)));
+    places.extend(path_variable("HOME").map(|home| (home.join(".local"), Origin::UserPackages)));
+    places
+}
+
+/// The Python or conda environment that this program is installed in.
+fn own_environment() -> Option<PathBuf> {
+    let root = std::env::current_exe().ok()?.ancestors().nth(2)?.to_owned();
+    ["pyvenv.cfg", "conda-meta"].iter().any(|mark| root.join(mark).exists()).then_some(root)
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::NamedLibrary | Self::NamedFolder => "--comgr",
+            Self::Variable(name) => name,
+            Self::OwnEnvironment => "the environment that comgr-sandbox is installed in",
+            Self::Opt => "/opt",
+            Self::Distribution => "the distribution",
+            Self::UserPackages => "your own Python packages",
+        })
+    }
+}

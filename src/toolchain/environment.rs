@@ -1,0 +1,37 @@
+//! The variables that reach the compiler. All others are scrubbed, so they cannot change a result.
+
+use std::path::Path;
+
+use super::layout::prefix_of;
+use crate::job::{Environment, Text};
+
+const VARIABLES: [&str; 11] = [
+    "AMD_COMGR_DRIVER_OPTIONS_APPEND",
+    "AMD_COMGR_USE_EMBEDDED_LIBCXX",
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
+    "C_INCLUDE_PATH",
+    "DEVICE_LIB_PATH",
+    "HIP_DEVICE_LIB_PATH",
+    "HIP_PATH",
+    "LLVM_PATH",
+    "ROCM_PATH",
+    "SOURCE_DATE_EPOCH",
+];
+
+const NOWHERE: &str = "/nonexistent/comgr-sandbox";
+
+pub fn compiler_environment(library: &Path) -> Environment {
+    let value = |name: &str| {
+        Some((name.into(), std::env::var_os(name).filter(|value| !value.is_empty())?.into()))
+    };
+    let mut environment: Environment = VARIABLES.into_iter().filter_map(value).collect();
+    // For a root of /usr, comgr adds `-isystem /usr/include`. That puts the C headers before the
+    // C++ ones, whose `#include_next` then fails; they are on the search path anyway.
+    let rocm_root = environment.get("ROCM_PATH").map_or(prefix_of(library), Text::as_path);
+    if rocm_root == Path::new("/usr") {
+        environment.insert("ROCM_PATH".into(), NOWHERE.into());
+    }
+    environment.retain(|name, root| name != "HIP_PATH" || root.as_path() != Path::new("/usr"));
+    environment
+}

@@ -1,0 +1,108 @@
+//! The two sets of HIP headers that may be installed with a comgr.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use object::{Object, ObjectSection, ObjectSymbol};
+
+use super::Toolchain;
+use super::layout::{entries_named, find_library, path_variable, prefix_of, version_numbers};
+use crate::job::ComgrVersion;
+use crate::job::recipe::HipVersion;
+use crate::mapped::map_file;
+
+pub struct Hip {
+    pub builtin: Option<BuiltinHeader>,
+    pub system: Option<SystemHeaders>,
+}
+
+/// The one header that hiprtc compiles against, which is embedded in a library.
+pub struct BuiltinHeader {
+    pub text: Arc<[u8]>,
+    pub version: HipVersion,
+}
+
+/// What hipcc compiles against.
+pub struct SystemHeaders {
+    /// Holds `hip/hip_runtime.h`.
+    pub include: PathBuf,
+    /// clang's own headers, which must be of the clang inside comgr.
+    pub resource: PathBuf,
+}
+
+impl Hip {
+    /// Headers from elsewhere serve only a comgr that has none of its own, since they may be of
+    /// another release.
+    pub fn find(toolchain: &Toolchain) -> Self {
+        let own = prefix_of(toolchain.library());
+        let named = ["HIP_PATH", "ROCM_PATH"].into_iter().filter_map(path_variable);
+        let roots =
+            [own.into()].into_iter().chain(named).chain(["/opt/rocm".into(), "/usr".into()]);
+        let within = |root: PathBuf| Self {
+            builtin: BuiltinHeader::find(&root, toolchain.compiler.comgr),
+            system: SystemHeaders::find(&root, toolchain.compiler.clang.major),
+        };
+        let found = roots.map(within).find(|hip| hip.builtin.is_some() || hip.system.is_some());
+        found.unwrap_or(Self { builtin: None, system: None })
+    }
+}
+
+impl BuiltinHeader {
+    fn find(root: &Path, comgr: ComgrVersion) -> Option<Self> {
+        ["libhiprtc-builtins", "libhiprtc", "libamdhip64"].into_iter().find_map(|stem| {
+            let library = find_library(root, stem)?;
+            let text = embedded_header(&map_file(&library).ok()?)?.into();
+            let name = library.file_name()?.to_str()?;
+            let version = match version_numbers(name.split_once(".so")?.1)[..] {
+                [major, minor, patch, ..] => HipVersion { major, minor, patch },
+                _ => first_hip_with(comgr),
+            };
+            Some(Self { text, version })
+        })
+    }
+}
+
+/// For wheels, which drop the version from a library's name.
+fn first_hip_with(comgr: ComgrVersion) -> HipVersion {
+    let (major, minor) = match (comgr.major, comgr.minor) {
+        (2, ..=4) => (5, 2),
+        (2, 5) => (5, 6),
+        (2, 6) => (6, 0),
+        (2, 7) => (6, 1),
+        (2, _) => (6, 2),
+        _ => (6, 4),
+    };
+    HipVersion { major, minor, patch: 0 }
+}
+
+fn embedded_header(library: &[u8]) -> Option<&[u8]> {
+    let elf = object::File::parse(library).ok()?;
+    let data_at = |name: &str, length: u64| {
+        let symbol =
+            elf.dynamic_symbols().chain(elf.symbols()).find(|symbol| symbol.name() == Ok(name))?;
+        let section = elf.section_by_index(symbol.section_index()?).ok()?;
+        section.data_range(symbol.address(), length).ok()?
+    };
+    let size = u32::from_le_bytes(data_at("__hipRTC_header_size", 4)?.try_into().ok()?);
+    data_at("__hipRTC_header", size.into())
+}
+
+impl SystemHeaders {
+    fn find(root: &Path, clang: u32) -> Option<Self> {
+        let includes = [root.join("include"), root.join("hip/include")];
+        let include =
+            includes.into_iter().find(|folder| folder.join("hip/hip_runtime.h").is_file())?;
+        let beside = ["llvm", "lib/llvm", "lib64/rocm/llvm", ""].map(|folder| root.join(folder));
+        let distributed =
+            [format!("/usr/lib/llvm-{clang}"), format!("/usr/lib64/llvm{clang}"), "/usr".into()];
+        let llvms = path_variable("LLVM_PATH")
+            .into_iter()
+            .chain(beside)
+            .chain(distributed.map(PathBuf::from));
+        let mut resources =
+            llvms.flat_map(|llvm| entries_named(&llvm.join("lib/clang"), &clang.to_string()));
+        let resource = resources
+            .find(|folder| folder.join("include/__clang_hip_runtime_wrapper.h").is_file())?;
+        Some(Self { include, resource })
+    }
+}

@@ -1,0 +1,99 @@
+//! What is known of one comgr. It is identified by content, and recognised again by `stat`.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::layout::{path_list_variable, prefix_of};
+use crate::job::{Compiler, Digest, Stamp, Target, Text};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Toolchain {
+    pub compiler: Compiler,
+    /// Each processor, with the features that it can set turned on.
+    pub targets: Vec<Target>,
+    /// comgr and the libraries that it loads.
+    pub libraries: Vec<(Text, Stamp)>,
+    /// Where a new file would make the loader choose another library.
+    shadows: Vec<(Text, Option<Stamp>)>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum UnknownTarget {
+    #[error("unknown target {target}: comgr {comgr} knows {known}")]
+    Processor { target: Target, comgr: String, known: String },
+    #[error("unknown target {target}: {} has no {feature} setting", target.processor)]
+    Feature { target: Target, feature: &'static str },
+}
+
+impl Toolchain {
+    pub fn new(compiler: Compiler, targets: Vec<Target>, libraries: Vec<(Text, Stamp)>) -> Self {
+        let paths = || libraries.iter().map(|(path, _)| path.as_path());
+        let mut folders = BTreeSet::from_iter(path_list_variable("LD_LIBRARY_PATH"));
+        folders.extend(paths().filter_map(Path::parent).map(PathBuf::from));
+        let names = || paths().filter_map(Path::file_name);
+        let rivals = folders.iter().flat_map(|folder| names().map(|name| folder.join(name)));
+        let stamped = |path: PathBuf| (Text::from(&*path), Stamp::of(&path));
+        let shadows = rivals.chain(["/etc/ld.so.cache".into()]).map(stamped).collect();
+        Self { compiler, targets, libraries, shadows }
+    }
+
+    /// One digest of all the libraries' content, whatever their names.
+    pub fn hash_libraries(libraries: &[(Text, Stamp)]) -> io::Result<Digest> {
+        let hash = |path: &Text| Digest::of_reader(File::open(path.as_path())?);
+        let digests = std::thread::scope(|scope| {
+            let threads: Vec<_> =
+                libraries.iter().map(|(path, _)| scope.spawn(move || hash(path))).collect();
+            let join = |thread: std::thread::ScopedJoinHandle<_>| {
+                thread.join().expect("hashing does not panic")
+            };
+            threads.into_iter().map(join).collect::<io::Result<Vec<_>>>()
+        })?;
+        Ok(Digest::of_value(&digests))
+    }
+
+    /// Whether the libraries are still those that were hashed.
+    pub fn is_intact(&self) -> bool {
+        self.libraries.iter().all(|(path, stamp)| Stamp::of(path.as_path()) == Some(*stamp))
+    }
+
+    /// Whether loading the library now would give this toolchain.
+    pub fn is_current(&self) -> bool {
+        self.is_intact()
+            && self.shadows.iter().all(|(path, stamp)| Stamp::of(path.as_path()) == *stamp)
+    }
+
+    pub fn library(&self) -> &Path {
+        self.compiler.library.as_path()
+    }
+
+    pub fn check(&self, target: &Target) -> Result<(), UnknownTarget> {
+        let Some(known) = self.targets.iter().find(|known| known.processor == target.processor)
+        else {
+            let names: Vec<&str> = self.targets.iter().map(|known| &*known.processor).collect();
+            let (comgr, known) = (self.compiler.comgr.to_string(), names.join(" "));
+            return Err(UnknownTarget::Processor { target: target.clone(), comgr, known });
+        };
+        let features =
+            [("sramecc", target.sramecc, known.sramecc), ("xnack", target.xnack, known.xnack)];
+        match features
+            .into_iter()
+            .find(|(_, wanted, offered)| wanted.is_some() && offered.is_none())
+        {
+            Some((feature, ..)) => Err(UnknownTarget::Feature { target: target.clone(), feature }),
+            None => Ok(()),
+        }
+    }
+
+    /// The folders that belong to this toolchain and to the system's C and C++ libraries.
+    pub fn folders(&self) -> Vec<Text> {
+        let own = ["include", "hip", "llvm", "lib/llvm", "lib/clang", "amdgcn", "share/hip"];
+        let system =
+            ["/usr/include", "/usr/local/include", "/usr/lib/gcc", "/usr/lib64/gcc", "/opt/rh"];
+        let own = own.map(|folder| prefix_of(self.library()).join(folder).into());
+        own.into_iter().chain(system.map(Text::from)).collect()
+    }
+}

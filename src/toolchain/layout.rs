@@ -1,0 +1,97 @@
+//! Where installations keep their libraries.
+
+use std::cmp::Reverse;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const LIBRARY_FOLDERS: [&str; 7] = [
+    "lib",
+    "lib64",
+    "lib/x86_64-linux-gnu",
+    "",
+    "usr/lib/x86_64-linux-gnu",
+    "usr/lib64",
+    "usr/lib",
+];
+/// Within a `site-packages` folder.
+const WHEEL_FOLDERS: [&str; 2] = ["torch/lib", "_rocm_sdk_core/lib"];
+
+pub fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The folders that a colon-separated variable lists.
+pub fn path_list_variable(name: &str) -> Vec<PathBuf> {
+    path_variable(name).map(|list| std::env::split_paths(&list).collect()).unwrap_or_default()
+}
+
+/// The numbers in a name, by which versions sort.
+pub fn version_numbers(name: &str) -> Vec<u64> {
+    name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
+}
+
+/// The entries of `folder` whose names begin with `start`, highest version first.
+pub fn entries_named(folder: &Path, start: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut names: Vec<String> = names.filter(|name| name.starts_with(start)).collect();
+    names.sort_by_cached_key(|name| Reverse((version_numbers(name), name.clone())));
+    names.into_iter().map(|name| folder.join(name)).collect()
+}
+
+/// The real path of the newest `<stem>.so*` under an installation's or an environment's folder.
+pub fn find_library(root: &Path, stem: &str) -> Option<PathBuf> {
+    let is_library = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        !name.ends_with(".debug") && path.is_file()
+    };
+    let within = |folder: PathBuf| {
+        entries_named(&folder, &format!("{stem}.so")).into_iter().find(is_library)
+    };
+    let in_wheels = || {
+        let pythons = entries_named(&root.join("lib"), "python3");
+        let packages = pythons
+            .iter()
+            .flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)));
+        let mut folders = packages
+            .chain([root.into()])
+            .flat_map(|packages| WHEEL_FOLDERS.map(|wheel| packages.join(wheel)));
+        folders.find_map(within)
+    };
+    let installed = LIBRARY_FOLDERS.iter().find_map(|folder| within(root.join(folder)));
+    installed.or_else(in_wheels)?.canonicalize().ok()
+}
+
+/// The installation's folder, as comgr itself works it out from its library's path.
+pub fn prefix_of(library: &Path) -> &Path {
+    let is_library_folder = |folder: &&Path| folder.ends_with("lib") || folder.ends_with("lib64");
+    let above_libraries =
+        library.ancestors().skip(1).take(2).find(is_library_folder).and_then(Path::parent);
+    above_libraries.or(library.parent()).unwrap_or(library)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_prefix_is_above_the_library_folder() {
+        for (library, prefix) in [
+            ("/usr/lib/x86_64-linux-gnu/libamd_comgr.so.2", "/usr"),
+            ("/opt/rocm/lib64/libamd_comgr.so", "/opt/rocm"),
+            ("/somewhere/else/libamd_comgr.so", "/somewhere/else"),
+        ] {
+            assert_eq!(prefix_of(Path::new(library)), Path::new(prefix));
+        }
+    }
+
+    #[test]
+    fn versions_sort_by_number() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["rocm-6.9.0", "rocm-6.10.0", "other"] {
+            fs::create_dir(folder.path().join(name)).unwrap();
+        }
+        let newest_first = ["rocm-6.10.0", "rocm-6.9.0"].map(|name| folder.path().join(name));
+        assert_eq!(entries_named(folder.path(), "rocm"), newest_first);
+    }
+}
