@@ -12,6 +12,7 @@ mod show;
 
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use common::Common;
@@ -42,7 +43,19 @@ pub fn main() -> ExitCode {
     crate::sandbox::serve_if_asked();
     let arguments =
         clang_flags::move_behind_separator(std::env::args_os().collect(), &Cli::command());
-    let Cli { command, common } = Cli::parse_from(arguments);
+    let Cli { command, common } = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(error)
+            if matches!(error.kind(), ErrorKind::InvalidValue | ErrorKind::ValueValidation) =>
+        {
+            // Like any other bad input, a bad value gets one line.
+            let text = error.to_string();
+            let cause = text.lines().take_while(|line| !line.is_empty()).map(str::trim);
+            print::aside(cause.collect::<Vec<_>>().join(" "));
+            return ExitCode::from(Exit::Usage as u8);
+        }
+        Err(error) => error.exit(),
+    };
     crate::sandbox::sweep();
     let done = match command {
         Command::Build(build) => build.run(&common),

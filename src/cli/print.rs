@@ -25,8 +25,12 @@ pub fn json(parts: impl IntoIterator<Item = Value>) {
     line(Value::Object(fields.flatten().collect()));
 }
 
+/// A compiler in trouble prints garbage, which must not drive the terminal.
 pub fn diagnostics(bytes: &[u8]) {
-    let _ = io::stderr().write_all(bytes);
+    let is_harmless = |byte: &u8| !byte.is_ascii_control() || b"\n\t".contains(byte);
+    let shown: Vec<u8> =
+        bytes.iter().map(|byte| if is_harmless(byte) { *byte } else { b'?' }).collect();
+    let _ = io::stderr().write_all(&shown);
 }
 
 pub fn aside(text: impl Display) {

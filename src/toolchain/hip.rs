@@ -6,7 +6,9 @@ use std::sync::Arc;
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::Toolchain;
-use super::layout::{entries_named, find_library, path_variable, prefix_of, version_numbers};
+use super::layout::{
+    distributed_llvms, entries_named, find_library, path_variable, prefix_of, version_numbers,
+};
 use crate::job::ComgrVersion;
 use crate::job::recipe::HipVersion;
 use crate::mapped::map_file;
@@ -93,12 +95,8 @@ impl SystemHeaders {
         let include =
             includes.into_iter().find(|folder| folder.join("hip/hip_runtime.h").is_file())?;
         let beside = ["llvm", "lib/llvm", "lib64/rocm/llvm", ""].map(|folder| root.join(folder));
-        let distributed =
-            [format!("/usr/lib/llvm-{clang}"), format!("/usr/lib64/llvm{clang}"), "/usr".into()];
-        let llvms = path_variable("LLVM_PATH")
-            .into_iter()
-            .chain(beside)
-            .chain(distributed.map(PathBuf::from));
+        let llvms =
+            path_variable("LLVM_PATH").into_iter().chain(beside).chain(distributed_llvms(clang));
         let mut resources =
             llvms.flat_map(|llvm| entries_named(&llvm.join("lib/clang"), &clang.to_string()));
         let resource = resources

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::{path_list_variable, prefix_of};
+use super::layout::{distributed_llvms, path_list_variable, prefix_of};
 use crate::job::{Compiler, Digest, Stamp, Target, Text};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,9 +91,17 @@ impl Toolchain {
     /// The folders that belong to this toolchain and to the system's C and C++ libraries.
     pub fn folders(&self) -> Vec<Text> {
         let own = ["include", "hip", "llvm", "lib/llvm", "lib/clang", "amdgcn", "share/hip"];
-        let system =
-            ["/usr/include", "/usr/local/include", "/usr/lib/gcc", "/usr/lib64/gcc", "/opt/rh"];
+        let system = [
+            "/usr/include",
+            "/usr/local/include",
+            "/usr/lib/gcc",
+            "/usr/lib64/gcc",
+            "/usr/lib/linux",
+            "/opt/rh",
+        ];
         let own = own.map(|folder| prefix_of(self.library()).join(folder).into());
-        own.into_iter().chain(system.map(Text::from)).collect()
+        let clang =
+            distributed_llvms(self.compiler.clang.major).map(|llvm| llvm.join("lib/clang").into());
+        own.into_iter().chain(system.map(Text::from)).chain(clang).collect()
     }
 }

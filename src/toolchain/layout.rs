@@ -62,6 +62,15 @@ pub fn find_library(root: &Path, stem: &str) -> Option<PathBuf> {
     installed.or_else(in_wheels)?.canonicalize().ok()
 }
 
+/// Where distributions install the LLVM of one major version.
+pub fn distributed_llvms(major: u32) -> [PathBuf; 3] {
+    [
+        format!("/usr/lib/llvm-{major}").into(),
+        format!("/usr/lib64/llvm{major}").into(),
+        "/usr".into(),
+    ]
+}
+
 /// The installation's folder, as comgr itself works it out from its library's path.
 pub fn prefix_of(library: &Path) -> &Path {
     let is_library_folder = |folder: &&Path| folder.ends_with("lib") || folder.ends_with("lib64");

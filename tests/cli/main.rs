@@ -1,0 +1,15 @@
+//! The real program against the real comgr, a module for each behaviour.
+
+mod bad_input;
+mod building;
+mod concurrency;
+mod confinement;
+mod crashes;
+mod discovery;
+mod headers;
+mod relocation;
+mod signals;
+mod stale_hits;
+mod store;
+mod support;
+mod temps;

@@ -1,0 +1,56 @@
+//! The kernels in `corpus/crashes`.
+
+use std::collections::HashMap;
+use std::fs;
+
+use serde::Deserialize;
+
+use super::{Project, Ran, corpus};
+
+#[derive(Deserialize)]
+pub struct Case {
+    #[serde(skip)]
+    pub name: String,
+    pub source: String,
+    pub arch: String,
+    pub options: Vec<String>,
+    pub control_options: Option<Vec<String>>,
+    /// By comgr version. One that is left out varies from run to run, or lacks the target.
+    pub expect: HashMap<String, Expected>,
+}
+
+#[derive(Deserialize)]
+pub struct Expected {
+    pub outcome: String,
+    pub stage: Option<String>,
+    pub how: Option<String>,
+    pub message: Option<String>,
+}
+
+impl Case {
+    pub fn named(name: &str) -> Self {
+        let json = fs::read(corpus(&format!("crashes/{name}/case.json"))).unwrap();
+        Self { name: name.into(), ..serde_json::from_slice(&json).unwrap() }
+    }
+
+    pub fn all() -> Vec<Self> {
+        let folders = fs::read_dir(corpus("crashes")).unwrap();
+        folders.map(|folder| Self::named(folder.unwrap().file_name().to_str().unwrap())).collect()
+    }
+
+    /// The source, the target and the options, with a cap on memory.
+    pub fn arguments(&self) -> Vec<String> {
+        let source = corpus(&format!("crashes/{}/{}", self.name, self.source));
+        let fixed = [&*source, "--arch", &self.arch, "--memory", "4G"].map(String::from);
+        [&fixed[..], &self.options].concat()
+    }
+
+    pub fn build(&self, project: &Project, more: &str) -> Ran {
+        Ran::of(
+            project
+                .command(&["build", "--json"])
+                .args(self.arguments())
+                .args(more.split_whitespace()),
+        )
+    }
+}

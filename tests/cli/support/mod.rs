@@ -1,0 +1,25 @@
+//! What the tests share.
+
+mod cases;
+mod comgr;
+pub mod elf;
+pub mod processes;
+mod project;
+
+use std::path::{Path, PathBuf};
+
+pub use cases::Case;
+pub use comgr::{Comgr, installed_program};
+pub use project::{Project, Ran};
+
+/// A kernel that needs no HIP header and so compiles in a moment. It stores `VALUE`.
+pub const KERNEL: &str =
+    "extern \"C\" __attribute__((global)) void k(int *out) { *out = VALUE; }\n";
+
+pub fn in_checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn corpus(path: &str) -> String {
+    in_checkout("corpus").join(path).into_os_string().into_string().unwrap()
+}

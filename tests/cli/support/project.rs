@@ -1,0 +1,201 @@
+//! A user's folder with a store of its own, and running the program in it.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Comgr, KERNEL, in_checkout};
+
+pub struct Project {
+    pub comgr: Comgr,
+    root: TempDir,
+}
+
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Project {
+    pub fn with(comgr: Comgr) -> Option<Self> {
+        let project =
+            Self { comgr: comgr.installed()?, root: tempfile::tempdir_in("/tmp").unwrap() };
+        fs::set_permissions(project.root.path(), fs::Permissions::from_mode(0o755)).unwrap();
+        fs::create_dir(project.path("")).unwrap();
+        fs::create_dir(project.temporary_folder()).unwrap();
+        Some(project)
+    }
+
+    /// For behaviour that does not depend on comgr's version.
+    pub fn any() -> Option<Self> {
+        Self::with(Comgr::Distribution)
+    }
+
+    pub fn each() -> impl Iterator<Item = Self> {
+        let announce = |project: &Self| println!("with comgr {}", project.comgr.version());
+        [Comgr::V2_4, Comgr::V2_8, Comgr::V3_0].into_iter().filter_map(Self::with).inspect(announce)
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.root.path().join("project").join(name)
+    }
+
+    pub fn absolute(&self, name: &str) -> String {
+        self.path(name).into_os_string().into_string().unwrap()
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.root.path().join("store")
+    }
+
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.store().join("store.sqlite")).unwrap()
+    }
+
+    pub fn temporary_folder(&self) -> PathBuf {
+        self.root.path().join("tmp")
+    }
+
+    pub fn litter(&self) -> usize {
+        fs::read_dir(self.temporary_folder()).unwrap().count()
+    }
+
+    pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    /// Writes [`KERNEL`] after `preamble`, which is to define `VALUE`.
+    pub fn kernel(&self, name: &str, preamble: &str) {
+        self.write(name, format!("{preamble}\n{KERNEL}"));
+    }
+
+    pub fn read(&self, name: impl AsRef<Path>) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8_lossy(&self.read(name)).into_owned()
+    }
+
+    /// Compiles a file of `tests/cli/fixtures` into the project.
+    pub fn cc(&self, fixture: &str, output: &str, options: &[&str]) -> String {
+        let source = in_checkout("tests/cli/fixtures").join(fixture);
+        let status =
+            Command::new("cc").arg(source).arg("-o").arg(self.path(output)).args(options).status();
+        assert!(status.unwrap().success());
+        self.absolute(output)
+    }
+
+    /// The program, started through `launcher` if that is not empty.
+    pub fn launched_by(&self, launcher: &[&str]) -> Command {
+        let toolchains = in_checkout("scripts/toolchains");
+        let in_sid = [toolchains.to_str().unwrap(), "in-sid"];
+        let in_sid = if self.comgr == Comgr::V3_0 { &in_sid[..] } else { &[] };
+        let words = [in_sid, launcher, &[env!("CARGO_BIN_EXE_comgr-sandbox")]].concat();
+        let mut command = Command::new(words[0]);
+        command
+            .args(&words[1..])
+            .current_dir(self.path(""))
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin");
+        let passed = ["COMGR_TOOLCHAINS", "CARGO_TARGET_DIR"]
+            .map(|name| Some((name, std::env::var_os(name)?)));
+        command.envs(passed.into_iter().flatten()).env("TMPDIR", self.temporary_folder());
+        command
+            .env("COMGR_SANDBOX_STORE", self.store())
+            .env("COMGR_SANDBOX_COMGR", self.comgr.library());
+        command
+    }
+
+    pub fn command(&self, arguments: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = self.launched_by(&[]);
+        command.args(arguments);
+        command
+    }
+
+    /// The arguments are split at white space.
+    pub fn run(&self, line: &str) -> Ran {
+        Ran::of(&mut self.command(&line.split_whitespace().collect::<Vec<_>>()))
+    }
+
+    /// `build` with no HIP header, for gfx90a, into `out`, as JSON.
+    pub fn build_command(&self, line: &str) -> Command {
+        let mut command = self.command(&["build", "-nogpuinc", "--arch", "gfx90a", "--json", "-o"]);
+        command.arg(self.path("out")).args(line.split_whitespace());
+        command
+    }
+
+    pub fn build(&self, line: &str) -> Ran {
+        Ran::of(&mut self.build_command(line))
+    }
+
+    /// Builds, checks whether that was a hit, and returns the output.
+    #[track_caller]
+    pub fn built(&self, line: &str, cached: bool) -> Vec<u8> {
+        assert_eq!(self.build(line).exits(0).row()["cached"], cached, "{line}");
+        self.read("out")
+    }
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "stdout: {}\nstderr: {}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, words: &str) -> Self {
+        assert!(self.stderr.contains(words), "no {words:?} in: {}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, words: &str) -> Self {
+        assert!(self.stdout.contains(words), "no {words:?} in: {}", self.stdout);
+        self
+    }
+
+    /// Checks that the program gave up with one line.
+    #[track_caller]
+    pub fn refuses(self, code: i32, words: &str) {
+        assert_eq!(self.stderr.lines().count(), 1, "{}", self.stderr);
+        self.exits(code).says(words);
+    }
+
+    pub fn rows(&self) -> Vec<Value> {
+        let rows: Vec<Value> =
+            self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        assert!(rows.iter().all(|row| row["schema"] == 1));
+        rows
+    }
+
+    #[track_caller]
+    pub fn row(&self) -> Value {
+        let [row] =
+            self.rows().try_into().unwrap_or_else(|_| panic!("{}{}", self.stdout, self.stderr));
+        row
+    }
+
+    pub fn id(&self) -> String {
+        self.row()["id"].as_str().unwrap().into()
+    }
+}
