@@ -26,7 +26,7 @@ fn sixteen_processes_some_killed_leave_a_sound_store() {
                 "build k.hip -nogpuinc --json --arch gfx90a -DVALUE={value} -o out-{number}"
             );
             let mut child = spawn(&mut project.command(&line.split(' ').collect::<Vec<_>>()));
-            if random.next_u32() % 3 == 0 {
+            if random.next_u32().is_multiple_of(3) {
                 // Spread over three orders of magnitude, to land in every phase on any machine.
                 std::thread::sleep(Duration::from_millis(1 << (random.next_u32() % 10)));
                 child.kill().unwrap();

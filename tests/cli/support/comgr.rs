@@ -23,7 +23,8 @@ fn skip(missing: &str) {
     assert!(std::env::var_os("CI").is_none(), "{missing} is not installed; run scripts/toolchains");
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Unlike `eprintln!`, this is not captured.
-    writeln!(std::io::stderr(), "SKIPPED {test}: no {missing} (see scripts/toolchains)").unwrap();
+    let line = format!("SKIPPED {test}: no {missing} (see scripts/toolchains)\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub fn installed_program(name: &str) -> Option<PathBuf> {
