@@ -1,9 +1,13 @@
 //! The user's clang options, less those that say what to build, which we act on ourselves.
 
+use bstr::ByteSlice;
+
 use super::Error;
-use super::source::SourceKind;
+use super::source::{SourceKind, read_file};
 use crate::job::options::{Group, groups, takes_separate_value};
-use crate::job::{Target, Text};
+use crate::job::{Size, Target, Text};
+
+const LARGEST_RESPONSE_FILE: Size = Size(1 << 20);
 
 #[derive(Default)]
 pub struct Flags {
@@ -20,7 +24,7 @@ const IMPLIED: [&str; 4] = ["-c", "--genco", "--cuda-device-only", "--offload-de
 impl Flags {
     pub fn parse(arguments: &[Text]) -> Result<Self, Error> {
         let mut flags = Self::default();
-        for group in groups(arguments) {
+        for group in groups(&with_response_files(arguments)?) {
             let bad = |advice| {
                 let words: Vec<&[u8]> = group.0.iter().map(|word| &**word).collect();
                 Error::BadOption { option: words.join(&b' ')[..].into(), advice }
@@ -63,6 +67,24 @@ impl Flags {
         };
         groups(&self.options).filter_map(header)
     }
+}
+
+/// comgr's driver does not read `@file`, and would pass over it in silence.
+fn with_response_files(arguments: &[Text]) -> Result<Vec<Text>, Error> {
+    let mut expanded = Vec::new();
+    for group in groups(arguments) {
+        let Some(path) = group.flag().strip_prefix(b"@").map(Text::from) else {
+            expanded.extend_from_slice(group.0);
+            continue;
+        };
+        let text = read_file(path.as_path(), LARGEST_RESPONSE_FILE)?.replace("\r\n", "\n");
+        let words = shlex::bytes::split(&text)
+            .filter(|words| !words.iter().any(|word| word.starts_with(b"@")));
+        let advice = "it has an open quote, or names another file of options";
+        let words = words.ok_or(Error::BadOption { option: group.flag().clone(), advice })?;
+        expanded.extend(words.iter().map(|word| Text::from(&word[..])));
+    }
+    Ok(expanded)
 }
 
 fn refusal(group: Group) -> Option<&'static str> {

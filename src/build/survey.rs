@@ -9,6 +9,7 @@ use bstr::ByteSlice;
 
 use super::source::{folder_of, read_file};
 use super::{Flags, Source};
+use crate::job::skim::{included_name, without_comments};
 use crate::job::{Size, Stamp, Text};
 
 const MOST_FILES: usize = 2_000;
@@ -85,48 +86,33 @@ impl Walk {
             if has_room && Stamp::of(&path).is_some_and(|stamp| self.seen.insert(stamp)) {
                 self.pending.push(path);
             }
-        } else if is_hips || beside.is_none() {
-            // A quoted header that is missing is more likely optional, or a mistake.
+        } else if is_hips || is_standard(name) || (beside.is_none() && !is_nvidias(name)) {
+            // Any other header that is missing is optional, a mistake, or for another compiler.
             self.survey.system_headers.insert(name.clone());
         }
     }
 }
 
-/// The name in an `#include` line, and whether it is in quotes.
-fn included_name(line: &[u8]) -> Option<(&[u8], bool)> {
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-    let directive = line.trim_ascii_start().strip_prefix(b"#")?.trim_ascii_start();
-    match directive.strip_prefix(b"include")?.trim_ascii_start() {
-        [b'"', rest @ ..] => Some((rest.split_once_str("\"")?.0, true)),
-        [b'<', rest @ ..] => Some((rest.split_once_str(">")?.0, false)),
-        _ => None,
-    }
+/// C++'s own headers have no extension.
+fn is_standard(name: &[u8]) -> bool {
+    const C: [&str; 10] = [
+        "assert", "float", "inttypes", "limits", "math", "stddef", "stdint", "stdio", "stdlib",
+        "string",
+    ];
+    let is_c = |stem: &[u8]| C.iter().any(|known| known.as_bytes() == stem);
+    name.strip_suffix(b".h").map_or(name.find_byteset(b"./").is_none(), is_c)
 }
 
-fn without_comments(mut text: &[u8]) -> Vec<u8> {
-    let mut code = Vec::with_capacity(text.len());
-    while let Some(at) = text.find_byteset(b"/\"") {
-        code.extend(&text[..at]);
-        text = &text[at..];
-        let end_of = |set: &[u8]| text[1..].find_byteset(set).map_or(text.len(), |at| at + 1);
-        let (length, is_comment) = match text {
-            [b'/', b'/', ..] => (end_of(b"\r\n"), true),
-            [b'/', b'*', rest @ ..] => (rest.find("*/").map_or(text.len(), |at| at + 4), true),
-            [b'"', ..] => ((end_of(b"\"\r\n") + 1).min(text.len()), false),
-            _ => (1, false),
-        };
-        code.extend(if is_comment { b" " } else { &text[..length] });
-        text = &text[length..];
-    }
-    code.extend(text);
-    code
+fn is_nvidias(name: &[u8]) -> bool {
+    ["cuda", "cub/", "cooperative_groups", "mma.h", "nv"]
+        .iter()
+        .any(|start| name.starts_with(start.as_bytes()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::super::source::SourceKind;
     use super::*;
-    use proptest::prelude::*;
 
     fn survey(text: &str) -> Survey {
         let source = Source {
@@ -141,6 +127,7 @@ mod tests {
     fn what_marks_a_file_as_written_for_hipcc() {
         for text in [
             "#include <cstdint>",
+            "#include \"math.h\"",
             " # include\"hip/hip_runtime.h\"\r\n",
             "k<<<1, 1>>>();",
             "\"/*\"\n#include <a>",
@@ -149,6 +136,7 @@ mod tests {
         }
         for text in [
             "__global__ void k() {}",
+            "#ifdef __CUDACC__\n#include <cuda_fp16.h>\n#endif",
             "#include \"optional.h\"",
             "/*\n#include <vector>\n*/ // <<<",
         ] {
@@ -160,16 +148,5 @@ mod tests {
     fn a_program_that_calls_miopen_is_not_one_of_its_kernels() {
         assert!(!survey("#include <miopen/miopen.h>\nint s = MIOPEN_CONVOLUTION;").is_miopen);
         assert!(survey("#if MIOPEN_USE_FP16 == 1\n#endif").is_miopen);
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn comments_go_and_code_stays(code in "[a-z#<> \n]*", comment in "[a-z\"/ ]*", junk in "[/*\"\\\\\na]*") {
-            let text = format!("{code}/*{comment}*/{code}//{comment}\n{code}");
-            prop_assert_eq!(without_comments(text.as_bytes()), format!("{code} {code} \n{code}").into_bytes());
-            prop_assert!(without_comments(junk.as_bytes()).len() <= junk.len());
-        }
     }
 }

@@ -57,7 +57,7 @@ fn is_clang_flag(text: &str) -> bool {
         [b'-', b'-', ..] => LONG_FLAGS.iter().any(|start| text.starts_with(start)),
         // -j4 and -oFILE are ours.
         [b'-'] | [b'-', b'h'] | [b'-', b'j' | b'o', ..] => false,
-        [b'-', ..] => true,
+        [b'-' | b'@', ..] => true,
         _ => false,
     }
 }

@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 
 use super::Request;
 use super::key::{Root, roots, without_roots};
+use crate::job::skim::without_comments;
 use crate::job::{Product, Record, Text};
 
 /// Through these a path can shape the code without appearing in it, as in `sizeof(__FILE__)`.
@@ -17,6 +18,23 @@ const PATH_REVEALERS: [&str; 6] = [
     "source_location",
     "assert",
 ];
+
+/// Options that put paths in the output in pieces, hashed or compressed, where no search finds them.
+const PATH_ENCODERS: [&str; 9] = [
+    "-g",
+    "-debug-info-kind",
+    "-funique-internal-linkage-names",
+    "-fprofile",
+    "-fcoverage",
+    "--coverage",
+    "-fsanitize",
+    "-frecord-command-line",
+    "-fembed-",
+];
+
+/// Options that a path may follow with nothing between.
+const PATH_OPTIONS: [&str; 7] =
+    ["-I", "-include", "-imacros", "-iquote", "-isystem", "-idirafter", "-isysroot"];
 
 pub struct Relocation<'a> {
     record: &'a Record,
@@ -54,56 +72,67 @@ impl<'a> Relocation<'a> {
         if same_roots && same_folder {
             return true;
         }
-        !self.has_debug_information()
+        !self.has_option_that_encodes_paths()
             && (same_folder || !result.contains_str(&*self.record.working_folder))
             && (same_roots || self.is_placeless(result))
     }
 
-    /// Such information names the folders, in pieces and perhaps compressed.
-    fn has_debug_information(&self) -> bool {
+    fn has_option_that_encodes_paths(&self) -> bool {
         let job = &self.record.job;
         let appended = job.environment.get("AMD_COMGR_DRIVER_OPTIONS_APPEND");
         let appended = appended.into_iter().flat_map(|options| options.split_str(" "));
-        let asks_for_it = |option: &[u8]| {
-            (option.starts_with(b"-g") && option != b"-g0")
-                || option.starts_with(b"-debug-info-kind")
+        let encodes = |option: &[u8]| {
+            option != b"-g0" && PATH_ENCODERS.iter().any(|start| option.starts_with_str(start))
         };
-        job.options().map(|option| &**option).chain(appended).any(asks_for_it)
+        job.options().map(|option| &**option).chain(appended).any(encodes)
     }
 
     fn is_placeless(&self, result: &[u8]) -> bool {
+        let job = without_roots(&self.request.job);
+        let mut settings = job.options().chain(job.environment.values());
         // Every other product names its source, in an escaped spelling.
-        self.record.job.product() == Some(Product::CodeObject)
+        job.product() == Some(Product::CodeObject)
             && self.renamed_files().all(|(old, _)| !result.contains_str(&*old))
+            && !settings.any(|setting| self.depends_on_place(setting, false))
             && self
-                .texts()
-                .is_some_and(|texts| !texts.iter().any(|text| self.depends_on_place(text)))
+                .users_code()
+                .is_some_and(|files| !files.iter().any(|code| self.depends_on_place(code, true)))
     }
 
-    /// The user's own words: options, variables, the source, and the headers under their roots.
-    fn texts(&self) -> Option<Vec<Vec<u8>>> {
-        let job = without_roots(&self.request.job);
-        let mut texts: Vec<Vec<u8>> =
-            job.options().chain(job.environment.values()).map(|text| text.to_vec()).collect();
-        texts.push(self.request.contents.get(&job.source()?.content)?.to_vec());
+    /// The source, and the headers that are not the system's.
+    fn users_code(&self) -> Option<Vec<Vec<u8>>> {
+        let source = self.request.contents.get(&self.request.job.source()?.content)?;
+        let mut files = vec![without_comments(source)];
         for (old, _) in self.record.manifest.files() {
             let new = self.new_path(old)?;
             let is_users = |(from, _): &(Root, Root)| !from.is_system && below(old, from).is_some();
             if new != *old || !old.starts_with(b"/") || self.roots.iter().any(is_users) {
-                texts.push(fs::read(self.request.working_folder.join(new.as_path())).ok()?);
+                files.push(without_comments(
+                    &fs::read(self.request.working_folder.join(new.as_path())).ok()?,
+                ));
             }
         }
-        Some(texts)
+        Some(files)
     }
 
     /// A text that spells out an old root may have been the true origin of a path under it.
-    fn depends_on_place(&self, text: &[u8]) -> bool {
-        let spells = |(from, to): &(Root, Root)| {
+    fn depends_on_place(&self, text: &[u8], is_code: bool) -> bool {
+        let spells = |(from, _): &(Root, Root)| {
             // Any relative path may be asked for with `./` before it.
             let folder = from.folder.strip_prefix(b"./").unwrap_or(&from.folder);
-            from != to && (folder == b"." || text.contains_str([folder, b"/"].concat()))
+            // In code, a folder's bare name is more likely a variable's.
+            let counts_bare = !is_code || folder.contains(&b'/');
+            let is_mention = |at: usize| {
+                let (before, after) = (&text[..at], text.get(at + folder.len()));
+                let starts = !before.last().is_some_and(is_name_part)
+                    || PATH_OPTIONS.iter().any(|it| before.ends_with_str(it));
+                starts
+                    && (after == Some(&b'/') || (counts_bare && !after.is_some_and(is_name_part)))
+            };
+            folder == b"." || text.find_iter(folder).any(is_mention)
         };
-        PATH_REVEALERS.iter().any(|word| has_word(text, word)) || self.roots.iter().any(spells)
+        let mut moved = self.roots.iter().filter(|(from, to)| from != to);
+        PATH_REVEALERS.iter().any(|word| has_word(text, word)) || moved.any(spells)
     }
 
     fn renamed_files(&self) -> impl Iterator<Item = (Text, Text)> {
@@ -138,8 +167,10 @@ fn below<'p>(path: &'p [u8], root: &Root) -> Option<&'p [u8]> {
     path.strip_prefix(&*root.folder).filter(|rest| rest.is_empty() || rest.starts_with(b"/"))
 }
 
+fn is_name_part(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_'
+}
+
 fn has_word(text: &[u8], word: &str) -> bool {
-    let ends_a_name =
-        |at: usize| at > 0 && (text[at - 1].is_ascii_alphanumeric() || text[at - 1] == b'_');
-    text.find_iter(word).any(|at| !ends_a_name(at))
+    text.find_iter(word).any(|at| !text[..at].last().is_some_and(is_name_part))
 }

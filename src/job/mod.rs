@@ -13,6 +13,7 @@ mod product;
 pub mod recipe;
 mod record;
 mod signature;
+pub mod skim;
 mod target;
 mod text;
 

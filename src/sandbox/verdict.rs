@@ -121,12 +121,19 @@ impl Ending {
     }
 }
 
-/// The last lines, without those that quote the user's source, which may say anything.
+/// The last lines, without those that may repeat the user's words: quoted source, and diagnostics
+/// about it such as `#error`'s.
 fn ending_lines(said: &str) -> impl Iterator<Item = &str> {
     let is_caret = |line: &&str| line.contains('^') && line.chars().all(|c| " |~^".contains(c));
     let mut below_is_caret = false;
     let unquoted = move |line: &&str| !std::mem::replace(&mut below_is_caret, is_caret(line));
-    said.lines().rev().filter(unquoted).take(4)
+    let is_about_source = |line: &str| {
+        let place = line.split(": ").next().unwrap_or_default();
+        place.contains(':')
+            && place.ends_with(|c: char| c.is_ascii_digit())
+            && !line.contains("cannot open file")
+    };
+    said.lines().rev().filter(unquoted).take(4).filter(move |line| !is_about_source(line))
 }
 
 fn disk_trouble(said: &str) -> Option<io::Error> {

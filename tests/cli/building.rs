@@ -92,6 +92,8 @@ fn flags_are_spelled_as_for_clang_and_keep_their_order() {
     project.write("inc/value.h", "#ifndef __OPTIMIZE__\n#define VALUE (A + B)\n#endif");
     let line = "-D A=1 -UA -DA=100000 k.hip -I inc -std=c++20 -O0 -mllvm -amdgpu-early-inline-all -- -DB=7";
     assert!(elf::stores(&project.built(line, false), 100007));
+    project.write("flags.rsp", "-I inc -std=c++20\r\n-O0 '-DA=(200 * 1000)'\r\n");
+    assert!(elf::stores(&project.built("k.hip @flags.rsp -DB=7", false), 200007));
 }
 
 #[test]

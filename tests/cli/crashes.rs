@@ -188,8 +188,14 @@ fn a_really_flaky_crash_is_superseded() {
 #[test]
 fn a_source_that_quotes_llvms_last_words_is_only_rejected() {
     let Some(project) = Project::any() else { return };
-    project.write("k.hip", "int x = y; // LLVM ERROR: out of memory, No space left on device\n");
-    project.build("k.hip").exits(1);
+    for source in [
+        "int x = y; // LLVM ERROR: out of memory",
+        "#error Cannot allocate memory",
+        "#error No space left on device",
+    ] {
+        project.write("k.hip", source);
+        project.build("k.hip").exits(1);
+    }
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn from_inside(project: &Project, tree: &str, more: &str) -> Ran {
 #[test]
 fn a_copy_hits_and_its_warnings_name_the_copy() {
     for project in Project::each() {
-        two_trees(&project, "#define VALUE 1000");
+        two_trees(&project, "#define VALUE 1000 // no assert here");
         assert_eq!(by_absolute_path(&project, "first", "").row()["cached"], false);
         std::fs::remove_dir_all(project.path("first")).unwrap();
         let hit =
@@ -90,6 +90,41 @@ fn a_header_named_by_its_absolute_path_does_not_move_with_the_tree() {
     project.write("first/src/value.h", "#define VALUE 2000");
     by_absolute_path(&project, "other-tree", "");
     assert!(stores(&project.read("out"), 2000));
+}
+
+#[test]
+fn a_folder_named_in_a_variable_or_an_odd_option_does_not_move_with_the_tree() {
+    for by_variable in [true, false] {
+        let Some(project) = Project::any() else { return };
+        two_trees(&project, "#include <value.h>");
+        let pinned = project.absolute("first/src");
+        let build = |tree: &str| {
+            let mut command = project
+                .build_command(&format!("{0}/src/k.hip -I{0}/include", project.absolute(tree)));
+            Ran::of(if by_variable {
+                command.env("CPATH", &pinned)
+            } else {
+                command.arg(format!("-Wp,-I{pinned}"))
+            })
+            .exits(0)
+        };
+        project.write("first/src/value.h", "#define VALUE 1000");
+        project.write("other-tree/src/value.h", "#define VALUE 1000");
+        build("first");
+        project.write("first/src/value.h", "#define VALUE 2000");
+        build("other-tree");
+        assert!(stores(&project.read("out"), 2000));
+    }
+}
+
+#[test]
+fn an_option_that_hashes_the_path_misses() {
+    let Some(project) = Project::any() else { return };
+    two_trees(&project, "#define VALUE 1000");
+    let build = |tree| {
+        by_absolute_path(&project, tree, "-funique-internal-linkage-names").row()["cached"].clone()
+    };
+    assert_eq!([build("first"), build("other-tree")], [false, false]);
 }
 
 #[test]

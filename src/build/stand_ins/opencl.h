@@ -39,7 +39,9 @@ __VECTORS(long) __VECTORS(ulong) __VECTORS(half) __VECTORS(float) __VECTORS(doub
 #pragma OPENCL EXTENSION cl_khr_fp16 : disable
 
 #define NULL ((void *)0)
+#if __OPENCL_C_VERSION__ >= 120
 int printf(__constant const char *format, ...) __attribute__((format(printf, 1, 2)));
+#endif
 
 typedef uint cl_mem_fence_flags;
 #define CLK_LOCAL_MEM_FENCE 1

@@ -113,6 +113,11 @@ impl Reporter<'_> {
     }
 
     fn rejection(&self, plan: &Plan, finished: &Finished) {
+        if finished.diagnostics.is_empty() {
+            print::note(
+                "the compiler wrote nothing and gave no reason; does an option change what it does?",
+            );
+        }
         if plan.lacks_system_headers {
             print::note(format!(
                 "HIP's and clang {}'s headers are not installed with this comgr, so hiprtc's built-in \
@@ -134,7 +139,8 @@ impl Reporter<'_> {
             .diagnostics
             .split_inclusive(|byte| *byte == b'\n')
             .take_while(|line| !is_last_words(line));
-        lines.take(MOST_LINES_BEFORE_A_CRASH).for_each(print::diagnostics);
+        let shown = if crash.death == Death::OutOfMemory { 0 } else { MOST_LINES_BEFORE_A_CRASH };
+        lines.take(shown).for_each(print::diagnostics);
 
         let id = finished.id.short();
         print::error(format!(
