@@ -13,6 +13,7 @@ mod comgr;
 mod engine;
 mod job;
 mod mapped;
+mod minimize;
 mod sandbox;
 mod store;
 mod toolchain;

@@ -11,7 +11,7 @@ use std::io;
 
 pub use flags::Flags;
 pub use headers::Headers;
-pub use outputs::{Destination, destinations, write_atomically};
+pub use outputs::{Destination, destinations, prepare_folder, write_atomically};
 pub use plan::{Plan, Planner, Settings};
 pub use source::Source;
 

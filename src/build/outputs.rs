@@ -44,8 +44,7 @@ pub fn destinations(
             return Err(Error::OneFileForSeveral { path: file.into(), count });
         }
         Some(folder) => {
-            fs::create_dir_all(folder)
-                .map_err(|source| Error::Unwritable { path: folder.into(), source })?;
+            prepare_folder(folder)?;
             in_folder(folder)
         }
     };
@@ -58,6 +57,12 @@ pub fn destinations(
             .map_err(|source| Error::Unwritable { path: file.clone().into(), source })?;
     }
     Ok(files.into_iter().map(Destination::File).collect())
+}
+
+/// Makes the folder if it is not there, and checks that it can be written.
+pub fn prepare_folder(folder: &Path) -> Result<(), Error> {
+    let prepared = fs::create_dir_all(folder).and_then(|()| Ok(access(folder, Access::WRITE_OK)?));
+    prepared.map_err(|source| Error::Unwritable { path: folder.into(), source })
 }
 
 fn is_stdout(path: &Path) -> bool {

@@ -1,4 +1,4 @@
-//! Lets `build` take flags as clang spells them, such as `-std=c++17` and `-mllvm -x`, which clap
+//! Lets commands take flags as clang spells them, such as `-std=c++17` and `-mllvm -x`, which clap
 //! cannot parse. They are moved behind `--`, in their order.
 
 use std::ffi::OsString;
@@ -21,8 +21,10 @@ const LONG_FLAGS: [&str; 9] = [
 ];
 
 pub fn move_behind_separator(arguments: Vec<OsString>, cli: &Command) -> Vec<OsString> {
-    let build = cli.find_subcommand("build").expect("there is a build command");
-    let our_options = || build.get_arguments().chain(cli.get_arguments());
+    let compiling = || {
+        cli.get_subcommands().filter(|command| ["build", "minimize"].contains(&command.get_name()))
+    };
+    let our_options = || compiling().flat_map(Command::get_arguments).chain(cli.get_arguments());
     let (mut ours, mut clangs) = (Vec::new(), Vec::new());
     let mut command = None;
     let mut rest = arguments.iter().cloned();
@@ -47,7 +49,7 @@ pub fn move_behind_separator(arguments: Vec<OsString>, cli: &Command) -> Vec<OsS
         }
     }
     match command.as_deref() {
-        Some("build") => [ours, vec!["--".into()], clangs].concat(),
+        Some("build" | "minimize") => [ours, vec!["--".into()], clangs].concat(),
         _ => arguments,
     }
 }

@@ -25,16 +25,16 @@ pub struct Common {
     max_size: Option<Size>,
     /// The time limit of each job [default: 600]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// The address space of each job [default: 16G]
     #[arg(long, global = true, value_name = "SIZE", value_parser = nonzero_size)]
-    memory: Option<Size>,
+    pub memory: Option<Size>,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub json: bool,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| *seconds > 0.0 && *seconds <= LONGEST_TIMEOUT);
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds above 0")
 }
@@ -97,16 +97,10 @@ impl Common {
 
     /// A command for the user to paste, which finds the store that this one used.
     pub fn suggest(&self, command: &str) -> String {
-        let store =
-            self.store.as_deref().map(|store| format!(" --store {}", shell_word(&store.into())));
+        let store = self
+            .store
+            .as_deref()
+            .map(|store| format!(" --store {}", Text::from(store).shell_word()));
         format!("comgr-sandbox {command}{}", store.unwrap_or_default())
-    }
-}
-
-fn shell_word(text: &Text) -> String {
-    let word = text.to_string();
-    match word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+=:,@".contains(c)) {
-        true => word,
-        false => format!("'{}'", word.replace('\'', r"'\''")),
     }
 }

@@ -27,9 +27,12 @@ impl Crashes {
         for CrashGroup { signature, id, record, count, jobs, is_superseded } in groups {
             // One damaged record must not hide the other crashes.
             let record = store.record(record).ok();
+            let reduction = store.best_reduction(&signature)?;
             if common.json {
+                let minimized = reduction.map(|(id, size)| json!({ "id": id, "tokens": size.tokens, "finished": size.is_finished }));
                 let fields = json!({
                     "id": id, "signature": signature, "count": count, "jobs": jobs, "superseded": is_superseded,
+                    "minimized": minimized,
                 });
                 let more = record.iter().flat_map(|it| {
                     [describe::job_fields(&it.job), describe::outcome_fields(&it.outcome)]
@@ -39,8 +42,13 @@ impl Crashes {
                 let subject =
                     record.map_or("damaged record".into(), |record| describe::subject(&record.job));
                 let flaky = if is_superseded { "; has since succeeded" } else { "" };
+                let minimized = reduction.map(|(id, size)| {
+                    let how = if size.is_finished { "minimized" } else { "partly minimized" };
+                    format!("; {how} to {} in job {id:.12}", print::counted(size.tokens, "token"))
+                });
+                let minimized = minimized.unwrap_or_default();
                 print::line(format!(
-                    "{count:>5}  {id:.12}  {}  ({subject}{flaky})",
+                    "{count:>5}  {id:.12}  {}  ({subject}{flaky}{minimized})",
                     Text::from(signature)
                 ));
             }

@@ -2,8 +2,14 @@
 
 use serde_json::{Value, json};
 
+use super::print;
+use crate::engine::Engine;
 use crate::job::code_object::{Kernel, demangle};
-use crate::job::{Crash, DataKind, Death, Input, Job, Outcome, Record, Text, pch, signal_name};
+use crate::job::{Crash, Death, Job, Outcome, Record, Text, signal_name};
+
+pub fn warn_of_lacks(engine: &Engine) {
+    engine.lacks().iter().for_each(|lack| print::warning(format!("this kernel has no {lack}")));
+}
 
 /// `k.hip [gfx90a]`.
 pub fn subject(job: &Job) -> String {
@@ -30,20 +36,6 @@ pub fn ending(record: &Record) -> String {
 /// The compiler's last words, made safe for a terminal.
 pub fn message(crash: &Crash) -> Option<String> {
     crash.message.as_deref().map(|message| Text::from(message).to_string())
-}
-
-/// Says so if the job's precompiled header was written by another clang than the one that read it.
-pub fn foreign_header(record: &Record, read: impl Fn(&Input) -> Option<Vec<u8>>) -> Option<String> {
-    let header =
-        record.job.inputs.iter().find(|input| input.kind == DataKind::PrecompiledHeader)?;
-    let (writer, reader) = (pch::clang_major(&read(header)?)?, record.compiler.clang.major);
-    (writer != reader).then(|| {
-        format!(
-            "the precompiled header {} was made by clang {writer}, but this comgr has clang {reader} \
-             and does not check; make it again with clang {reader}, or leave it out",
-            header.name
-        )
-    })
 }
 
 pub fn kernel(kernel: &Kernel) -> String {

@@ -2,7 +2,7 @@
 
 use super::print;
 use crate::job::Outcome;
-use crate::{build, engine, store, toolchain};
+use crate::{build, engine, minimize, store, toolchain};
 
 /// With several jobs, the highest is the program's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +72,18 @@ impl From<engine::Error> for Failure {
         match error {
             engine::Error::Store(error) => error.into(),
             _ => Self::new(Exit::Environment, error),
+        }
+    }
+}
+
+impl From<minimize::Error> for Failure {
+    fn from(error: minimize::Error) -> Self {
+        match error {
+            minimize::Error::Engine(error) => error.into(),
+            minimize::Error::Gone(_) | minimize::Error::NotClang(_) => {
+                Self::new(Exit::Usage, error)
+            }
+            minimize::Error::NoCommand => Self::new(Exit::Environment, error),
         }
     }
 }

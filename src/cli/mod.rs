@@ -4,10 +4,13 @@ mod build;
 mod cache;
 mod clang_flags;
 mod common;
+mod compile_flags;
 mod crashes;
 mod describe;
 mod failure;
+mod minimize;
 mod print;
+mod progress;
 mod show;
 
 use std::process::ExitCode;
@@ -33,6 +36,7 @@ enum Command {
     Build(build::Build),
     Show(show::Show),
     Crashes(crashes::Crashes),
+    Minimize(minimize::Minimize),
     #[command(subcommand)]
     Cache(cache::Cache),
 }
@@ -61,6 +65,7 @@ pub fn main() -> ExitCode {
         Command::Build(build) => build.run(&common),
         Command::Show(show) => show.run(&common),
         Command::Crashes(crashes) => crashes.run(&common),
+        Command::Minimize(minimize) => minimize.run(&common),
         Command::Cache(cache) => cache.run(&common),
     };
     let exit: Exit = done.unwrap_or_else(|failure| failure.report());

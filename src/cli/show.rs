@@ -1,6 +1,5 @@
 //! `show`: one recorded job.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -8,7 +7,7 @@ use serde_json::json;
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
-use crate::build::write_atomically;
+use crate::build::{prepare_folder, write_atomically};
 use crate::engine::{Engine, Temp, stored_temps};
 use crate::job::code_object::{self, Kernel};
 use crate::job::{Job, Record, Text, log};
@@ -53,7 +52,7 @@ impl Show {
                 .transpose()?
                 .and_then(|it| code_object::kernels(&it)),
             commands: log::commands(&log),
-            cause: describe::foreign_header(record, |header| store.blob(header.content).ok()),
+            cause: record.foreign_header(|header| store.blob(header).ok()),
         };
         if common.json {
             let log = self.log.then(|| json!({ "log": String::from_utf8_lossy(&log) }));
@@ -136,9 +135,7 @@ fn write_temps(
     record: &Record,
     folder: &Path,
 ) -> Result<Vec<Text>, Failure> {
-    let unwritable =
-        |error| Failure::new(Exit::Usage, format!("cannot write {}: {error}", Text::from(folder)));
-    fs::create_dir_all(folder).map_err(unwritable)?;
+    prepare_folder(folder)?;
     let name = record.job.source().map(|source| source.name.as_path()).unwrap_or(Path::new("job"));
     let mut files = Vec::new();
     let mut write = |extension: &str, bytes: &[u8]| {
@@ -178,7 +175,7 @@ fn write_temps(
 }
 
 fn derive(engine: &Engine, record: &Record, job: &Job) -> Result<Result<Vec<u8>, String>, Failure> {
-    let run = engine.replay(record, job)?;
+    let run = engine.replay(record, job, engine.limits())?;
     Ok(run.result().map(Vec::from).ok_or_else(|| {
         let said = log::last_diagnostics(&run.log);
         let first_error = said.lines().find(|line| line.contains("error"));

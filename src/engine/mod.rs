@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-pub use schedule::{available_cores, in_parallel};
+pub use schedule::{available_cores, in_parallel, map_in_parallel};
 pub use temps::{Temp, stored_temps};
 
 use crate::job::{Contents, Digest, Job, Limits, Record, Text, log};
@@ -72,6 +72,14 @@ impl<'a> Engine<'a> {
         &self.toolchain
     }
 
+    pub fn store(&self) -> &'a Store {
+        self.store
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
     /// The confinement that workers have had to do without so far.
     pub fn lacks(&self) -> BTreeSet<Confinement> {
         self.lacks.lock().expect("no thread panics holding the lock").clone()
@@ -93,6 +101,7 @@ impl<'a> Engine<'a> {
             limits: self.limits,
             readable: request.readable.as_deref(),
             replay: None,
+            is_recorded: true,
         })?;
         let (result, diagnostics) = (run.result().map(Vec::from), log::diagnostics(&run.log));
         let record = Record {
@@ -115,8 +124,21 @@ impl<'a> Engine<'a> {
         Ok(Finished { id: record.id(), record, cached: false, result, diagnostics })
     }
 
-    /// Runs a task in the sandbox, neither asking nor telling the store.
-    pub fn run(&self, task: Task) -> Result<Run, Error> {
+    /// Runs a job that needs no file but its inputs, neither asking nor telling the store.
+    pub fn trial(&self, job: &Job, contents: &Contents, limits: Limits) -> Result<Run, Error> {
+        let working_folder = Path::new("/");
+        self.run(Task {
+            job,
+            contents,
+            working_folder,
+            limits,
+            readable: None,
+            replay: None,
+            is_recorded: false,
+        })
+    }
+
+    fn run(&self, task: Task) -> Result<Run, Error> {
         let server = self.sandbox.server(&task.job.environment)?;
         let run = server.run(task);
         // A result must not be filed under another compiler, nor a crash blamed on this one.

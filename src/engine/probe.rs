@@ -86,6 +86,7 @@ fn try_source(
         limits: Limits::default(),
         readable: None,
         replay: None,
+        is_recorded: true,
     })?)
 }
 
@@ -115,6 +116,12 @@ fn clang_version(
 }
 
 impl Engine<'_> {
+    /// Every comgr library that has been used with this store.
+    pub fn known_libraries(&self) -> Result<Vec<Text>, Error> {
+        let known: Vec<Toolchain> = self.store.memos()?;
+        Ok(known.into_iter().map(|toolchain| toolchain.compiler.library).collect())
+    }
+
     /// Whether comgr's precompiled OpenCL header is of use. It reads its macros from a file of the
     /// clang that built it, which may not be installed; conda's relocation also garbles that path.
     pub fn reads_its_opencl_header(&self) -> Result<bool, Error> {

@@ -1,5 +1,6 @@
 //! Runs work on several threads, each of which waits for one worker at a time.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
@@ -8,6 +9,23 @@ use std::thread;
 /// Within this process's affinity mask and its cgroup's quota.
 pub fn available_cores() -> NonZeroUsize {
     thread::available_parallelism().unwrap_or(NonZeroUsize::MIN)
+}
+
+/// The results in the items' order.
+pub fn map_in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    threads: NonZeroUsize,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let numbered: Vec<(usize, &T)> = items.iter().enumerate().collect();
+    let mut results = BTreeMap::new();
+    in_parallel(
+        &numbered,
+        threads,
+        |(_, item)| work(item),
+        |(index, _), result| _ = results.insert(*index, result),
+    );
+    results.into_values().collect()
 }
 
 /// Starts the items in order, and gives each result to `report` on this thread as it comes.

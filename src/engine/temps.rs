@@ -2,7 +2,7 @@
 
 use super::lookup::unless_damaged;
 use super::{Engine, Error};
-use crate::job::{Contents, Job, Product, Record};
+use crate::job::{Contents, Job, Limits, Product, Record};
 use crate::sandbox::{Run, Task};
 use crate::store::{self, Store};
 
@@ -39,7 +39,7 @@ pub fn stored_temps(store: &Store, record: &Record) -> Result<Vec<(Product, Temp
 
 impl Engine<'_> {
     /// Runs `job`, a variant of the record's, on the files as they were then.
-    pub fn replay(&self, record: &Record, job: &Job) -> Result<Run, Error> {
+    pub fn replay(&self, record: &Record, job: &Job, limits: Limits) -> Result<Run, Error> {
         let mut contents = Contents::default();
         for input in &job.inputs {
             contents.add(self.store.blob(input.content)?);
@@ -52,9 +52,10 @@ impl Engine<'_> {
             job,
             contents: &contents,
             working_folder: record.working_folder.as_path(),
-            limits: self.limits,
+            limits,
             readable: None,
             replay: Some(&record.manifest),
+            is_recorded: false,
         })
     }
 }

@@ -87,6 +87,10 @@ impl Job {
         self.inputs.iter().find(|input| input.is_source())
     }
 
+    pub fn precompiled_header(&self) -> Option<&Input> {
+        self.inputs.iter().find(|input| input.kind == DataKind::PrecompiledHeader)
+    }
+
     /// What to call this job in a message.
     pub fn source_name(&self) -> Text {
         let name = |source: &Input| source.path.as_ref().unwrap_or(&source.name).clone();

@@ -25,6 +25,6 @@ pub use outcome::{Crash, Death, Frame, Outcome, signal_name};
 pub use product::Product;
 pub use recipe::ComgrVersion;
 pub use record::{ClangVersion, Compiler, Output, Record};
-pub use signature::signature;
+pub use signature::{normalize, signature};
 pub use target::Target;
 pub use text::Text;

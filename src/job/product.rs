@@ -18,6 +18,12 @@ const AS_PREPROCESSED: &str = "-Xclang -E";
 const AS_ASSEMBLY: &str = "-Xclang -S";
 const AS_IR: &str = "-Xclang -disable-llvm-passes -Xclang -emit-llvm";
 const AS_BITCODE: &str = "-Xclang -disable-llvm-passes -Xclang -emit-llvm-bc";
+const OVERRIDES: [(&str, Product); 4] = [
+    (AS_PREPROCESSED, Product::Preprocessed),
+    (AS_ASSEMBLY, Product::Assembly),
+    (AS_IR, Product::Ir),
+    (AS_BITCODE, Product::Bitcode),
+];
 
 impl Product {
     pub fn extension(self) -> &'static str {
@@ -37,13 +43,14 @@ impl Product {
 }
 
 impl Action {
+    /// Its options, without any that change what it writes.
+    pub fn plain_options(&self) -> &[Text] {
+        let without =
+            |(tail, _): &(&str, Product)| self.options.strip_suffix(&Text::words(tail)[..]);
+        OVERRIDES.iter().find_map(without).unwrap_or(&self.options)
+    }
+
     pub fn product(&self) -> Option<Product> {
-        let overrides = [
-            (AS_PREPROCESSED, Product::Preprocessed),
-            (AS_ASSEMBLY, Product::Assembly),
-            (AS_IR, Product::Ir),
-            (AS_BITCODE, Product::Bitcode),
-        ];
         let natural = match self.kind.output()? {
             DataKind::Bitcode => Product::Bitcode,
             DataKind::Relocatable => Product::Object,
@@ -51,7 +58,7 @@ impl Action {
             _ => Product::Assembly,
         };
         let overridden =
-            overrides.iter().find(|(tail, _)| self.options.ends_with(&Text::words(tail)));
+            OVERRIDES.iter().find(|(tail, _)| self.options.ends_with(&Text::words(tail)));
         Some(overridden.map_or(natural, |(_, product)| *product))
     }
 

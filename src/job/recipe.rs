@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::options::{groups, switch};
-use super::{Action, ActionKind, Language, Target, Text};
+use super::{Action, ActionKind, Job, Language, Target, Text};
 
 /// comgr's own version, which is not ROCm's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,7 +26,8 @@ impl fmt::Display for ComgrVersion {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Pipeline {
     /// Front end and back end are separate actions, so a crash has a stage and bitcode is kept.
     Hip,
@@ -38,6 +39,18 @@ pub enum Pipeline {
 }
 
 impl Pipeline {
+    /// The one that a job follows.
+    pub fn of(job: &Job) -> Self {
+        let has = |kind| job.actions.iter().any(|action| action.kind == kind);
+        match job.language {
+            _ if has(ActionKind::Assemble) => Self::Assembly,
+            _ if !job.actions.iter().any(|action| action.kind.runs_front_end()) => Self::Ir,
+            Some(Language::Hip) | None if has(ActionKind::CompileToRelocatable) => Self::Hiprtc,
+            Some(Language::Hip) | None => Self::Hip,
+            Some(opencl) => Self::OpenCl(opencl),
+        }
+    }
+
     pub fn language(self) -> Option<Language> {
         match self {
             Self::Hip | Self::Hiprtc => Some(Language::Hip),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ComgrVersion, Digest, Job, Limits, Manifest, Outcome, Text};
+use super::{ComgrVersion, Digest, Job, Limits, Manifest, Outcome, Text, pch};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -53,6 +53,20 @@ impl Record {
         let limits = crash.filter(|crash| crash.death.is_limit()).map(|_| self.limits);
         let ending = (self.outcome.name(), crash.map(|crash| &crash.signature), limits);
         Digest::of_value(&(self.key, &self.job, &self.working_folder, &self.manifest, ending))
+    }
+
+    /// Says so if the job's precompiled header was written by another clang than the one that read it.
+    pub fn foreign_header(&self, read: impl Fn(Digest) -> Option<Vec<u8>>) -> Option<String> {
+        let header = self.job.precompiled_header()?;
+        let (writer, reader) =
+            (pch::clang_major(&read(header.content)?)?, self.compiler.clang.major);
+        (writer != reader).then(|| {
+            format!(
+                "the precompiled header {} was made by clang {writer}, but this comgr has clang {reader} \
+                 and does not check; make it again with clang {reader}, or leave it out",
+                header.name
+            )
+        })
     }
 
     /// What the job was run for; none unless it succeeded.

@@ -40,7 +40,8 @@ pub fn signature(death: Death, stage: Stage, message: Option<&str>, backtrace: &
     }
 }
 
-fn normalize(message: &str) -> String {
+/// A message without the parts that vary between two inputs.
+pub fn normalize(message: &str) -> String {
     static RULES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         let compile = |pattern| Regex::new(pattern).expect("the patterns are fixed");
         VARIABLE_PARTS.iter().map(|(pattern, stand_in)| (compile(pattern), *stand_in)).collect()

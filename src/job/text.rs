@@ -27,6 +27,17 @@ impl Text {
         String::from_utf8_lossy(&self.0)
     }
 
+    /// As one word of a shell command.
+    pub fn shell_word(&self) -> Self {
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+=:,@".contains(byte);
+        match !self.is_empty() && self.iter().all(is_plain) {
+            true => self.clone(),
+            false => {
+                Self::concat(&[b"'", &bstr::ByteSlice::replace(&self.0[..], "'", r"'\''"), b"'"])
+            }
+        }
+    }
+
     /// Splits a fixed list of options at white space.
     pub fn words(list: &str) -> Vec<Self> {
         list.split_whitespace().map(Self::from).collect()

@@ -5,6 +5,7 @@
 
 mod backtrace;
 mod monitor;
+mod program;
 mod protocol;
 mod server;
 mod task;
@@ -18,6 +19,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+pub use program::{Ended, Scratch};
 pub use protocol::Confinement;
 pub use server::Server;
 pub use task::{Run, Task};

@@ -44,6 +44,8 @@ pub struct Order {
     pub readable: Option<Vec<Text>>,
     /// Paths that the compiler may ask for, and the files that answer in their place.
     pub overlay: Vec<(Text, Text)>,
+    /// Whether to report what the compiler asks of the file system.
+    pub is_watched: bool,
 }
 
 /// Written as a line each, at once, so that all up to a crash is known.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bstr::ByteSlice;
 
 use super::protocol::{Confinement, Event, JobFolder, Order};
-use super::{Error, Server, verdict, witness};
+use super::{Error, Server, backtrace, verdict, witness};
 use crate::job::{Answer, Contents, Job, Limits, Manifest, Outcome, Output, Product, Text, log};
 
 #[derive(Clone, Copy)]
@@ -23,6 +23,8 @@ pub struct Task<'a> {
     pub readable: Option<&'a [Text]>,
     /// If given, the compiler finds the files as this earlier run did, whatever is there now.
     pub replay: Option<&'a Manifest>,
+    /// Whether the run will be stored. Only then is it worth a manifest, and names in a backtrace.
+    pub is_recorded: bool,
 }
 
 pub struct Run {
@@ -52,7 +54,10 @@ impl Server {
 
         let mut transcript = self.fork(folder.0)?.follow(task.limits.time)?;
         transcript.log = anonymous(&transcript.log, &folder);
-        let outcome = verdict::judge(task.job, &transcript, &self.greeting.modules)?;
+        let mut outcome = verdict::judge(task.job, &transcript, &self.greeting.modules)?;
+        if let (Outcome::Died(crash), true) = (&mut outcome, task.is_recorded) {
+            backtrace::name_functions(&mut crash.backtrace, &self.greeting.modules);
+        }
 
         let mut contents = Contents::default();
         let manifest = witness::manifest(&transcript.events, task, &mut contents);
@@ -96,6 +101,7 @@ impl Task<'_> {
             memory: self.limits.memory,
             readable: self.readable.map(<[Text]>::to_vec),
             overlay,
+            is_watched: self.is_recorded,
         };
         fs::write(folder.order(), serde_json::to_vec(&order)?)
     }

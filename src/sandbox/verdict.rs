@@ -66,7 +66,6 @@ pub fn judge(job: &Job, transcript: &Transcript, modules: &[Module]) -> Result<O
         last_words(death, &said).map(|line| line.chars().take(LONGEST_MESSAGE).collect::<String>());
     let signature = signature(death, stage, message.as_deref(), &backtrace);
     backtrace.truncate(KEPT_FRAMES);
-    backtrace::name_functions(&mut backtrace, modules);
     Ok(Outcome::Died(Crash { death, stage, message, backtrace, signature }))
 }
 

@@ -15,6 +15,14 @@ impl Store {
         Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
     }
 
+    /// All the memos that are of this type.
+    pub fn memos<T: DeserializeOwned>(&self) -> Result<Vec<T>, Error> {
+        let connection = self.connection();
+        let mut select = connection.prepare("SELECT value FROM memos")?;
+        let all: Vec<String> = select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        Ok(all.iter().filter_map(|json| serde_json::from_str(json).ok()).collect())
+    }
+
     pub fn set_memo(&self, name: Digest, value: &impl Serialize) -> Result<(), Error> {
         let json = serde_json::to_string(value).expect("a memo is plain data");
         self.connection().execute("REPLACE INTO memos VALUES (?, ?)", params![name.0, json])?;

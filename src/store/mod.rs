@@ -5,6 +5,7 @@ mod crashes;
 mod eviction;
 mod jobs;
 mod memos;
+mod reductions;
 mod schema;
 mod verify;
 
@@ -20,6 +21,7 @@ use rusqlite::Connection;
 pub use crashes::CrashGroup;
 pub use eviction::{Evicted, Stats};
 pub use jobs::{Candidate, Entry};
+pub use reductions::ReductionSize;
 pub use verify::Verified;
 
 use crate::job::{Digest, Size, Text};

@@ -32,6 +32,15 @@ CREATE TABLE job_blobs (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX job_blobs_by_blob ON job_blobs (blob);
 
+-- How far `minimize` has got with a crash.
+CREATE TABLE reductions (
+    job         INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    tokens      INTEGER NOT NULL,
+    is_finished INTEGER NOT NULL,
+    digest      BLOB NOT NULL,    -- of the state's JSON
+    state       BLOB NOT NULL     -- one zstd frame
+) STRICT;
+
 -- What can be worked out again, such as a toolchain's digest.
 CREATE TABLE memos (
     name  BLOB PRIMARY KEY,

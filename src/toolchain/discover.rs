@@ -66,6 +66,11 @@ pub fn discover(named: Option<&Path>) -> Result<Found, NotFound> {
     })
 }
 
+/// Every comgr that [`discover`] could have found, perhaps with repeats.
+pub fn discover_all() -> Vec<PathBuf> {
+    places().iter().filter_map(|(root, _)| find_library(root, COMGR)).collect()
+}
+
 const ROOT_VARIABLES: [&str; 3] = ["ROCM_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"];
 
 /// An active environment comes before the system, because its programs load its own comgr.

@@ -7,7 +7,7 @@ use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::Toolchain;
 use super::layout::{
-    distributed_llvms, entries_named, find_library, path_variable, prefix_of, version_numbers,
+    entries_named, find_library, llvm_roots, path_variable, prefix_of, version_numbers,
 };
 use crate::job::ComgrVersion;
 use crate::job::recipe::HipVersion;
@@ -94,11 +94,8 @@ impl SystemHeaders {
         let includes = [root.join("include"), root.join("hip/include")];
         let include =
             includes.into_iter().find(|folder| folder.join("hip/hip_runtime.h").is_file())?;
-        let beside = ["llvm", "lib/llvm", "lib64/rocm/llvm", ""].map(|folder| root.join(folder));
-        let llvms =
-            path_variable("LLVM_PATH").into_iter().chain(beside).chain(distributed_llvms(clang));
-        let mut resources =
-            llvms.flat_map(|llvm| entries_named(&llvm.join("lib/clang"), &clang.to_string()));
+        let mut resources = llvm_roots(root, clang)
+            .flat_map(|llvm| entries_named(&llvm.join("lib/clang"), &clang.to_string()));
         let resource = resources
             .find(|folder| folder.join("include/__clang_hip_runtime_wrapper.h").is_file())?;
         Some(Self { include, resource })

@@ -71,6 +71,12 @@ pub fn distributed_llvms(major: u32) -> [PathBuf; 3] {
     ]
 }
 
+/// Where the LLVM that belongs to the installation at `root` may be.
+pub fn llvm_roots(root: &Path, major: u32) -> impl Iterator<Item = PathBuf> + use<> {
+    let beside = ["llvm", "lib/llvm", "lib64/rocm/llvm", ""].map(|folder| root.join(folder));
+    path_variable("LLVM_PATH").into_iter().chain(beside).chain(distributed_llvms(major))
+}
+
 /// The installation's folder, as comgr itself works it out from its library's path.
 pub fn prefix_of(library: &Path) -> &Path {
     let is_library_folder = |folder: &&Path| folder.ends_with("lib") || folder.ends_with("lib64");

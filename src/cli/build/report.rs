@@ -27,9 +27,8 @@ impl Reporter<'_> {
     ) -> Result<Exit, Failure> {
         let Finished { record, result, .. } = finished;
         let job = &plan.request.job;
-        let foreign_header = describe::foreign_header(record, |header| {
-            plan.request.contents.get(&header.content).map(Vec::from)
-        });
+        let foreign_header =
+            record.foreign_header(|header| plan.request.contents.get(&header).map(Vec::from));
         let kernels = result.as_deref().and_then(code_object::kernels);
         result.iter().try_for_each(|result| destination.write(result))?;
 
@@ -172,10 +171,8 @@ impl Reporter<'_> {
                     .into(),
             );
         }
-        lines.push(format!(
-            "recorded as job {id}; next: {}",
-            self.common.suggest(&format!("show {id}"))
-        ));
+        let next = self.common.suggest(&format!("minimize {id} --out crash-{id:.6}"));
+        lines.push(format!("recorded as job {id}; next: {next}"));
         lines.iter().for_each(|line| print::aside(format!("  {line}")));
     }
 }

@@ -28,7 +28,7 @@ enum Failure {
 pub fn run(comgr: &Comgr, server: Pid, folder: &JobFolder, log: OwnedFd) {
     let done = set_up(server, folder, log).map_err(Failure::Io).and_then(|order| {
         let inputs = read_inputs(comgr, &order.job, folder)?;
-        watch::start(folder.0, &order.overlay);
+        watch::start(folder.0, &order);
         confine::confine(folder.0, order.readable.as_deref(), order.memory)?;
         run_actions(comgr, &order.job, inputs, folder)
     });

@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock};
 
 use super::events;
 use crate::job::{Gap, Question, Text};
-use crate::sandbox::protocol::Event;
+use crate::sandbox::protocol::{Event, Order};
 
 /// How comgr finds its own folder, which is in the key, and how LLVM names an open file.
 const ABOUT_ITSELF: [&str; 2] = ["/proc/self/maps", "/proc/self/fd"];
@@ -15,16 +15,22 @@ const ABOUT_ITSELF: [&str; 2] = ["/proc/self/maps", "/proc/self/fd"];
 struct Watch {
     own_folder: PathBuf,
     overlay: HashMap<Text, CString>,
+    is_watched: bool,
     asked: Mutex<HashSet<(Question, Text)>>,
 }
 
 static WATCH: OnceLock<Watch> = OnceLock::new();
 
-pub fn start(own_folder: &Path, overlay: &[(Text, Text)]) {
+pub fn start(own_folder: &Path, order: &Order) {
     let entry =
         |(path, file): &(Text, Text)| Some((path.clone(), CString::new(file.to_vec()).ok()?));
-    let overlay = overlay.iter().filter_map(entry).collect();
-    WATCH.get_or_init(|| Watch { own_folder: own_folder.into(), overlay, asked: Mutex::default() });
+    let overlay = order.overlay.iter().filter_map(entry).collect();
+    WATCH.get_or_init(|| Watch {
+        own_folder: own_folder.into(),
+        overlay,
+        is_watched: order.is_watched,
+        asked: Mutex::default(),
+    });
 }
 
 /// Returns the file that stands in for `path`, if one does.
@@ -40,7 +46,7 @@ pub fn ask(question: Question, path: &CStr) -> Option<&'static CStr> {
     if let Ok(relative) = path.as_path().strip_prefix(&watch.own_folder) {
         return climbs_out(relative).then_some(c"");
     }
-    if ABOUT_ITSELF.iter().any(|own| path == **own) {
+    if !watch.is_watched || ABOUT_ITSELF.iter().any(|own| path == **own) {
         return None;
     }
     // Held while sending, so that two threads' lines cannot mix.

@@ -1,0 +1,84 @@
+//! The options that say how to compile a file, which `build` and `minimize` share.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::failure::{Exit, Failure};
+use crate::build::{Flags, Headers, Settings};
+use crate::job::{Product, Target, Text};
+use crate::toolchain::{Toolchain, gpus};
+
+#[derive(clap::Args)]
+pub struct CompileFlags {
+    /// A target, such as gfx90a:xnack- [default: this machine's GPUs, else gfx90a]
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    arch: Vec<Target>,
+    /// Which HIP headers to compile against
+    #[arg(long, value_enum, default_value = "auto")]
+    headers: Headers,
+    /// A precompiled header, in place of the HIP or OpenCL headers
+    #[arg(long, value_name = "FILE")]
+    pch: Option<PathBuf>,
+    /// Let the compiler read only the source's folder, the -I folders and the toolchain
+    #[arg(long)]
+    hermetic: bool,
+    /// Passed to clang
+    #[arg(last = true, value_name = "CLANG_OPTION")]
+    clang_options: Vec<OsString>,
+}
+
+impl CompileFlags {
+    pub fn are_given(&self) -> bool {
+        !self.arch.is_empty()
+            || self.headers != Headers::Auto
+            || self.pch.is_some()
+            || self.hermetic
+            || !self.clang_options.is_empty()
+    }
+
+    pub fn settings(&self, emit: Product, retry: bool) -> Result<Settings, Failure> {
+        let options: Vec<Text> = self.clang_options.iter().cloned().map(Text::from).collect();
+        let working_folder = std::env::current_dir().map_err(|error| {
+            Failure::new(Exit::Environment, format!("cannot use the current folder: {error}"))
+        })?;
+        Ok(Settings {
+            flags: Flags::parse(&options)?,
+            headers: self.headers,
+            emit,
+            precompiled_header: self.pch.clone(),
+            working_folder,
+            hermetic: self.hermetic,
+            retry,
+        })
+    }
+
+    /// The targets, and what to tell the user of those that we chose.
+    pub fn targets(
+        &self,
+        settings: &Settings,
+        toolchain: &Toolchain,
+    ) -> Result<(Vec<Target>, Vec<String>), Failure> {
+        let named = [&self.arch[..], &settings.flags.targets].concat();
+        if !named.is_empty() {
+            named.iter().try_for_each(|target| toolchain.check(target))?;
+            return Ok((without_repeats(&named).cloned().collect(), Vec::new()));
+        }
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            gpus::installed().into_iter().partition(|gpu| toolchain.check(gpu).is_ok());
+        if known.is_empty() {
+            unknown.iter().try_for_each(|gpu| toolchain.check(gpu))?;
+            let target = Target::fallback();
+            let note = format!("no AMD GPU found, so building for {target}; choose with --arch");
+            return Ok((vec![target], vec![note]));
+        }
+        let skipped = unknown
+            .iter()
+            .map(|gpu| format!("skipping this machine's {gpu}, which this comgr does not know"));
+        Ok((known, skipped.collect()))
+    }
+}
+
+pub fn without_repeats<T: Ord>(items: &[T]) -> impl Iterator<Item = &T> {
+    let mut seen = std::collections::BTreeSet::new();
+    items.iter().filter(move |item| seen.insert(*item))
+}

@@ -1,0 +1,252 @@
+//! `minimize`: reduce a crash to a reproducer and a report.
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::common::{Common, seconds};
+use super::compile_flags::CompileFlags;
+use super::failure::{Exit, Failure};
+use super::progress::ProgressLine;
+use super::{describe, print};
+use crate::build::{Planner, Source, prepare_folder, write_atomically};
+use crate::engine::{Engine, available_cores};
+use crate::job::{Outcome, Product, Record, Text};
+use crate::minimize::{Done, Options, Progress, Session, original_files};
+use crate::store::Store;
+
+/// Reduce a crash to a `clang -cc1` reproducer and a bug report
+///
+/// Ctrl-C writes the best so far, and a later run goes on from it.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  comgr-sandbox minimize 3fa91c --out crash/\n  \
+    comgr-sandbox minimize ntt.hip --arch gfx90a -DLIMB_BITS=64 --out crash/")]
+pub struct Minimize {
+    /// A recorded job, or a file to build first
+    #[arg(value_name = "ID|FILE")]
+    subject: PathBuf,
+    /// The folder to write into
+    #[arg(short, long, value_name = "DIR")]
+    out: PathBuf,
+    /// Stop reducing after this long, and write the best so far
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    time_limit: Option<Duration>,
+    /// Also retest with this clang, such as a trunk or an assertions build
+    #[arg(long, value_name = "PATH")]
+    clang: Option<PathBuf>,
+    /// Start again, whatever is stored
+    #[arg(long)]
+    retry: bool,
+    /// How many tests to run at once [default: one for each core]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    #[command(flatten, next_help_heading = "With a FILE")]
+    compile: CompileFlags,
+}
+
+impl Minimize {
+    pub fn run(self, common: &Common) -> Result<Exit, Failure> {
+        let started = Instant::now();
+        let retest_with = self.clang.as_deref().map(find_program).transpose()?;
+        let store = common.open_store()?;
+        let (engine, record) =
+            match self.subject.to_str().filter(|id| id.chars().all(|c| c.is_ascii_hexdigit())) {
+                Some(id) => self.recorded(common, &store, id)?,
+                None => self.built(common, &store)?,
+            };
+        let subject = describe::subject(&record.job);
+        let Outcome::Died(crash) = &record.outcome else {
+            let exit = Exit::from(&record.outcome).max(Exit::Usage);
+            return Err(Failure::new(
+                exit,
+                format!("{subject} {}; there is no crash to minimize", describe::ending(&record)),
+            ));
+        };
+        prepare_folder(&self.out)?;
+
+        let progress = ProgressLine::new();
+        let report = |news| match news {
+            Progress::Step(step) => progress.show(step),
+            Progress::Reducing { tokens, tests } => progress.update(|| {
+                format!(
+                    "reducing: {tokens} tokens, {tests} tests, {:.0} tests/s",
+                    tests as f64 / started.elapsed().as_secs_f64()
+                )
+            }),
+        };
+        let options = Options {
+            threads: self.jobs.unwrap_or_else(available_cores),
+            deadline: self.time_limit.map(|limit| started + limit),
+            timeout: common.timeout,
+            memory: common.memory,
+            retest_with,
+            start_over: self.retry,
+        };
+        let is_interrupted = &*interruption();
+        let done = Session {
+            engine: &engine,
+            record: &record,
+            crash,
+            options,
+            is_interrupted,
+            report: &report,
+        }
+        .run();
+        drop(progress);
+        describe::warn_of_lacks(&engine);
+        let done = done.map_err(|error| Failure::from(error).about(&subject))?;
+        self.write(&done, &engine, &record)?;
+        self.tell(common, &done, &record, started.elapsed());
+        Ok(Exit::Done)
+    }
+
+    fn recorded<'a>(
+        &self,
+        common: &Common,
+        store: &'a Store,
+        id: &str,
+    ) -> Result<(Engine<'a>, Record), Failure> {
+        if self.compile.are_given() {
+            return Err(Failure::new(
+                Exit::Usage,
+                "a recorded job has its flags already; give flags only with a FILE",
+            ));
+        }
+        let record = store.find(id)?.record;
+        let (engine, origin_note) =
+            common.engine(store, Some(record.compiler.library.as_path()))?;
+        origin_note.into_iter().for_each(print::note);
+        if engine.toolchain().compiler.content != record.compiler.content {
+            print::note(format!(
+                "the job was recorded with another comgr ({})",
+                record.compiler.comgr
+            ));
+        }
+        engine.toolchain().check(&record.job.target)?;
+        Ok((engine, record))
+    }
+
+    /// The first target that crashes, or else the last.
+    fn built<'a>(
+        &self,
+        common: &Common,
+        store: &'a Store,
+    ) -> Result<(Engine<'a>, Record), Failure> {
+        let settings = self.compile.settings(Product::CodeObject, self.retry)?;
+        let source = Source::read(&self.subject, settings.flags.language)?;
+        let (engine, origin_note) = common.engine(store, None)?;
+        let (targets, target_notes) = self.compile.targets(&settings, engine.toolchain())?;
+        origin_note.into_iter().chain(target_notes).for_each(print::note);
+        let planner = Planner::new(&engine, &settings)?;
+        let mut targets = targets.iter().peekable();
+        let finished = loop {
+            let target = targets.next().expect("there is at least one target");
+            let finished = engine.compile(&planner.plan(&source, target)?.request)?;
+            if finished.record.outcome.crash().is_some() || targets.peek().is_none() {
+                break finished;
+            }
+        };
+        if let Outcome::Error(_) = finished.record.outcome {
+            print::diagnostics(&finished.diagnostics);
+            return Err(Failure::new(
+                Exit::Rejected,
+                "the source has errors, and does not crash the compiler",
+            ));
+        }
+        Ok((engine, finished.record))
+    }
+
+    fn write(&self, done: &Done, engine: &Engine, record: &Record) -> Result<(), Failure> {
+        for (name, bytes) in original_files(record, engine.toolchain(), engine.store())? {
+            let path = self.out.join("original").join(name);
+            prepare_folder(path.parent().unwrap_or(&self.out))?;
+            write_atomically(&path, &bytes)?;
+        }
+        for (name, text) in &done.result.files {
+            write_atomically(&self.out.join(name), text.as_bytes())?;
+        }
+        // Where the file system has no modes, `sh repro.sh` still works.
+        let _ = fs::set_permissions(self.out.join("repro.sh"), fs::Permissions::from_mode(0o755));
+        Ok(())
+    }
+
+    fn tell(
+        &self,
+        common: &Common,
+        Done { state, result, is_cached, is_resumed, tests }: &Done,
+        record: &Record,
+        time: Duration,
+    ) {
+        let (tokens, rate) = (state.tokens(), state.rate);
+        if common.json {
+            let fields = json!({
+                "id": record.id(), "signature": state.bug.signature, "component": result.component,
+                "crashes": rate.crashes, "runs": rate.runs, "tokens": tokens, "original_tokens": state.original_tokens,
+                "reduced": state.is_isolated, "finished": state.is_finished, "cached": is_cached, "resumed": is_resumed,
+                "reproduces": result.reproduces, "comgr_command": result.comgr_command, "tests": tests,
+                "seconds": time.as_secs_f64(), "out": Text::from(&*self.out).lossy(), "files": result.files.keys().collect::<Vec<_>>(),
+            });
+            return print::json([fields, describe::job_fields(&record.job)]);
+        }
+        let effort = if *is_cached {
+            "from the store".into()
+        } else {
+            format!("{tests} tests, {:.1} s", time.as_secs_f64())
+        };
+        let size = match tokens {
+            _ if !state.is_isolated => {
+                "not reduced, since it crashes only with its own files".into()
+            }
+            0 => "an empty source crashes too".into(),
+            _ => format!("{} tokens reduced to {tokens}", state.original_tokens),
+        };
+        print::line(format!(
+            "{}: {}; {size} ({effort})",
+            describe::subject(&record.job),
+            result.component
+        ));
+        let remarks = [
+            rate.is_flaky().then(|| {
+                format!("it is flaky: it crashed in {} of {} runs", rate.crashes, rate.runs)
+            }),
+            (!state.is_finished)
+                .then(|| "stopped early; run the same command again to go on".into()),
+            Some(format!("repro.sh: {}", result.verdict)),
+            (result.reproduces != Some(true))
+                .then(|| format!("with comgr alone: {}", Text::from(&*result.comgr_command))),
+            Some(format!("report: {}", Text::from(self.out.join("report.md")))),
+        ];
+        remarks.iter().flatten().for_each(|remark| print::line(format!("  {remark}")));
+    }
+}
+
+/// A path, or a name on `PATH`, as an absolute path.
+fn find_program(name: &Path) -> Result<PathBuf, Failure> {
+    let folders =
+        std::env::var_os("PATH").filter(|_| name.components().count() == 1).unwrap_or_default();
+    let places =
+        std::env::split_paths(&folders).map(|folder| folder.join(name)).chain([name.into()]);
+    let found =
+        places.filter(|path| path.is_file()).find_map(|path| std::path::absolute(path).ok());
+    found.ok_or_else(|| {
+        Failure::new(Exit::Usage, format!("--clang {}: there is no such program", Text::from(name)))
+    })
+}
+
+/// Set by the first Ctrl-C or SIGTERM. A second ends the program.
+fn interruption() -> Arc<AtomicBool> {
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        // These fail only for signals that cannot be caught.
+        let _ = signal_hook::flag::register_conditional_default(signal, is_interrupted.clone());
+        let _ = signal_hook::flag::register(signal, is_interrupted.clone());
+    }
+    is_interrupted
+}

@@ -1,0 +1,42 @@
+//! A line of progress on stderr: rewritten in place on a terminal, and now and then in a log.
+
+use std::io::{IsTerminal, Write, stderr};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+pub struct ProgressLine {
+    is_terminal: bool,
+    last_shown: Mutex<Option<Instant>>,
+}
+
+impl ProgressLine {
+    pub fn new() -> Self {
+        Self { is_terminal: stderr().is_terminal(), last_shown: Mutex::default() }
+    }
+
+    pub fn show(&self, text: &str) {
+        let _ = if self.is_terminal {
+            write!(stderr(), "\r{text}\x1b[K")
+        } else {
+            writeln!(stderr(), "{text}")
+        };
+    }
+
+    /// Shows the text unless the last update was only a moment ago.
+    pub fn update(&self, text: impl FnOnce() -> String) {
+        let interval = Duration::from_millis(if self.is_terminal { 100 } else { 2_000 });
+        let mut last_shown = self.last_shown.lock().expect("no thread panics holding the lock");
+        if last_shown.is_none_or(|last| last.elapsed() >= interval) {
+            *last_shown = Some(Instant::now());
+            self.show(&text());
+        }
+    }
+}
+
+impl Drop for ProgressLine {
+    fn drop(&mut self) {
+        if self.is_terminal {
+            self.show("");
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The crash that is being chased, and how to tell it from any other.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::reduce::Verdict;
+use crate::job::{Crash, Death, Limits, Outcome, Stage, log, normalize};
+use crate::sandbox::Run;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bug {
+    pub death: Death,
+    pub stage: Stage,
+    pub signature: String,
+    /// Those that came before the original crash. They may be part of it.
+    errors: BTreeSet<String>,
+    /// Under which it was confirmed.
+    pub limits: Limits,
+}
+
+/// How many of some runs crashed.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Rate {
+    pub crashes: u32,
+    pub runs: u32,
+}
+
+impl Bug {
+    pub fn new(crash: &Crash, log: &[u8], limits: Limits) -> Self {
+        Self {
+            death: crash.death,
+            stage: crash.stage,
+            signature: crash.signature.clone(),
+            errors: errors(log),
+            limits,
+        }
+    }
+
+    pub fn is(&self, crash: &Crash) -> bool {
+        // A compile in one step has no stages to tell apart.
+        let stageless =
+            |signature: &str, stage| signature.trim_end_matches(&format!(" in {stage}")).to_owned();
+        stageless(&crash.signature, crash.stage) == stageless(&self.signature, self.stage)
+    }
+
+    pub fn verdict(&self, run: &Run) -> Verdict {
+        match &run.outcome {
+            _ if !errors(&run.log).is_subset(&self.errors) => Verdict::Breaks,
+            Outcome::Died(crash) if self.is(crash) => Verdict::Crashes,
+            Outcome::Died(_) => Verdict::Breaks,
+            // With -fsyntax-only there is no output, which comgr calls an error.
+            Outcome::Ok | Outcome::Error(_) => Verdict::Compiles,
+        }
+    }
+}
+
+/// The error messages, without their places.
+fn errors(log: &[u8]) -> BTreeSet<String> {
+    let diagnostics = log::diagnostics(log);
+    let message = |line: &str| {
+        let (place, message) = line.split_once("error: ")?;
+        // A line of source is quoted with a margin, or has no place before the word.
+        let is_diagnostic = !place.starts_with(' ')
+            && (place.is_empty() || place.ends_with(": ") || place.ends_with("fatal "));
+        // The linker's own place names a section, which `normalize` knows to drop.
+        is_diagnostic.then(|| normalize(&format!("error: {message}")))
+    };
+    String::from_utf8_lossy(&diagnostics).lines().filter_map(message).collect()
+}
+
+impl Rate {
+    pub fn is_flaky(self) -> bool {
+        self.crashes < self.runs
+    }
+
+    /// How many runs find the crash nine times in ten.
+    pub fn attempts(self) -> u32 {
+        const MOST: f64 = 12.0;
+        let misses = 1.0 - f64::from(self.crashes) / f64::from(self.runs.max(1));
+        if self.is_flaky() {
+            (0.1_f64.ln() / misses.ln()).abs().ceil().clamp(2.0, MOST) as u32
+        } else {
+            1
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rarer_a_crash_the_more_attempts() {
+        let attempts = |crashes| Rate { crashes, runs: 20 }.attempts();
+        assert_eq!([20, 19, 10, 8, 1].map(attempts), [1, 2, 4, 5, 12]);
+    }
+
+    #[test]
+    fn an_error_is_the_same_wherever_it_is() {
+        assert_eq!(
+            errors(b"a.h:1:2: error: no member 'x'\n    1 | error: y\n"),
+            errors(b"k.hip:9:9: error: no member 'y'\n")
+        );
+        assert_eq!(errors(b"k.hip:9:9: warning: unused\nLLVM ERROR: dead\n").len(), 0);
+    }
+}

@@ -1,0 +1,143 @@
+//! From comgr's logged `clang -cc1` line to one that runs anywhere.
+
+use super::original::PRECOMPILED_HEADER;
+use super::setup::Setup;
+use crate::job::{Text, log};
+
+/// An option with its value.
+pub type Flag = Vec<String>;
+
+/// Options that name a place on this machine, or that only the next of comgr's actions needs.
+const LOCAL: [&str; 14] = [
+    "-o",
+    "-I",
+    "-isystem",
+    "-internal-isystem",
+    "-internal-externc-isystem",
+    "-c-isystem",
+    "-cxx-isystem",
+    "-resource-dir",
+    "-main-file-name",
+    "-fdebug-compilation-dir",
+    "-fcoverage-compilation-dir",
+    "-cuid",
+    "-emit-llvm-uselists",
+    "-include-pch",
+];
+const ACTIONS: [&str; 3] = ["-emit-llvm-bc", "-emit-obj", "-fsyntax-only"];
+/// Nearly always enough, which saves searching a hundred others.
+const LIKELY: [&str; 15] = [
+    "-target-",
+    "-fcuda-is-device",
+    "-emit-",
+    "-fsyntax-only",
+    "-disable-llvm-",
+    "-O",
+    "-std=",
+    "-cl-std=",
+    "-filetype",
+    "-finclude-default-header",
+    "-fdeclare-opencl-builtins",
+    "-include-pch",
+    "-fno-validate-pch",
+    "-W",
+    "-mcode-object-version",
+];
+
+#[derive(Clone, Debug)]
+pub struct Cc1 {
+    /// `-cc1` or `-cc1as`, and the triple.
+    pub head: Vec<String>,
+    pub flags: Vec<Flag>,
+}
+
+impl Cc1 {
+    /// The first command in the log of a run of `setup`.
+    pub fn from_log(log: &[u8], setup: &Setup) -> Option<Self> {
+        let line = log::commands(log).into_iter().next()?;
+        let quoted = line.strip_prefix("clang \"")?.strip_suffix('"')?;
+        let mut arguments: Vec<&str> = quoted.split("\" \"").collect();
+        arguments.retain(|argument| !argument.ends_with(&format!("/input/{}", setup.file_name())));
+
+        let mut flags: Vec<Flag> = Vec::new();
+        for argument in arguments {
+            let takes_dashed =
+                |flag: &Flag| flag.len() == 1 && ["-mllvm", "-target-feature"].contains(&&*flag[0]);
+            match flags.last_mut() {
+                Some(flag) if !argument.starts_with('-') || takes_dashed(flag) => {
+                    flag.push(argument.into())
+                }
+                _ => flags.push(vec![argument.into()]),
+            }
+        }
+        let head = flags
+            .extract_if(.., |flag| ["-cc1", "-cc1as", "-triple"].contains(&&*flag[0]))
+            .flatten()
+            .collect();
+        let action = flags.extract_if(.., |flag| ACTIONS.contains(&&*flag[0])).last();
+        let is_local = |flag: &Flag| {
+            LOCAL.contains(&flag[0].split('=').next().unwrap_or_default())
+                || flag.iter().any(|word| word.contains(log::TEMPORARY_FOLDER))
+        };
+        flags.retain(|flag| !is_local(flag));
+        flags.splice(..0, action);
+        if setup.precompiled_header.is_some() {
+            flags.push(vec!["-include-pch".into(), format!("original/{PRECOMPILED_HEADER}")]);
+        } else if setup.has_opencl_header {
+            flags.extend(
+                ["-finclude-default-header", "-fdeclare-opencl-builtins"]
+                    .map(|flag| vec![flag.into()]),
+            );
+        }
+        Some(Self { head, flags })
+    }
+
+    pub fn with(&self, flags: &[Flag]) -> Self {
+        Self { head: self.head.clone(), flags: flags.to_vec() }
+    }
+
+    /// With only the usual flags, and those that the user gave.
+    pub fn likely(&self, setup: &Setup) -> Self {
+        let is_users = |flag: &Flag| {
+            setup
+                .options
+                .iter()
+                .flatten()
+                .any(|option| flag.last().is_some_and(|last| option == &**last))
+        };
+        let is_likely =
+            |flag: &&Flag| LIKELY.iter().any(|start| flag[0].starts_with(start)) || is_users(flag);
+        self.with(&self.flags.iter().filter(is_likely).cloned().collect::<Vec<_>>())
+    }
+
+    /// To be run in the folder of the reduced source.
+    pub fn arguments(&self, setup: &Setup) -> Vec<String> {
+        let writes =
+            self.head[0] == "-cc1as" || self.flags.iter().any(|flag| flag[0].starts_with("-emit-"));
+        let output = ["-o", "/dev/null"]
+            .into_iter()
+            .filter(|_| writes)
+            .chain([setup.file_name()])
+            .map(String::from);
+        self.head.iter().chain(self.flags.iter().flatten()).cloned().chain(output).collect()
+    }
+
+    /// A script that runs from any folder.
+    pub fn script(&self, setup: &Setup, default_clang: &str, remark: &str) -> String {
+        let word = |argument: &String| match argument == setup.file_name()
+            || argument.starts_with("original/")
+        {
+            true => format!("\"$(dirname \"$0\")\"/{}", shell_line([argument])),
+            false => shell_line([argument]),
+        };
+        let words: Vec<String> = self.arguments(setup).iter().map(word).collect();
+        let remark: String = remark.lines().map(|line| format!("# {line}\n")).collect();
+        format!("#!/bin/sh\n{remark}exec \"${{CLANG:-{default_clang}}}\" {}\n", words.join(" "))
+    }
+}
+
+pub fn shell_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let quoted =
+        words.into_iter().map(|word| Text::from(word.as_ref()).shell_word().lossy().into_owned());
+    quoted.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,75 @@
+//! Replays a recorded crash, to learn whether and how often it still happens.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use super::bug::{Bug, Rate};
+use crate::engine::{Engine, Error, map_in_parallel};
+use crate::job::{Crash, Death, Limits, Record, Size};
+use crate::sandbox::Run;
+
+/// A crash that has come every time is believed after this much compiling, or two runs.
+const PATIENCE: Duration = Duration::from_millis(1_500);
+const MOST_STEADY_RUNS: u32 = 8;
+const FLAKY_RUNS: u32 = 20;
+/// A hang is chased under no longer a limit than this, unless the user gives one.
+const LONGEST_HANG: Duration = Duration::from_secs(10);
+
+/// The recorded limits, but for those that the user has given.
+pub fn limits_for(
+    record: &Record,
+    crash: &Crash,
+    time: Option<Duration>,
+    memory: Option<Size>,
+) -> Limits {
+    let own_time = match crash.death {
+        Death::Timeout => record.limits.time.min(LONGEST_HANG),
+        // A candidate that takes much longer than the original is stuck in another way.
+        _ => (10 * record.duration + Duration::from_secs(5)).min(record.limits.time),
+    };
+    Limits { time: time.unwrap_or(own_time), memory: memory.unwrap_or(record.limits.memory) }
+}
+
+/// The bug as this engine's comgr shows it. It has no crashes in its rate if it is gone.
+pub fn confirm(
+    engine: &Engine,
+    record: &Record,
+    crash: &Crash,
+    limits: Limits,
+    threads: NonZeroUsize,
+) -> Result<(Bug, Rate), Error> {
+    let replay = |count: u32| -> Result<Vec<Run>, Error> {
+        map_in_parallel(&vec![(); count as usize], threads, |()| {
+            engine.replay(record, &record.job, limits)
+        })
+        .into_iter()
+        .collect()
+    };
+    let affordable = PATIENCE.div_duration_f64(record.duration) as u32;
+    let mut runs = replay(affordable.clamp(2, MOST_STEADY_RUNS))?;
+    let mut bug = Bug::new(crash, &engine.store().blob(record.log)?, limits);
+    let rate = |bug: &Bug, runs: &[Run]| {
+        let crashes = runs
+            .iter()
+            .filter(|run| run.outcome.crash().is_some_and(|crash| bug.is(crash)))
+            .count();
+        Rate { crashes: crashes as u32, runs: runs.len() as u32 }
+    };
+
+    // Under another comgr the same bug is at other addresses.
+    if engine.toolchain().compiler.content != record.compiler.content {
+        let alike = |run: &Run| {
+            Some(Bug::new(
+                run.outcome.crash().filter(|new| new.death == crash.death)?,
+                &run.log,
+                limits,
+            ))
+        };
+        bug = runs.iter().find_map(alike).unwrap_or(bug);
+    }
+    if rate(&bug, &runs).is_flaky() && !crash.death.is_limit() {
+        runs.extend(replay(FLAKY_RUNS - runs.len() as u32)?);
+    }
+    let rate = rate(&bug, &runs);
+    Ok((bug, rate))
+}

@@ -1,0 +1,54 @@
+//! From a recorded crash to a small reproducer and a report: confirm, isolate, reduce, write up.
+
+mod bug;
+mod cc1;
+mod cheapen;
+mod confirm;
+mod finish;
+mod ir;
+mod isolate;
+mod locate;
+mod markdown;
+mod neighbours;
+mod oracle;
+mod original;
+mod reduce;
+mod report;
+mod scrub;
+mod session;
+mod setup;
+mod shrink;
+mod standalone;
+mod start;
+mod state;
+mod tools;
+
+pub use original::files as original_files;
+pub use session::{Done, Options, Progress, Session};
+
+use crate::job::Text;
+use crate::{engine, sandbox, store};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Engine(#[from] engine::Error),
+    #[error("it no longer crashes: {0} runs of it ended otherwise")]
+    Gone(u32),
+    #[error("--clang {0} does not run, or does not tell its version")]
+    NotClang(Text),
+    #[error("comgr logged no `clang -cc1` line for the reduced source")]
+    NoCommand,
+}
+
+impl From<store::Error> for Error {
+    fn from(error: store::Error) -> Self {
+        Self::Engine(error.into())
+    }
+}
+
+impl From<sandbox::Error> for Error {
+    fn from(error: sandbox::Error) -> Self {
+        Self::Engine(error.into())
+    }
+}

@@ -1,0 +1,118 @@
+//! Compiles candidates in the sandbox, and says whether the bug is still there.
+
+use std::num::NonZeroUsize;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::bug::{Bug, Rate};
+use super::reduce::Verdict;
+use super::setup::Setup;
+use crate::engine::{self, Engine, map_in_parallel};
+use crate::job::{Contents, Job, Limits, Outcome};
+use crate::sandbox::Run;
+
+pub struct Oracle<'a> {
+    pub engine: &'a Engine<'a>,
+    pub bug: Bug,
+    pub threads: NonZeroUsize,
+    /// How often to run a candidate that compiles, in case the crash is flaky.
+    pub attempts: u32,
+    /// Holds the precompiled header, if there is one.
+    contents: Contents,
+    tests: AtomicU64,
+    /// The first fault of the environment. Once there is one, every verdict is to stop.
+    fault: Mutex<Option<engine::Error>>,
+}
+
+impl<'a> Oracle<'a> {
+    pub fn new(
+        engine: &'a Engine,
+        bug: Bug,
+        rate: Rate,
+        threads: NonZeroUsize,
+        contents: Contents,
+    ) -> Self {
+        Self {
+            engine,
+            bug,
+            threads,
+            attempts: rate.attempts(),
+            contents,
+            tests: AtomicU64::new(0),
+            fault: Mutex::default(),
+        }
+    }
+
+    pub fn tests(&self) -> u64 {
+        self.tests.load(Ordering::Relaxed)
+    }
+
+    pub fn check(&self) -> Result<(), engine::Error> {
+        self.fault.lock().expect("no thread panics holding the lock").take().map_or(Ok(()), Err)
+    }
+
+    /// Runs the setup's job, as `alter` makes it, with any comgr.
+    pub fn run_with(
+        &self,
+        engine: &Engine,
+        setup: &Setup,
+        text: &str,
+        limits: Limits,
+        alter: impl FnOnce(Job) -> Option<Job>,
+    ) -> Option<Run> {
+        let mut contents = self.contents.clone();
+        let job =
+            alter(setup.job(contents.add(text.as_bytes()), engine.toolchain().compiler.comgr))?;
+        self.tests.fetch_add(1, Ordering::Relaxed);
+        let run = engine.trial(&job, &contents, limits);
+        run.map_err(|error| {
+            _ = self.fault.lock().expect("no thread panics holding the lock").get_or_insert(error)
+        })
+        .ok()
+    }
+
+    pub fn run(&self, setup: &Setup, text: &str) -> Option<Run> {
+        self.run_with(self.engine, setup, text, self.bug.limits, Some)
+    }
+
+    pub fn verdict_under(&self, limits: Limits, setup: &Setup, text: &str) -> Verdict {
+        let mut verdict = Verdict::Stop;
+        for _ in 0..self.attempts {
+            let Some(run) = self.run_with(self.engine, setup, text, limits, Some) else {
+                return Verdict::Stop;
+            };
+            verdict = self.bug.verdict(&run);
+            // An error comes every time, but a flaky crash may come at another place.
+            if verdict == Verdict::Crashes
+                || (verdict == Verdict::Breaks && matches!(run.outcome, Outcome::Error(_)))
+            {
+                break;
+            }
+        }
+        verdict
+    }
+
+    pub fn verdict(&self, setup: &Setup, text: &str) -> Verdict {
+        self.verdict_under(self.bug.limits, setup, text)
+    }
+
+    pub fn crashes(&self, setup: &Setup, text: &str) -> bool {
+        self.verdict(setup, text) == Verdict::Crashes
+    }
+
+    /// The first of the setups under which the text crashes.
+    pub fn first_crashing(&self, setups: &[Setup], text: &str) -> Option<Setup> {
+        setups.chunks(self.threads.get()).find_map(|batch| {
+            let crashed = map_in_parallel(batch, self.threads, |setup| self.crashes(setup, text));
+            batch.iter().zip(crashed).find(|(_, crashed)| *crashed).map(|(setup, _)| setup.clone())
+        })
+    }
+
+    pub fn rate(&self, setup: &Setup, text: &str, runs: u32) -> Rate {
+        let crashes = |(): &()| {
+            self.run(setup, text).is_some_and(|run| self.bug.verdict(&run) == Verdict::Crashes)
+        };
+        let crashed = map_in_parallel(&vec![(); runs as usize], self.threads, crashes);
+        Rate { crashes: crashed.into_iter().map(u32::from).sum(), runs }
+    }
+}

@@ -1,0 +1,45 @@
+//! Shrinks a text for as long as a judge accepts it. Knows nothing of compilers.
+
+mod edit;
+mod lessons;
+pub mod passes;
+mod scheduler;
+pub mod syntax;
+
+use std::num::NonZeroUsize;
+
+pub use edit::Edit;
+pub use scheduler::{Judge, Reduced, Verdict, reduce};
+
+use syntax::Token;
+
+/// The fewest of `items`, in their order, that still crash.
+pub fn shortest_list<T: Clone + Sync>(
+    items: &[T],
+    threads: NonZeroUsize,
+    judge: impl Fn(&[T]) -> Verdict + Sync,
+) -> Vec<T> {
+    struct Chosen<F>(F);
+    impl<F: Fn(&[Token]) -> Verdict + Sync> Judge for Chosen<F> {
+        fn judge(&self, lines: &[Token]) -> Verdict {
+            self.0(lines)
+        }
+    }
+    let chosen = |lines: &[Token]| -> Vec<T> {
+        lines
+            .iter()
+            .map(|line| items[line.text.parse::<usize>().expect("each line is an index")].clone())
+            .collect()
+    };
+    let indices =
+        syntax::lines(&(0..items.len()).map(|index| format!("{index}\n")).collect::<String>());
+    chosen(
+        &reduce(
+            indices,
+            passes::FOR_LINES,
+            threads,
+            &Chosen(|lines: &[Token]| judge(&chosen(lines))),
+        )
+        .tokens,
+    )
+}

@@ -1,0 +1,200 @@
+//! How a self-contained source is compiled: how far, and with which options.
+
+use serde::{Deserialize, Serialize};
+
+use super::reduce::passes::{FOR_LINES, FOR_SOURCE, Pass};
+use super::reduce::syntax::{Token, lex, lines};
+use crate::job::options::{Group, groups};
+use crate::job::recipe::Pipeline;
+use crate::job::{
+    Action, ActionKind, ComgrVersion, DataKind, Digest, Environment, Input, Job, Stage, Target,
+    Text,
+};
+
+/// The rungs of LLVM's ladder. All but the last are one `clang -cc1`, without the device libraries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Depth {
+    Syntax,
+    FrontEnd,
+    Optimizer,
+    Object,
+    /// Every action, as `build` runs them.
+    Whole,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub pipeline: Pipeline,
+    pub depth: Depth,
+    pub target: Target,
+    /// Such as `-O3`. It is always given, since comgr's default differs between versions.
+    pub level: Text,
+    /// Likewise.
+    pub standard: Option<Text>,
+    /// Each other option, with its value.
+    pub options: Vec<Vec<Text>>,
+    pub has_opencl_header: bool,
+    pub precompiled_header: Option<Input>,
+    pub environment: Environment,
+}
+
+/// Options whose work is done once the source is preprocessed, or that we give ourselves.
+const SPENT: [&str; 16] = [
+    "-D",
+    "-U",
+    "-I",
+    "-include",
+    "-imacros",
+    "-iquote",
+    "-isystem",
+    "-idirafter",
+    "-resource-dir",
+    "-Wp,",
+    "-cuid=",
+    "-nogpuinc",
+    "-Qunused-arguments",
+    "-O",
+    "-std=",
+    "-cl-std=",
+];
+
+impl Setup {
+    /// For the job's source, once that needs no other file.
+    pub fn of(job: &Job, stage: Stage) -> Self {
+        let pipeline = Pipeline::of(job);
+        let compile =
+            job.first_reader().map(|first| job.actions[first].plain_options()).unwrap_or_default();
+        let link = job
+            .actions
+            .iter()
+            .filter(|action| action.kind.stage() == Stage::Link)
+            .flat_map(|action| &action.options);
+        let mut environment = job.environment.clone();
+        let appended = environment.remove("AMD_COMGR_DRIVER_OPTIONS_APPEND").unwrap_or_default();
+        let all: Vec<Text> =
+            compile.iter().chain(link).cloned().chain(Text::words(&appended.lossy())).collect();
+
+        let starts_with = |group: &Group, starts: &[&str]| {
+            starts.iter().any(|start| group.flag().starts_with(start.as_bytes()))
+        };
+        let last = |starts| {
+            groups(&all)
+                .filter(|group| starts_with(group, starts))
+                .last()
+                .map(|group| group.flag().clone())
+        };
+        Self {
+            pipeline,
+            depth: match (stage, pipeline) {
+                (Stage::Link, _) => Depth::Whole,
+                (Stage::Compile, Pipeline::Hip | Pipeline::OpenCl(_)) => Depth::Optimizer,
+                _ => Depth::Object,
+            },
+            target: job.target.clone(),
+            level: last(&["-O"]).unwrap_or("-O3".into()),
+            standard: last(&["-std=", "-cl-std="]),
+            options: groups(&all)
+                .filter(|group| !starts_with(group, &SPENT))
+                .map(|group| group.0.to_vec())
+                .collect(),
+            has_opencl_header: job
+                .actions
+                .iter()
+                .any(|action| action.kind == ActionKind::AddPrecompiledHeaders),
+            precompiled_header: job.precompiled_header().cloned(),
+            environment,
+        }
+    }
+
+    pub fn at(&self, depth: Depth) -> Self {
+        Self { depth, ..self.clone() }
+    }
+
+    pub fn has_front_end(&self) -> bool {
+        self.pipeline.language().is_some()
+    }
+
+    /// The depths that mean something for this kind of source, shallowest first.
+    pub fn depths(&self) -> &'static [Depth] {
+        let all = &[Depth::Syntax, Depth::FrontEnd, Depth::Optimizer, Depth::Object, Depth::Whole];
+        match self.pipeline {
+            Pipeline::Assembly => &all[3..],
+            Pipeline::Ir => &all[1..],
+            _ => all,
+        }
+    }
+
+    /// The optimization levels below this one, lowest first.
+    pub fn lower_levels(&self) -> Vec<Self> {
+        let levels = ["-O0", "-O1", "-O2"].into_iter().take_while(|level| self.level != **level);
+        let levels = levels.filter(|_| self.pipeline != Pipeline::Assembly);
+        levels.map(|level| Self { level: level.into(), ..self.clone() }).collect()
+    }
+
+    pub fn file_name(&self) -> &'static str {
+        match self.pipeline {
+            Pipeline::Hip | Pipeline::Hiprtc => "reduced.hip",
+            Pipeline::OpenCl(_) => "reduced.cl",
+            Pipeline::Assembly => "reduced.s",
+            Pipeline::Ir => "reduced.ll",
+        }
+    }
+
+    pub fn tokens(&self, text: &str) -> Vec<Token> {
+        if self.has_front_end() { lex(text) } else { lines(text) }
+    }
+
+    pub fn passes(&self) -> &'static [Pass] {
+        if self.has_front_end() { FOR_SOURCE } else { FOR_LINES }
+    }
+
+    /// What `build` must be given for the same compile.
+    pub fn flags(&self) -> Vec<Text> {
+        let is_hip = matches!(self.pipeline, Pipeline::Hip | Pipeline::Hiprtc);
+        let own = is_hip
+            .then(|| "-nogpuinc".into())
+            .into_iter()
+            .chain([self.level.clone()])
+            .chain(self.standard.clone());
+        own.chain(self.options.concat()).collect()
+    }
+
+    /// What makes a compile to bitcode stop at this depth instead.
+    pub fn depth_flags(&self) -> Vec<Text> {
+        Text::words(match (self.depth, self.pipeline) {
+            (Depth::Syntax, _) => "-Xclang -fsyntax-only",
+            (Depth::FrontEnd, Pipeline::Ir) => "-Xclang -disable-llvm-passes -Xclang -emit-llvm-bc",
+            (Depth::FrontEnd, _) => "-Xclang -disable-llvm-passes",
+            (Depth::Optimizer, Pipeline::Ir) => "-Xclang -emit-llvm-bc",
+            (Depth::Object, _) if self.has_front_end() => "-Xclang -emit-obj",
+            _ => "",
+        })
+    }
+
+    pub fn job(&self, source: Digest, comgr: ComgrVersion) -> Job {
+        let options =
+            [Text::words("-Qunused-arguments"), self.flags(), self.depth_flags()].concat();
+        let mut actions = self.pipeline.actions(comgr, &self.target, &options);
+        actions.retain(|action| {
+            self.has_opencl_header || action.kind != ActionKind::AddPrecompiledHeaders
+        });
+        let kind = if self.pipeline == Pipeline::Ir { DataKind::Bitcode } else { DataKind::Source };
+        let source = Input { kind, name: self.file_name().into(), content: source, path: None };
+        let mut job = Job {
+            target: self.target.clone(),
+            language: self.pipeline.language(),
+            actions,
+            inputs: [source].into_iter().chain(self.precompiled_header.clone()).collect(),
+            environment: self.environment.clone(),
+        };
+        if let (Some(first), true) = (job.first_reader(), self.depth < Depth::Whole) {
+            job.actions.truncate(first + 1);
+            if self.has_front_end() {
+                job.actions[first] =
+                    Action::new(ActionKind::CompileToBitcode, &job.actions[first].options);
+            }
+        }
+        job
+    }
+}

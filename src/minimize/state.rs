@@ -1,0 +1,48 @@
+//! How far a reduction has got. It is stored with the crash, so that a later run can go on.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::bug::{Bug, Rate};
+use super::locate::Component;
+use super::neighbours::Neighbour;
+use super::reduce::syntax::count_tokens;
+use super::setup::Setup;
+use crate::job::Digest;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct State {
+    /// The content of the comgr that it was reduced with.
+    pub compiler: Digest,
+    pub bug: Bug,
+    pub rate: Rate,
+    pub setup: Setup,
+    /// The best so far.
+    pub text: String,
+    /// Whether the text crashes by itself. If not, no form of the source did.
+    pub is_isolated: bool,
+    pub is_finished: bool,
+    pub original_tokens: usize,
+    pub nearby_options: Vec<Neighbour>,
+    /// Set once it is finished and written up.
+    pub result: Option<Minimized>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Minimized {
+    pub component: Component,
+    /// Whether `repro.sh` fails the same way; none if no clang was at hand to try.
+    pub reproduces: Option<bool>,
+    /// That, in a sentence.
+    pub verdict: String,
+    pub comgr_command: String,
+    /// By name: the reduced source, `repro.sh`, `report.md`, perhaps `reduced.ll`.
+    pub files: BTreeMap<String, String>,
+}
+
+impl State {
+    pub fn tokens(&self) -> usize {
+        count_tokens(&self.setup.tokens(&self.text))
+    }
+}

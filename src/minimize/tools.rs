@@ -1,0 +1,130 @@
+//! Runs LLVM's own programs, and reads how they ended.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::bug::Bug;
+use crate::job::{Compiler, Death, Limits, normalize, signal_name};
+use crate::sandbox::{Ended, Error, Scratch};
+use crate::toolchain::llvm_programs;
+
+/// Past the signal handler's frames, and a few into the compiler's.
+const FINGERPRINT_FRAMES: usize = 7;
+
+pub struct Tools<'a> {
+    pub scratch: Scratch,
+    pub compiler: &'a Compiler,
+    pub bug: &'a Bug,
+}
+
+pub struct Program {
+    pub path: PathBuf,
+    /// Such as `15.0.6`.
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    /// With the message as comgr would print it, made into a signature.
+    FatalError(String),
+    /// With where in their pages the top frames are, which randomization leaves alone.
+    Signal(i32, Vec<String>),
+    Timeout,
+    OutOfMemory,
+    Exit(i32),
+}
+
+impl Tools<'_> {
+    /// The program of this name from the same major version of LLVM as comgr's.
+    pub fn find(&self, name: &str) -> Option<Program> {
+        let major = format!("{}.", self.compiler.clang.major);
+        let programs =
+            llvm_programs(self.compiler, name).into_iter().filter_map(|path| self.identify(&path));
+        programs.into_iter().find(|program| program.version.starts_with(&major))
+    }
+
+    pub fn identify(&self, path: &Path) -> Option<Program> {
+        let ended = self
+            .scratch
+            .run(self.scratch.command(path).arg("--version"), Limits::default(), &|| false)
+            .ok()?;
+        let version = ended.output.split_once("version ")?.1.split_whitespace().next()?;
+        Some(Program { path: path.into(), version: version.into() })
+    }
+
+    /// Under the limits at which the bug shows.
+    pub fn run(&self, command: &mut Command) -> Result<Ended, Error> {
+        Ok(self.scratch.run(command, self.bug.limits, &|| false)?)
+    }
+
+    /// Quickly, with no names in a stack dump.
+    pub fn ending(&self, program: &Path, arguments: &[String]) -> Result<(Ending, Ended), Error> {
+        let ended = self.run(
+            self.scratch.command(program).args(arguments).env("LLVM_DISABLE_SYMBOLIZATION", "1"),
+        )?;
+        Ok((Ending::of(&ended, self.bug), ended))
+    }
+}
+
+impl Ending {
+    pub fn of(ended: &Ended, bug: &Bug) -> Self {
+        let Some(status) = ended.status else { return Self::Timeout };
+        let fatal = |line: &str| {
+            let message = line
+                .strip_prefix("LLVM ERROR: ")
+                .or(line.split_once("error: error in backend: ").map(|(_, rest)| rest));
+            message.map(|message| normalize(&format!("LLVM ERROR: {message}")))
+        };
+        let is_full = |line: &str| {
+            line.starts_with("LLVM ERROR: out of memory") || line.ends_with("std::bad_alloc")
+        };
+        match (ended.output.lines().find_map(fatal), status.signal()) {
+            _ if ended.output.lines().any(is_full) => Self::OutOfMemory,
+            (Some(message), _) => Self::FatalError(message),
+            // Where in its cycle a recursion ends is chance.
+            (None, Some(signal)) if bug.death == Death::StackOverflow => {
+                Self::Signal(signal, Vec::new())
+            }
+            (None, Some(signal)) => Self::Signal(signal, fingerprint(&ended.output)),
+            (None, None) => Self::Exit(status.code().unwrap_or_default()),
+        }
+    }
+
+    /// Whether this is how the bug looks from outside comgr.
+    pub fn shows(&self, bug: &Bug) -> bool {
+        match (self, bug.death) {
+            (Self::FatalError(message), Death::FatalError) => *message == bug.signature,
+            (Self::Signal(signal, _), Death::Signal(expected)) => *signal == expected,
+            (Self::Signal(libc::SIGSEGV, _), Death::StackOverflow) => true,
+            (Self::Timeout, Death::Timeout) | (Self::OutOfMemory, Death::OutOfMemory) => true,
+            _ => false,
+        }
+    }
+}
+
+fn fingerprint(output: &str) -> Vec<String> {
+    let dump = output.split_once("Stack dump without symbol names").unwrap_or_default().1;
+    let in_page = |line: &str| {
+        let mut numbers = line
+            .split("0x")
+            .skip(1)
+            .filter_map(|rest| rest.split(|c: char| !c.is_ascii_hexdigit()).next());
+        numbers
+            .find(|digits| digits.len() >= 12)
+            .map(|address| address[address.len() - 3..].to_owned())
+    };
+    dump.lines().filter_map(in_page).take(FINGERPRINT_FRAMES).collect()
+}
+
+impl std::fmt::Display for Ending {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::FatalError(_) => f.write_str("stops with a fatal error"),
+            Self::Signal(signal, _) => write!(f, "dies of {}", signal_name(*signal)),
+            Self::Timeout => f.write_str("is still running at the time limit"),
+            Self::OutOfMemory => f.write_str("runs out of memory"),
+            Self::Exit(status) => write!(f, "exits with status {status}"),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Runs a plain program, such as clang, under a worker's limits, in a private folder.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use wait_timeout::ChildExt;
+
+use super::Error;
+use super::protocol::STACK_SIZE;
+use super::workspace::Workspace;
+use crate::job::Limits;
+
+const LARGEST_FILE: u64 = 1 << 30;
+const KEPT_OUTPUT: u64 = 1 << 20;
+const TICK: Duration = Duration::from_millis(100);
+
+/// A temporary folder, which is swept up like a worker's if we are killed.
+pub struct Scratch(Workspace);
+
+pub struct Ended {
+    /// None if we ended it.
+    pub status: Option<ExitStatus>,
+    /// The start of stdout and stderr.
+    pub output: String,
+}
+
+impl Scratch {
+    pub fn create() -> Result<Self, Error> {
+        Workspace::create().map(Self).map_err(Error::temporary_folder)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<PathBuf, Error> {
+        let path = self.path().join(name);
+        let folder = path.parent().unwrap_or(self.path());
+        fs::create_dir_all(folder)
+            .and_then(|()| fs::write(&path, bytes))
+            .map_err(Error::temporary_folder)?;
+        Ok(path)
+    }
+
+    /// A command that starts in this folder, with a scrubbed environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.path())
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("TMPDIR", self.path());
+        command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
+        command
+    }
+
+    /// Ends the program and its children at the time limit, or once `must_stop` says so.
+    pub fn run(
+        &self,
+        command: &mut Command,
+        limits: Limits,
+        must_stop: &dyn Fn() -> bool,
+    ) -> io::Result<Ended> {
+        let mut output = tempfile::tempfile_in(self.path())?;
+        command
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output.try_clone()?)
+            .process_group(0);
+        let wanted = [
+            (Resource::As, limits.memory.0),
+            (Resource::Stack, STACK_SIZE),
+            (Resource::Core, 0),
+            (Resource::Fsize, LARGEST_FILE),
+            // For a child of the program, which outlives us if we are killed.
+            (Resource::Cpu, 2 * limits.time.as_secs() + 2),
+        ];
+        #[allow(unsafe_code)]
+        // SAFETY: the closure makes system calls only, and allocates nothing.
+        unsafe {
+            command.pre_exec(move || {
+                for (resource, limit) in wanted {
+                    let maximum = process::getrlimit(resource).maximum;
+                    process::setrlimit(
+                        resource,
+                        Rlimit { current: Some(limit.min(maximum.unwrap_or(limit))), maximum },
+                    )?;
+                }
+                Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
+            });
+        }
+        let (mut child, deadline) = (command.spawn()?, Instant::now() + limits.time);
+        let status = loop {
+            if let Some(status) = child.wait_timeout(TICK)? {
+                break Some(status);
+            }
+            if Instant::now() >= deadline || must_stop() {
+                process::kill_process_group(Pid::from_child(&child), Signal::KILL)?;
+                child.wait()?;
+                break None;
+            }
+        };
+        let mut bytes = Vec::new();
+        output.rewind()?;
+        File::take(output, KEPT_OUTPUT).read_to_end(&mut bytes)?;
+        Ok(Ended { status, output: String::from_utf8_lossy(&bytes).into_owned() })
+    }
+}

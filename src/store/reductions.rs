@@ -1,0 +1,59 @@
+//! What `minimize` has made of a crash, kept for as long as the crash is.
+
+use rusqlite::{OptionalExtension, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Error, Store, blobs};
+use crate::job::Digest;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReductionSize {
+    pub tokens: u32,
+    pub is_finished: bool,
+}
+
+impl Store {
+    /// None also if it is damaged or of another release, since it can be made again.
+    pub fn reduction<T: DeserializeOwned>(&self, job: Digest) -> Result<Option<T>, Error> {
+        let select = "SELECT digest, state FROM reductions JOIN jobs ON number = job WHERE id = ?";
+        let row: Option<(_, Vec<u8>)> = self
+            .connection()
+            .query_row(select, [job.to_string()], |row| row.try_into())
+            .optional()?;
+        let json = row.and_then(|(digest, data)| blobs::decompress(&data, Digest(digest)));
+        Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
+    }
+
+    pub fn set_reduction(
+        &self,
+        job: Digest,
+        size: ReductionSize,
+        state: &impl Serialize,
+    ) -> Result<(), Error> {
+        let json = serde_json::to_vec(state).expect("a state is plain data");
+        self.connection().execute(
+            "REPLACE INTO reductions SELECT number, ?, ?, ?, ? FROM jobs WHERE id = ?",
+            params![
+                size.tokens,
+                size.is_finished,
+                Digest::of(&json).0,
+                blobs::compress(&json),
+                job.to_string()
+            ],
+        )?;
+        Ok(())
+    }
+
+    /// The job with this signature that has been reduced furthest.
+    pub fn best_reduction(
+        &self,
+        signature: &str,
+    ) -> Result<Option<(String, ReductionSize)>, Error> {
+        let select = "SELECT id, tokens, is_finished FROM reductions JOIN jobs ON number = job
+                      WHERE signature = ? ORDER BY is_finished DESC, tokens LIMIT 1";
+        let row =
+            self.connection().query_row(select, [signature], |row| row.try_into()).optional()?;
+        Ok(row.map(|(id, tokens, is_finished)| (id, ReductionSize { tokens, is_finished })))
+    }
+}
