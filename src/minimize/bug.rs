@@ -63,6 +63,9 @@ fn errors(log: &[u8]) -> BTreeSet<String> {
         // A line of source is quoted with a margin, or has no place before the word.
         let is_diagnostic = !place.starts_with(' ')
             && (place.is_empty() || place.ends_with(": ") || place.ends_with("fatal "));
+        // The back end may name a function and its type where it has no line to give.
+        let message =
+            if message.contains("in function ") { message.rsplit(": ").next()? } else { message };
         // The linker's own place names a section, which `normalize` knows to drop.
         is_diagnostic.then(|| normalize(&format!("error: {message}")))
     };

@@ -4,6 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
+use regex_lite::Regex;
+
 use super::cc1::shell_line;
 use super::locate::Component;
 use super::oracle::Oracle;
@@ -61,6 +63,13 @@ fn without_provenance(ir: &str) -> String {
     lines.flat_map(|line| [line, "\n"]).collect()
 }
 
+/// Without metadata, comments and attribute groups.
+fn without_annotations(ir: &str) -> String {
+    let annotation = Regex::new(r"(?m)^(?:!|;|attributes #).*\n|,? ![\w.]+ !\d+| #\d+\b")
+        .expect("the pattern is fixed");
+    annotation.replace_all(ir, "").trim_end().to_owned() + "\n"
+}
+
 fn command(setup: &Setup, component: Component) -> Vec<String> {
     let level = match &*setup.level.lossy() {
         level @ ("-O0" | "-O1" | "-O2" | "-O3") => level.to_owned(),
@@ -103,6 +112,12 @@ pub fn reduce(
     };
     let (ending, ended) = ending_of(&ir.text)?;
     ir.check = if ending.shows(tools.bug) { Check::Reproduces } else { Check::DoesNotReproduce };
+    // One test here saves llvm-reduce dozens.
+    let bare = without_annotations(&ir.text);
+    if ir.check == Check::Reproduces && ending_of(&bare)?.0 == ending {
+        ir.text = bare;
+    }
+    tools.scratch.write(FILE, ir.text.as_bytes())?;
     // Each of llvm-reduce's many successes would take a whole limit.
     let is_worth_it = ir.check == Check::Reproduces && !tools.bug.death.is_limit() && !must_stop();
     if let Some(reducer) = is_worth_it.then(|| tools.find("llvm-reduce")).flatten() {
@@ -114,7 +129,7 @@ pub fn reduce(
         let mut reduction = tools.scratch.command(reducer.path);
         reduction
             .args([
-                "--max-pass-iterations=2",
+                "--max-pass-iterations=1",
                 "-o",
                 "smaller.ll",
                 "-j",

@@ -2,72 +2,92 @@
 
 use std::collections::HashSet;
 
-use super::reduce::Edit;
-use super::reduce::syntax::{
-    Item, ItemKind, Liveness, Syntax, Token, count_tokens, lex, lines, render,
-};
+use super::oracle::Oracle;
+use super::reduce::syntax::{Syntax, Token, count_tokens, lex, lines, render};
 use super::setup::Setup;
+use super::slice::{Extent, slice};
 use crate::engine::{Engine, Error};
 use crate::job::options::groups;
 use crate::job::recipe::Pipeline;
 use crate::job::skim::included_name;
 use crate::job::{DataKind, Limits, Product, Record, Text};
+use crate::sandbox::Run;
 
 /// Macros are left unexpanded if expanding them makes the user's code this many times longer.
 const MOST_GROWTH: usize = 5;
-/// The pragmas of system headers that change what code means.
-const MEANINGFUL_PRAGMAS: [&str; 3] = ["force_cuda_host_device", "pack", "OPENCL"];
 
 pub struct Forms {
-    /// The cheapest to test first. Any of them may have lost the bug.
-    pub texts: Vec<Vec<Token>>,
-    /// The size of the source with all its headers.
-    pub original_tokens: usize,
+    /// Preprocessed, with every header. It is empty if that failed, or the source has no front end.
+    whole: Vec<Token>,
+    /// The user's files in one, as they wrote them.
+    unexpanded: Vec<Token>,
 }
 
-pub fn forms(
-    engine: &Engine,
-    record: &Record,
-    setup: &Setup,
-    limits: Limits,
-) -> Result<Forms, Error> {
-    let derive = |product| -> Result<Option<String>, Error> {
-        let Some(job) = record.job.stopping_at(product) else { return Ok(None) };
-        Ok(engine
-            .replay(record, &job, limits)?
-            .result()
-            .map(|text| String::from_utf8_lossy(text).into_owned()))
-    };
-    let source = record
-        .job
-        .source()
-        .map(|source| engine.store().blob(source.content))
-        .transpose()?
-        .unwrap_or_default();
-    let inlined = || Inliner { engine, record, seen: HashSet::new() }.inline(&source);
-    let texts = match setup.pipeline {
-        Pipeline::Assembly => vec![lines(&inlined())],
-        Pipeline::Ir if source.starts_with(b"BC") => {
-            derive(Product::Ir)?.iter().map(|text| lines(text)).collect()
+impl Forms {
+    pub fn of(
+        engine: &Engine,
+        record: &Record,
+        setup: &Setup,
+        limits: Limits,
+    ) -> Result<Self, Error> {
+        let derive = |product| -> Result<String, Error> {
+            let run = record
+                .job
+                .stopping_at(product)
+                .map(|job| engine.replay(record, &job, limits))
+                .transpose()?;
+            Ok(String::from_utf8_lossy(run.as_ref().and_then(Run::result).unwrap_or_default())
+                .into_owned())
+        };
+        let source = record
+            .job
+            .source()
+            .map(|source| engine.store().blob(source.content))
+            .transpose()?
+            .unwrap_or_default();
+        let inlined = || Inliner { engine, record, seen: HashSet::new() }.inline(&source);
+        let unexpanded = match setup.pipeline {
+            Pipeline::Assembly => lines(&inlined()),
+            Pipeline::Ir if source.contains(&0) => lines(&derive(Product::Ir)?),
+            Pipeline::Ir => lines(&String::from_utf8_lossy(&source)),
+            _ => lex(&(definitions(record, setup) + &inlined())),
+        };
+        Ok(Self {
+            whole: without_line_markers(&derive(Product::Preprocessed)?, record),
+            unexpanded,
+        })
+    }
+
+    pub fn original_tokens(&self) -> usize {
+        count_tokens(if self.whole.is_empty() { &self.unexpanded } else { &self.whole })
+    }
+
+    pub fn unexpanded(&self) -> &[Token] {
+        &self.unexpanded
+    }
+
+    /// The first form, from the cheapest to test, for which `crashes` has an answer.
+    pub fn first<T>(
+        &self,
+        oracle: &Oracle,
+        setup: &Setup,
+        crashes: impl Fn(&[Token]) -> Option<T>,
+    ) -> Option<(Vec<Token>, T)> {
+        let test = |tokens: Vec<Token>| crashes(&tokens).map(|answer| (tokens, answer));
+        let unexpanded = || test(self.unexpanded.clone());
+        let users = self.whole.iter().filter(|token| !token.is_system).count();
+        if users == 0 {
+            return unexpanded();
         }
-        Pipeline::Ir => vec![lines(&String::from_utf8_lossy(&source))],
-        _ => {
-            let unexpanded = lex(&(definitions(record, setup) + &inlined()));
-            let whole = derive(Product::Preprocessed)?
-                .map(|text| without_line_markers(&text, record))
-                .unwrap_or_default();
-            let has_grown = whole.iter().filter(|token| !token.is_system).count()
-                > MOST_GROWTH * count_tokens(&unexpanded);
-            let mut texts = slices(&whole);
-            texts.push(whole);
-            texts.insert(if has_grown { 0 } else { texts.len() }, unexpanded);
-            texts.retain(|text| !text.is_empty());
-            texts.dedup_by_key(|text| text.len());
-            texts
-        }
-    };
-    let original_tokens = texts.iter().map(|text| count_tokens(text)).max().unwrap_or(0);
-    Ok(Forms { texts, original_tokens })
+        let syntax = Syntax::of(&self.whole);
+        let sliced = |extent| test(slice(oracle, setup, &syntax, extent));
+        let has_grown = users > MOST_GROWTH * count_tokens(&self.unexpanded);
+        (has_grown.then(unexpanded).flatten())
+            .or_else(|| sliced(Extent::Kernels))
+            .or_else(|| sliced(Extent::All))
+            .or_else(|| test(self.whole.clone()))
+            .or_else(unexpanded)
+    }
 }
 
 /// The markers say which tokens are the user's.
@@ -92,31 +112,6 @@ fn without_line_markers(preprocessed: &str, record: &Record) -> Vec<Token> {
         }
     }
     tokens
-}
-
-/// The user's code with only the system's declarations that it reaches; then its kernels so, since
-/// host code reaches far into the standard library.
-fn slices(whole: &[Token]) -> Vec<Vec<Token>> {
-    let syntax = Syntax::of(whole);
-    let slice = |keeps: &dyn Fn(&Item) -> bool| {
-        let is_root = |item: &Item| {
-            let first = &whole[item.span.start];
-            let is_nested =
-                syntax.parent(item).is_some_and(|parent| parent.kind != ItemKind::Namespace);
-            let is_pragma = item.kind == ItemKind::Directive
-                && MEANINGFUL_PRAGMAS.iter().any(|word| first.text.contains(word));
-            is_nested
-                || is_pragma
-                || syntax.text(item.span.start + 1) == "namespace"
-                || (!first.is_system && keeps(item))
-        };
-        let unneeded: Edit =
-            Liveness::unneeded(&syntax, &is_root).into_iter().map(Edit::delete).collect();
-        unneeded.applied_to(whole, 0..whole.len())
-    };
-    let (all, kernels) =
-        (slice(&|_| true), slice(&|item| syntax.is_kernel(item) || item.names.is_empty()));
-    if kernels.len() * 2 < all.len() { vec![kernels, all] } else { vec![all, kernels] }
 }
 
 /// The job's `-D` options, and the few macros of HIP's that any kernel needs.

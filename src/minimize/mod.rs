@@ -18,6 +18,7 @@ mod scrub;
 mod session;
 mod setup;
 mod shrink;
+mod slice;
 mod standalone;
 mod start;
 mod state;

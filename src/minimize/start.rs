@@ -2,7 +2,7 @@
 
 use super::bug::Rate;
 use super::cheapen::cheapest;
-use super::isolate::{self, text_of};
+use super::isolate::{Forms, text_of};
 use super::neighbours::nearby_options;
 use super::oracle::Oracle;
 use super::reduce::syntax::Token;
@@ -14,7 +14,7 @@ use crate::job::{Record, Text};
 /// Also returns the text as tokens, which know whether they are the user's.
 pub fn start(oracle: &Oracle, record: &Record, rate: Rate) -> Result<(State, Vec<Token>), Error> {
     let setup = Setup::of(&record.job, oracle.bug.stage);
-    let forms = isolate::forms(oracle.engine, record, &setup, oracle.bug.limits)?;
+    let forms = Forms::of(oracle.engine, record, &setup, oracle.bug.limits)?;
 
     // Without their line markers, system headers draw warnings that are errors by default.
     let quiet = Setup {
@@ -23,32 +23,35 @@ pub fn start(oracle: &Oracle, record: &Record, rate: Rate) -> Result<(State, Vec
     };
     let mut setups = vec![quiet.clone(), quiet.at(Depth::Whole), setup.at(Depth::Whole)];
     setups.dedup();
-    let empty = [Vec::new()];
-    let mut pairs = empty.iter().map(|tokens| (tokens, &setup)).chain(
-        forms.texts.iter().flat_map(|tokens| setups.iter().map(move |setup| (tokens, setup))),
-    );
-    let crashing = pairs.find(|(tokens, setup)| oracle.crashes(setup, &text_of(tokens)));
+    let crashing = match oracle.crashes(&setup, &text_of(&[])) {
+        true => Some((Vec::new(), &setup)),
+        false => forms.first(oracle, &quiet, |tokens| {
+            let text = text_of(tokens);
+            setups.iter().find(|setup| oracle.crashes(setup, &text))
+        }),
+    };
     oracle.check()?;
 
-    let (tokens, setup) = crashing.unwrap_or((forms.texts.first().unwrap_or(&empty[0]), &setup));
-    let text = text_of(tokens);
-    let has_source = crashing.is_some() && !tokens.is_empty();
+    let is_isolated = crashing.is_some();
+    let (tokens, setup) = crashing.unwrap_or_else(|| (forms.unexpanded().to_vec(), &setup));
+    let text = text_of(&tokens);
+    let has_source = is_isolated && !tokens.is_empty();
     let state = State {
         compiler: oracle.engine.toolchain().compiler.content,
         bug: oracle.bug.clone(),
         rate,
-        setup: if crashing.is_some() {
+        setup: if is_isolated {
             cheapest(oracle, setup.clone(), &text)
         } else {
             setup.at(Depth::Whole)
         },
-        is_isolated: crashing.is_some(),
+        is_isolated,
         is_finished: !has_source,
-        original_tokens: forms.original_tokens,
+        original_tokens: forms.original_tokens(),
         nearby_options: if has_source { nearby_options(oracle, setup, &text) } else { Vec::new() },
         text,
         result: None,
     };
     oracle.check()?;
-    Ok((state, tokens.clone()))
+    Ok((state, tokens))
 }

@@ -89,7 +89,7 @@ fn a_crash_is_told_in_a_few_lines_and_shown_with_its_backtrace() {
         let id = ran.id();
         assert_eq!(ran.stderr.lines().count(), 3, "{}", ran.stderr);
         ran.says("Could not match memory address")
-            .says(&format!("next: comgr-sandbox show {id:.12}"));
+            .says(&format!("next: comgr-sandbox minimize {id:.12} --out"));
         let shown =
             project.run(&format!("show {id}")).exits(0).prints("libLLVM").prints("clang \"-cc1\"");
         shown

@@ -1,7 +1,7 @@
 //! Removes whole declarations.
 
 use super::super::edit::{Edit, halving, runs};
-use super::super::syntax::{Item, ItemKind, Liveness, Span, Syntax};
+use super::super::syntax::{Item, ItemKind, Liveness, Reach, Span, Syntax};
 
 fn is_member(syntax: &Syntax, item: &Item) -> bool {
     !item.is_local && syntax.parent(item).is_some_and(|parent| parent.kind != ItemKind::Namespace)
@@ -37,7 +37,10 @@ fn sweep(syntax: &Syntax, is_entry: &dyn Fn(&Item) -> bool, keeps_members: bool)
             || is_field
             || (item.is_local && item.kind == ItemKind::Variable)
     };
-    Liveness::unneeded(syntax, &is_root).into_iter().map(Edit::delete).collect()
+    Liveness::unneeded(syntax, Reach::SystemNamespaces, &is_root)
+        .into_iter()
+        .map(Edit::delete)
+        .collect()
 }
 
 pub fn unneeded(syntax: &Syntax) -> Vec<Edit> {

@@ -1,11 +1,16 @@
 //! Pairs brackets, and the angles of templates.
 
+use std::collections::HashSet;
+
 use super::Token;
 
 /// For each token, its partner's position or its own. Pairs always nest.
 pub fn pair(tokens: &[Token]) -> Vec<usize> {
     let text = |at: usize| tokens.get(at).map_or("", |token| &*token.text);
     let mut partners: Vec<usize> = (0..tokens.len()).collect();
+    let names_class = |pair: &&[Token]| ["struct", "class"].contains(&&*pair[0].text);
+    let classes: HashSet<&str> =
+        tokens.windows(2).filter(names_class).map(|pair| &*pair[1].text).collect();
     let mut open: Vec<usize> = Vec::new();
     for (at, token) in tokens.iter().enumerate() {
         let opener = match &*token.text {
@@ -13,7 +18,10 @@ pub fn pair(tokens: &[Token]) -> Vec<usize> {
                 open.push(at);
                 continue;
             }
-            "<" if at > 0 && may_open_template(&tokens[at - 1], token) => {
+            "<" if at > 0
+                && (may_open_template(&tokens[at - 1], token)
+                    || classes.contains(text(at - 1))) =>
+            {
                 open.push(at);
                 continue;
             }

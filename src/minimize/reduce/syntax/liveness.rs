@@ -4,29 +4,60 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Item, ItemKind, Span, Syntax};
 
+/// A name with how far its use reaches. `a.apply()` is no reason to keep a function `apply`, nor
+/// the user's `transform` to keep `std::transform`, which brings much of the library with it.
+type Name<'a> = (&'a str, Reach);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
+pub enum Reach {
+    Members,
+    Globals,
+    SystemNamespaces,
+}
+
 pub struct Liveness<'a> {
     syntax: &'a Syntax<'a>,
     is_root: &'a dyn Fn(&Item) -> bool,
+    /// Of a name that nothing qualifies.
+    plain_reach: Reach,
+    namespaces: HashSet<&'a str>,
     is_live: Vec<bool>,
-    used: HashSet<&'a str>,
+    used: HashSet<Name<'a>>,
     /// The items of live parents, under each name whose use would bring them in.
-    waiting: HashMap<&'a str, Vec<usize>>,
+    waiting: HashMap<Name<'a>, Vec<usize>>,
+    /// Those to look at, or to look at again.
     pending: Vec<usize>,
 }
 
 impl<'a> Liveness<'a> {
     /// The outermost items that are not needed. An item is needed if its parent is, and either it
-    /// is a root or a needed item uses its name. An operator outside a class goes by the names in
-    /// its parameters.
-    pub fn unneeded(syntax: &'a Syntax, is_root: &'a dyn Fn(&Item) -> bool) -> Vec<Span> {
+    /// is a root or a needed item uses its name. An operator goes by the types of its parameters.
+    pub fn unneeded(
+        syntax: &'a Syntax,
+        plain_reach: Reach,
+        is_root: &'a dyn Fn(&Item) -> bool,
+    ) -> Vec<Span> {
         let (is_live, used, waiting) =
             (vec![false; syntax.items.len()], HashSet::new(), HashMap::new());
-        let mut liveness = Self { syntax, is_root, is_live, used, waiting, pending: Vec::new() };
-        (0..syntax.items.len())
-            .filter(|index| syntax.items[*index].parent.is_none())
-            .for_each(|index| liveness.offer(index));
+        let namespaces =
+            syntax.of_kind(ItemKind::Namespace).filter_map(|item| syntax.name_of(item)).collect();
+        let mut liveness = Self {
+            syntax,
+            is_root,
+            plain_reach,
+            namespaces,
+            is_live,
+            used,
+            waiting,
+            pending: Vec::new(),
+        };
+        liveness
+            .pending
+            .extend((0..syntax.items.len()).filter(|index| syntax.items[*index].parent.is_none()));
         while let Some(index) = liveness.pending.pop() {
-            liveness.mark(index);
+            if !liveness.is_live[index] {
+                liveness.offer(index);
+            }
         }
         liveness.drop_empty_namespaces();
         let is_live = &liveness.is_live;
@@ -42,35 +73,73 @@ impl<'a> Liveness<'a> {
             .collect()
     }
 
-    fn offer(&mut self, index: usize) {
+    fn is_in_system_namespace(&self, item: &Item) -> bool {
+        let mut enclosing =
+            std::iter::successors(self.syntax.parent(item), |item| self.syntax.parent(item));
+        self.syntax.tokens[item.span.start].is_system
+            && enclosing.any(|item| item.kind == ItemKind::Namespace && !item.names.is_empty())
+    }
+
+    /// Those whose use makes the item needed.
+    fn names(&self, item: &Item) -> Vec<&'a str> {
         let syntax = self.syntax;
-        let item = &syntax.items[index];
-        let mut names: Vec<&str> = item.names.iter().map(|at| syntax.text(*at)).collect();
-        if let Some(open) = item.parameters.filter(|_| names.is_empty()) {
-            let is_type = |at: &usize| {
-                syntax.is_name(*at)
-                    && syntax.text(at + 1) != "::"
-                    && ![",", ")"].contains(&syntax.text(at + 1))
-            };
-            let is_own = |at: &usize| {
-                item.template
-                    .is_some_and(|open| syntax.mentions(syntax.inside(open), syntax.text(*at)))
-            };
-            names.extend(
-                syntax
-                    .inside(open)
-                    .filter(|at| is_type(at) && !is_own(at))
-                    .take(1)
-                    .map(|at| syntax.text(at)),
-            );
+        let declared = item.names.first().copied().or(item
+            .parameters
+            .and_then(|open| (item.span.start..open).rfind(|at| syntax.text(*at) == "operator")));
+        let is_type = |at: &usize| {
+            let is_nested = syntax.before(*at) == "::"
+                && !self.namespaces.contains(syntax.text(at.wrapping_sub(2)));
+            syntax.is_name(*at) && !is_nested && !self.namespaces.contains(syntax.text(*at))
+        };
+        match (declared, item.parameters) {
+            // A member that is defined outside its class goes with the class.
+            (Some(name), _) if item.kind != ItemKind::Alias && syntax.before(name) == "::" => {
+                let class =
+                    syntax.atoms(syntax.qualified(name)).find(|at| is_type(at) && *at != name);
+                vec![syntax.text(class.unwrap_or(name))]
+            }
+            (Some(operator), Some(open))
+                if item.names.is_empty() && !syntax.text(operator + 1).starts_with('"') =>
+            {
+                let is_own = |at: &usize| {
+                    item.template
+                        .is_some_and(|open| syntax.mentions(syntax.inside(open), syntax.text(*at)))
+                };
+                let names: Vec<usize> = syntax
+                    .list(open)
+                    .into_iter()
+                    .filter_map(|it| syntax.parameter_name(it))
+                    .collect();
+                let types = syntax.inside(open).filter(|at| {
+                    is_type(at)
+                        && !is_own(at)
+                        && (!names.contains(at) || syntax.before(*at) == "const")
+                });
+                types.map(|at| syntax.text(at)).collect()
+            }
+            _ => item.names.iter().map(|at| syntax.text(*at)).collect(),
         }
-        if item.kind == ItemKind::Namespace
-            || (self.is_root)(item)
-            || names.iter().any(|name| self.used.contains(name))
-        {
-            self.pending.push(index);
+    }
+
+    fn offer(&mut self, index: usize) {
+        let item = &self.syntax.items[index];
+        let reach = match self.syntax.parent(item) {
+            Some(parent) if parent.kind != ItemKind::Namespace => Reach::Members,
+            _ if self.is_in_system_namespace(item) => Reach::SystemNamespaces,
+            _ => Reach::Globals,
+        };
+        let mut names = self.names(item).into_iter().map(|name| (name, reach));
+        let is_needed = if item.names.is_empty() {
+            // An operator is of use only if all its types are. Wait for the first that is not yet.
+            let missing = names.clone().find(|name| !self.used.contains(name));
+            missing.iter().for_each(|name| self.waiting.entry(*name).or_default().push(index));
+            missing.is_none() && names.next().is_some()
         } else {
-            names.into_iter().for_each(|name| self.waiting.entry(name).or_default().push(index));
+            names.clone().for_each(|name| self.waiting.entry(name).or_default().push(index));
+            names.any(|name| self.used.contains(&name))
+        };
+        if is_needed || item.kind == ItemKind::Namespace || (self.is_root)(item) {
+            self.mark(index);
         }
     }
 
@@ -80,21 +149,44 @@ impl<'a> Liveness<'a> {
         }
         let syntax = self.syntax;
         let item = &syntax.items[index];
+        let plain_reach = if self.is_in_system_namespace(item) {
+            Reach::SystemNamespaces
+        } else {
+            self.plain_reach
+        };
         let mut start = item.span.start;
         for child in syntax
             .children(item)
             .map(|child| child.span.clone())
             .chain(std::iter::once(item.span.end..item.span.end))
         {
-            let own = (start..child.start).filter(|at| !item.names.contains(at));
-            for name in own.flat_map(|at| syntax.tokens[at].names()) {
-                if self.used.insert(name) {
-                    self.pending.extend(self.waiting.remove(name).unwrap_or_default());
+            // `using std::sin` declares a name and uses it too.
+            for at in (start..child.start)
+                .filter(|at| !item.names.contains(at) || syntax.before(*at) == "::")
+            {
+                let qualifier = at.wrapping_sub(2);
+                let reach = match syntax.before(at) {
+                    "::" if self.namespaces.contains(syntax.text(qualifier)) => {
+                        Reach::SystemNamespaces
+                    }
+                    "::" if syntax.is_name(qualifier) || syntax.text(qualifier) == ">" => {
+                        Reach::Members
+                    }
+                    "." => Reach::Members,
+                    _ => plain_reach,
+                };
+                let within = [Reach::Members, Reach::Globals, Reach::SystemNamespaces]
+                    .into_iter()
+                    .filter(|it| *it <= reach);
+                let names = within
+                    .flat_map(|reach| syntax.tokens[at].names().map(move |name| (name, reach)));
+                for name in names.filter(|name| self.used.insert(*name)) {
+                    self.pending.extend(self.waiting.remove(&name).unwrap_or_default());
                 }
             }
             start = child.end;
         }
-        item.children.iter().for_each(|child| self.offer(*child));
+        self.pending.extend(&item.children);
     }
 
     /// One that is `inline` stays, since it says so for all of its name that follow.
@@ -112,7 +204,7 @@ impl<'a> Liveness<'a> {
             let is_empty = !item.children.iter().any(|child| self.is_live[*child]);
             let is_inline =
                 self.syntax.text(item.span.start) == "inline" && is_declared.contains(name);
-            let is_first_of_a_used_name = self.used.contains(name)
+            let is_first_of_a_used_name = self.used.contains(&(name, Reach::Members))
                 && item.names.first() == self.syntax.occurrences(name).first();
             self.is_live[index] &= !is_empty || is_inline || is_first_of_a_used_name;
             if self.is_live[index] {
@@ -132,7 +224,7 @@ mod tests {
         let tokens = lex("namespace n { int a; } struct V {}; struct W {}; V operator+(V x, V y); W operator-(W x);
             int unused() { return n::a; } V make(); void root() { make(); }");
         let syntax = Syntax::of(&tokens);
-        let unneeded = Liveness::unneeded(&syntax, &|item| {
+        let unneeded = Liveness::unneeded(&syntax, Reach::Globals, &|item| {
             item.is_local || syntax.name_of(item) == Some("root")
         });
         let first_lines: Vec<String> = unneeded

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 pub use format::render;
-pub use liveness::Liveness;
+pub use liveness::{Liveness, Reach};
 pub use outline::{Item, ItemKind};
 pub use token::{Token, TokenKind, count_tokens, lex, lines};
 pub use words::{is_builtin_type, is_keyword, is_specifier};
@@ -129,6 +129,7 @@ impl<'a> Syntax<'a> {
         match self.text(previous) {
             "*" | "&" | "&&" | "..." => true,
             ">" => self.partner(previous) < previous,
+            "]" => self.text(self.partner(previous) + 1) == "[",
             ")" => words::takes_operand(self.before(self.partner(previous))),
             word => self.is_name(previous) || is_builtin_type(word) || words::precedes_name(word),
         }

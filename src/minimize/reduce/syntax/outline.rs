@@ -198,29 +198,25 @@ impl<'a> Head<'a> {
 
     fn name(&mut self, at: usize, start: usize) {
         let (syntax, item) = (self.syntax, &mut *self.item);
-        let next = if syntax.opens(at + 1, "<") { syntax.after(at + 1) } else { at + 1 };
+        let mut next = if syntax.opens(at + 1, "<") { syntax.after(at + 1) } else { at + 1 };
+        while ["__attribute__", "__asm__"].contains(&syntax.text(next)) {
+            next = syntax.after(next + 1);
+        }
         let qualified = syntax.qualified(at).start;
         let follows_type = qualified > start && syntax.could_declare(qualified);
         let is_declared = follows_type || item.kind != ItemKind::Other;
-        let is_record = (start..qualified)
-            .rev()
-            .take_while(|at| !syntax.is_name(*at) || syntax.before(*at) == "(")
-            .any(|word| {
-                introduces_record(syntax.text(word))
-                    && item.template.is_none_or(|open| word > syntax.partner(open))
-            });
+        let is_attribute =
+            |at: &usize| ["(", "["].contains(&syntax.text(*at)) || takes_operand(syntax.text(*at));
+        let keyword = || syntax.atoms(start..qualified).filter(|at| !is_attribute(at)).last();
+        let is_record = || keyword().is_some_and(|word| introduces_record(syntax.text(word)));
         let kind = match syntax.text(next) {
-            "{" | ":" | ";" | "final" if is_record && item.body.is_none() => ItemKind::Record,
+            "{" | ":" | ";" | "final" if is_record() && item.body.is_none() => ItemKind::Record,
             "(" if ["*", "&"].contains(&syntax.text(next + 1)) && !follows_type => return,
             "(" if !item.is_local => {
                 item.parameters = Some(next);
                 ItemKind::Function
             }
-            "=" | ";" | "," | "[" | "(" | "{" | ":" | "__attribute__" | "__asm__"
-                if is_declared =>
-            {
-                ItemKind::Variable
-            }
+            "=" | ";" | "," | "[" | "(" | "{" | ":" if is_declared => ItemKind::Variable,
             _ => return,
         };
         item.names.push(at);
