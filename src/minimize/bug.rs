@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::reduce::Verdict;
-use crate::job::{Crash, Death, Limits, Outcome, Stage, log, normalize};
+use crate::job::{Crash, Death, Job, Limits, Outcome, Stage, log, normalize};
 use crate::sandbox::Run;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,7 +17,14 @@ pub struct Bug {
     errors: BTreeSet<String>,
     /// Under which it was confirmed.
     pub limits: Limits,
+    /// Whether it shows reliably only with [`HEAP_POISON`] set.
+    pub needs_poison: bool,
 }
+
+/// Has glibc fill new and freed memory with garbage. A crash that reads such memory then comes
+/// every time, instead of by the luck of what lay there.
+pub const HEAP_POISON: (&str, &str) =
+    ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165");
 
 /// How many of some runs crashed.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -34,7 +41,29 @@ impl Bug {
             signature: crash.signature.clone(),
             errors: errors(log),
             limits,
+            needs_poison: false,
         }
+    }
+
+    /// The same bug on a poisoned heap, if it is of a kind that may depend on the heap.
+    pub fn poisoned(&self) -> Option<Self> {
+        let may_help = matches!(self.death, Death::Signal(_)) && !self.needs_poison;
+        may_help.then(|| Self { needs_poison: true, ..self.clone() })
+    }
+
+    /// The variable that the compiler must be run with, if any.
+    pub fn variable(&self) -> Option<(&'static str, &'static str)> {
+        self.needs_poison.then_some(HEAP_POISON)
+    }
+
+    /// That variable as the start of a shell command.
+    pub fn shell_prefix(&self) -> String {
+        self.variable().map(|(name, value)| format!("{name}={value} ")).unwrap_or_default()
+    }
+
+    pub fn prepared(&self, mut job: Job) -> Job {
+        job.environment.extend(self.variable().map(|(name, value)| (name.into(), value.into())));
+        job
     }
 
     pub fn is(&self, crash: &Crash) -> bool {

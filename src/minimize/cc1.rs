@@ -1,5 +1,6 @@
 //! From comgr's logged `clang -cc1` line to one that runs anywhere.
 
+use super::bug::Bug;
 use super::original::PRECOMPILED_HEADER;
 use super::setup::Setup;
 use crate::job::{Text, log};
@@ -123,7 +124,7 @@ impl Cc1 {
     }
 
     /// A script that runs from any folder.
-    pub fn script(&self, setup: &Setup, default_clang: &str, remark: &str) -> String {
+    pub fn script(&self, setup: &Setup, bug: &Bug, default_clang: &str, remark: &str) -> String {
         let word = |argument: &String| match argument == setup.file_name()
             || argument.starts_with("original/")
         {
@@ -132,7 +133,15 @@ impl Cc1 {
         };
         let words: Vec<String> = self.arguments(setup).iter().map(word).collect();
         let remark: String = remark.lines().map(|line| format!("# {line}\n")).collect();
-        format!("#!/bin/sh\n{remark}exec \"${{CLANG:-{default_clang}}}\" {}\n", words.join(" "))
+        let export = if bug.needs_poison {
+            format!("export {}\n", bug.shell_prefix().trim_end())
+        } else {
+            String::new()
+        };
+        format!(
+            "#!/bin/sh\n{remark}{export}exec \"${{CLANG:-{default_clang}}}\" {}\n",
+            words.join(" ")
+        )
     }
 }
 

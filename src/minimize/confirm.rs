@@ -38,16 +38,15 @@ pub fn confirm(
     limits: Limits,
     threads: NonZeroUsize,
 ) -> Result<(Bug, Rate), Error> {
-    let replay = |count: u32| -> Result<Vec<Run>, Error> {
-        map_in_parallel(&vec![(); count as usize], threads, |()| {
-            engine.replay(record, &record.job, limits)
-        })
-        .into_iter()
-        .collect()
+    let replay = |bug: &Bug, count: u32| -> Result<Vec<Run>, Error> {
+        let job = bug.prepared(record.job.clone());
+        let replay = |(): &()| engine.replay(record, &job, limits);
+        map_in_parallel(&vec![(); count as usize], threads, replay).into_iter().collect()
     };
     let affordable = PATIENCE.div_duration_f64(record.duration) as u32;
-    let mut runs = replay(affordable.clamp(2, MOST_STEADY_RUNS))?;
+    let steady_runs = affordable.clamp(2, MOST_STEADY_RUNS);
     let mut bug = Bug::new(crash, &engine.store().blob(record.log)?, limits);
+    let mut runs = replay(&bug, steady_runs)?;
     let rate = |bug: &Bug, runs: &[Run]| {
         let crashes = runs
             .iter()
@@ -68,7 +67,12 @@ pub fn confirm(
         bug = runs.iter().find_map(alike).unwrap_or(bug);
     }
     if rate(&bug, &runs).is_flaky() && !crash.death.is_limit() {
-        runs.extend(replay(FLAKY_RUNS - runs.len() as u32)?);
+        runs.extend(replay(&bug, FLAKY_RUNS - steady_runs)?);
+        if let Some(poisoned) = bug.poisoned()
+            && !rate(&bug, &replay(&poisoned, MOST_STEADY_RUNS)?).is_flaky()
+        {
+            bug = poisoned;
+        }
     }
     let rate = rate(&bug, &runs);
     Ok((bug, rate))

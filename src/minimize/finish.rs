@@ -27,6 +27,7 @@ pub struct Findings {
     pub foreign_header: Option<String>,
     /// Of the reduced source, if the crash is flaky.
     pub rate: Option<Rate>,
+    pub needs_poison: bool,
     pub clang_command: String,
     pub comgr_command: String,
     /// With the clang that matches comgr.
@@ -51,7 +52,8 @@ pub fn finish(
     }
     let State { setup, text, bug, .. } = &*state;
     let compiler = &oracle.engine.toolchain().compiler;
-    let tools = Tools { scratch: Scratch::create()?, compiler, bug };
+    let poisoned = bug.poisoned();
+    let mut tools = Tools { scratch: Scratch::create()?, compiler, bug };
     let location = match (text.trim().is_empty(), &setup.precompiled_header) {
         (true, Some(_)) => Location { component: Component::PrecompiledHeader, invalid_ir: None },
         (true, None) => Location { component: Component::Option, invalid_ir: None },
@@ -77,17 +79,32 @@ pub fn finish(
     let logged = oracle.run(&one_step, "\n").and_then(|run| Cc1::from_log(&run.log, &one_step));
     oracle.check()?;
     let full = logged.ok_or(Error::NoCommand)?;
-    let fewest = clang.as_ref().and_then(|clang| {
-        standalone::fewest_flags(&tools, clang, &full, setup, oracle.attempts, oracle.threads)
-    });
+    let fewest_flags = |tools: &Tools| {
+        standalone::fewest_flags(
+            tools,
+            clang.as_ref()?,
+            &full,
+            setup,
+            oracle.attempts,
+            oracle.threads,
+        )
+    };
+    let mut fewest = fewest_flags(&tools);
+    // Another program has another heap.
+    if let (None, Some(poisoned)) = (&fewest, &poisoned) {
+        tools.bug = poisoned;
+        fewest = fewest_flags(&tools);
+        tools.bug = if fewest.is_some() { poisoned } else { bug };
+    }
     let is_plain = matches!(bug.death, Death::Exit(_));
     let command = fewest.unwrap_or_else(|| if is_plain { full.likely(setup) } else { full });
 
     let clang_name = clang
         .as_ref()
         .map_or("clang".into(), |clang| usual_name(&clang.path, compiler.clang.major));
-    let script =
-        tools.scratch.write("repro.sh", command.script(setup, &clang_name, "").as_bytes())?;
+    let script = tools
+        .scratch
+        .write("repro.sh", command.script(setup, tools.bug, &clang_name, "").as_bytes())?;
     let other_clang = retest_with
         .map(|path| tools.identify(path).ok_or(Error::NotClang(path.into())))
         .transpose()?;
@@ -99,8 +116,10 @@ pub fn finish(
     };
     let findings = Findings {
         foreign_header: record.foreign_header(|header| store.blob(header).ok()),
-        rate: (state.rate.is_flaky() && !must_stop()).then(|| oracle.rate(setup, text, FLAKY_RUNS)),
-        clang_command: shell_line([clang_name.clone()].into_iter().chain(command.arguments(setup))),
+        rate: (oracle.attempts > 1 && !must_stop()).then(|| oracle.rate(setup, text, FLAKY_RUNS)),
+        needs_poison: tools.bug.needs_poison,
+        clang_command: tools.bug.shell_prefix()
+            + &shell_line([clang_name.clone()].into_iter().chain(command.arguments(setup))),
         comgr_command: comgr_command(oracle, state),
         attempt: attempt_with(&clang)?,
         retest: attempt_with(&other_clang)?,
@@ -128,7 +147,10 @@ pub fn finish(
     let mut files =
         BTreeMap::from_iter(findings.ir.iter().map(|ir| ("reduced.ll".into(), ir.text.clone())));
     files.insert(setup.file_name().into(), text.clone());
-    files.insert("repro.sh".into(), scrubber.scrub(&command.script(setup, &clang_name, &remark)));
+    files.insert(
+        "repro.sh".into(),
+        scrubber.scrub(&command.script(setup, tools.bug, &clang_name, &remark)),
+    );
     files.insert("report.md".into(), scrubber.scrub(&report));
     Ok(Minimized {
         component: findings.location.component,
@@ -168,10 +190,11 @@ fn comgr_command(oracle: &Oracle, State { setup, text, bug, .. }: &State) -> Str
     // `build` optimizes twice and links the device libraries, either of which may hide the crash.
     let is_hidden = setup.depth == Depth::Object && !oracle.crashes(&setup.at(Depth::Whole), text);
     let flags = [setup.flags(), if is_hidden { setup.depth_flags() } else { Vec::new() }].concat();
-    shell_line(
-        words
-            .into_iter()
-            .chain(["--".into()])
-            .chain(flags.iter().map(|flag| flag.lossy().into_owned())),
-    )
+    bug.shell_prefix()
+        + &shell_line(
+            words
+                .into_iter()
+                .chain(["--".into()])
+                .chain(flags.iter().map(|flag| flag.lossy().into_owned())),
+        )
 }

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use super::oracle::Oracle;
+use super::reduce::passes::headers::Extent;
 use super::reduce::syntax::{Syntax, Token, count_tokens, lex, lines, render};
 use super::setup::Setup;
-use super::slice::{Extent, slice};
+use super::slice::slice;
 use crate::engine::{Engine, Error};
 use crate::job::options::groups;
 use crate::job::recipe::Pipeline;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::oracle::Oracle;
 use super::setup::{Depth, Setup};
 use crate::job::recipe::Pipeline;
-use crate::job::{Action, ActionKind, Job, Outcome, Stage, log};
+use crate::job::{Action, ActionKind, Job, Outcome, Stage, Text, log};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -56,6 +56,8 @@ pub fn locate(oracle: &Oracle, setup: &Setup, text: &str) -> Location {
 /// comgr turns LLVM's verifier off in its compiles, but runs it on the bitcode that it links.
 fn complaint(oracle: &Oracle, setup: &Setup, text: &str) -> Option<String> {
     let verified = |mut job: Job| {
+        // As text, since reading bitcode mends some faults in silence.
+        job.actions.last_mut()?.options.extend(Text::words("-Xclang -emit-llvm"));
         job.actions.push(Action::new(ActionKind::LinkBitcode, &[]));
         Some(job)
     };

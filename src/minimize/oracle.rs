@@ -34,9 +34,9 @@ impl<'a> Oracle<'a> {
     ) -> Self {
         Self {
             engine,
+            attempts: if bug.needs_poison { 1 } else { rate.attempts() },
             bug,
             threads,
-            attempts: rate.attempts(),
             contents,
             tests: AtomicU64::new(0),
             fault: Mutex::default(),
@@ -64,7 +64,7 @@ impl<'a> Oracle<'a> {
         let job =
             alter(setup.job(contents.add(text.as_bytes()), engine.toolchain().compiler.comgr))?;
         self.tests.fetch_add(1, Ordering::Relaxed);
-        let run = engine.trial(&job, &contents, limits);
+        let run = engine.trial(&self.bug.prepared(job), &contents, limits);
         run.map_err(|error| {
             _ = self.fault.lock().expect("no thread panics holding the lock").get_or_insert(error)
         })

@@ -72,7 +72,7 @@ impl Report<'_> {
     fn summary(&self) -> Vec<String> {
         let Self { state, findings, compiler, .. } = self;
         let (rate, limits) = (state.rate, state.bug.limits);
-        let flaky = if rate.is_flaky() {
+        let flaky = if rate.is_flaky() && !state.bug.needs_poison {
             "; **it is flaky**, so run the reproducer several times"
         } else {
             ""
@@ -125,6 +125,9 @@ impl Report<'_> {
                 parts.push("An empty source crashes too. **The cause is the precompiled header**, not the code.".into());
             }
             _ => {}
+        }
+        if findings.needs_poison {
+            parts.push("**It depends on uninitialized or freed memory.** It comes reliably when glibc fills such memory with garbage, which `GLIBC_TUNABLES` below asks for.".into());
         }
         parts.extend(findings.foreign_header.iter().map(|cause| block("text", cause)));
         if let Some(complaint) = &findings.location.invalid_ir {

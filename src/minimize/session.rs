@@ -86,14 +86,14 @@ impl Session<'_> {
                 confirm(self.engine, self.record, self.crash, limits, threads)?
             }
         };
-        if rate.crashes == 0 {
+        if rate.crashes == 0 && !bug.needs_poison {
             return Err(Error::Gone(rate.runs));
         }
         let mut contents = Contents::default();
         if let Some(header) = self.record.job.precompiled_header() {
             contents.add(store.blob(header.content)?);
         }
-        let oracle = Oracle::new(self.engine, bug, rate, threads, contents);
+        let mut oracle = Oracle::new(self.engine, bug, rate, threads, contents);
         let is_resumed = stored.is_some();
         let (mut state, tokens) = match stored {
             Some(state) => {
@@ -102,7 +102,20 @@ impl Session<'_> {
             }
             None => {
                 (self.report)(Progress::Step("dropping headers, stages and flags"));
-                start(&oracle, self.record, rate)?
+                let started = start(&oracle, self.record, rate)?;
+                match oracle.bug.poisoned().filter(|_| !started.0.is_isolated) {
+                    Some(poisoned) => {
+                        let plain = std::mem::replace(&mut oracle.bug, poisoned);
+                        let again = start(&oracle, self.record, rate)?;
+                        if again.0.is_isolated {
+                            again
+                        } else {
+                            oracle.bug = plain;
+                            started
+                        }
+                    }
+                    None => started,
+                }
             }
         };
         self.reduce(&oracle, &mut state, tokens)?;

@@ -4,22 +4,12 @@ use std::collections::HashSet;
 
 use super::isolate::text_of;
 use super::oracle::Oracle;
-use super::reduce::Edit;
-use super::reduce::syntax::{Item, ItemKind, Liveness, Reach, Syntax, Token, lex};
+use super::reduce::passes::headers::{Extent, unreached};
+use super::reduce::syntax::{Item, ItemKind, Syntax, Token, lex};
 use super::setup::{Depth, Setup};
 use crate::job::log;
 
-/// The pragmas of system headers that change what code means.
-const MEANINGFUL_PRAGMAS: [&str; 3] = ["force_cuda_host_device", "pack", "OPENCL"];
-const MOST_REPAIRS: usize = 6;
-
-/// How much of the user's code to keep.
-#[derive(Clone, Copy)]
-pub enum Extent {
-    /// The kernels and what they use. Host code reaches far into the standard library.
-    Kernels,
-    All,
-}
+const MOST_REPAIRS: usize = 8;
 
 /// Going by names misses some needs, such as a lookup by argument. The compiler's errors name those.
 pub fn slice(oracle: &Oracle, setup: &Setup, syntax: &Syntax, extent: Extent) -> Vec<Token> {
@@ -43,31 +33,16 @@ pub fn slice(oracle: &Oracle, setup: &Setup, syntax: &Syntax, extent: Extent) ->
 }
 
 fn reached(syntax: &Syntax, extent: Extent, missed: &HashSet<String>) -> Vec<Token> {
-    let is_root = |item: &Item| {
-        let first = &syntax.tokens[item.span.start];
-        let is_nested =
-            syntax.parent(item).is_some_and(|parent| parent.kind != ItemKind::Namespace);
-        let is_pragma = item.kind == ItemKind::Directive
-            && MEANINGFUL_PRAGMAS.iter().any(|word| first.text.contains(word));
-        let is_wanted = match extent {
-            _ if first.is_system => false,
-            Extent::Kernels => {
-                syntax.is_kernel(item) || (item.names.is_empty() && item.kind != ItemKind::Function)
-            }
-            Extent::All => true,
-        };
-        let operands = item
-            .parameters
-            .filter(|_| item.names.is_empty())
-            .into_iter()
-            .flat_map(|open| syntax.inside(open));
-        let is_missed =
-            item.names.iter().copied().chain(operands).any(|at| missed.contains(syntax.text(at)));
-        is_nested || is_pragma || is_wanted || is_missed
+    let is_missed = |item: &&Item| {
+        let operator = item.parameters.filter(|_| item.names.is_empty());
+        let operands = operator.into_iter().flat_map(|open| syntax.inside(open));
+        let mut names = item.names.iter().copied().chain(operands);
+        item.kind != ItemKind::Namespace && names.any(|at| missed.contains(syntax.text(at)))
     };
-    let unneeded: Edit = Liveness::unneeded(syntax, Reach::Globals, &is_root)
-        .into_iter()
-        .map(Edit::delete)
-        .collect();
-    unneeded.applied_to(syntax.tokens, 0..syntax.tokens.len())
+    // Passing for the user's own, they also outlast the slices that are made while reducing.
+    let mut tokens = syntax.tokens.to_vec();
+    for item in syntax.items.iter().filter(is_missed) {
+        tokens[item.span.end - 1].is_system = false;
+    }
+    unreached(&Syntax::of(&tokens), extent).applied_to(&tokens, 0..tokens.len())
 }

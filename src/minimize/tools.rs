@@ -55,7 +55,7 @@ impl Tools<'_> {
 
     /// Under the limits at which the bug shows.
     pub fn run(&self, command: &mut Command) -> Result<Ended, Error> {
-        Ok(self.scratch.run(command, self.bug.limits, &|| false)?)
+        Ok(self.scratch.run(command.envs(self.bug.variable()), self.bug.limits, &|| false)?)
     }
 
     /// Quickly, with no names in a stack dump.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::process::Command;
 
-use crate::support::{Case, Comgr, Project, Ran, corpus, installed_program};
+use crate::support::{Case, Comgr, Project, Ran, installed_program, stale_header};
 
 /// The cases that are one bug, small and large.
 const SAME_BUG: [[&str; 2]; 3] = [
@@ -200,26 +200,9 @@ fn a_source_that_quotes_llvms_last_words_is_only_rejected() {
 
 #[test]
 fn a_precompiled_header_from_another_clang_is_named() {
-    let (Some(_), Some(_)) = (installed_program("clang-14"), Comgr::V2_4.installed()) else {
-        return;
-    };
     for project in Project::each() {
-        assert!(
-            Command::new(corpus("stale-pch/make-pch"))
-                .arg(project.path("old.pch"))
-                .status()
-                .unwrap()
-                .success()
-        );
-        let arguments = [
-            "build",
-            &corpus("stale-pch/kernel.hip"),
-            "--pch",
-            "old.pch",
-            "--memory",
-            "4G",
-            "--json",
-        ];
+        let Some(kernel) = stale_header(&project, "old.pch") else { return };
+        let arguments = ["build", &kernel, "--pch", "old.pch", "--memory", "4G", "--json"];
         let ran = Ran::of(&mut project.command(&arguments));
         assert!(ran.code == 3 || (ran.code != 0 && project.comgr != Comgr::V2_4), "{}", ran.stderr);
         project.run(&format!("show {}", ran.id())).prints("made by clang 14");

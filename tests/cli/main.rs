@@ -7,6 +7,7 @@ mod confinement;
 mod crashes;
 mod discovery;
 mod headers;
+mod minimize;
 mod relocation;
 mod signals;
 mod stale_hits;

@@ -8,7 +8,6 @@ pub mod syntax;
 
 use std::num::NonZeroUsize;
 
-pub use edit::Edit;
 pub use scheduler::{Judge, Reduced, Verdict, reduce};
 
 use syntax::Token;

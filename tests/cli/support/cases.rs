@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::process::Command;
 
 use serde::Deserialize;
 
-use super::{Project, Ran, corpus};
+use super::{Comgr, Project, Ran, corpus, installed_program};
 
 #[derive(Deserialize)]
 pub struct Case {
@@ -38,9 +39,13 @@ impl Case {
         folders.map(|folder| Self::named(folder.unwrap().file_name().to_str().unwrap())).collect()
     }
 
+    pub fn file(&self, name: &str) -> String {
+        corpus(&format!("crashes/{}/{name}", self.name))
+    }
+
     /// The source, the target and the options, with a cap on memory.
     pub fn arguments(&self) -> Vec<String> {
-        let source = corpus(&format!("crashes/{}/{}", self.name, self.source));
+        let source = self.file(&self.source);
         let fixed = [&*source, "--arch", &self.arch, "--memory", "4G"].map(String::from);
         [&fixed[..], &self.options].concat()
     }
@@ -53,4 +58,11 @@ impl Case {
                 .args(more.split_whitespace()),
         )
     }
+}
+
+/// Writes a header that clang 14 precompiled, and returns the kernel that goes with it.
+pub fn stale_header(project: &Project, name: &str) -> Option<String> {
+    installed_program("clang-14").and(Comgr::V2_4.installed())?;
+    Ran::of(Command::new(corpus("stale-pch/make-pch")).arg(project.path(name))).exits(0);
+    Some(corpus("stale-pch/kernel.hip"))
 }

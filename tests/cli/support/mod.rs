@@ -8,7 +8,7 @@ mod project;
 
 use std::path::{Path, PathBuf};
 
-pub use cases::Case;
+pub use cases::{Case, stale_header};
 pub use comgr::{Comgr, installed_program};
 pub use project::{Project, Ran};
 

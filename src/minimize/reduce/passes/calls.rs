@@ -197,3 +197,21 @@ fn result_type(syntax: &Syntax, function: &Item) -> Option<Vec<Token>> {
         .collect();
     tokens.first().is_some_and(|first| !["void", "auto"].contains(&&*first.text)).then_some(tokens)
 }
+
+/// Naming a kernel instantiates it as well as launching it does, and needs no runtime's declarations.
+pub fn launches(syntax: &Syntax) -> Vec<Edit> {
+    let launch = |start: usize| {
+        let closes = |at: &usize| (1..=3).all(|back| syntax.text(at - back) == ">");
+        let mut rest = syntax.atoms(start..syntax.item_at(start)?.span.end).skip(3);
+        let arguments = rest.find(|at| syntax.opens(*at, "(") && closes(at))?;
+        Some([
+            Edit::delete(start..syntax.after(arguments)),
+            Edit::rewrite(start + 1..arguments - 3, "1, 1"),
+        ])
+    };
+    (0..syntax.tokens.len())
+        .filter(|at| syntax.text(*at) == "<<<")
+        .filter_map(launch)
+        .flatten()
+        .collect()
+}

@@ -4,6 +4,7 @@ mod aliases;
 mod calls;
 mod declarations;
 mod expressions;
+pub mod headers;
 mod lines;
 mod lists;
 mod macros;
@@ -19,11 +20,13 @@ pub type Pass = fn(&Syntax) -> Vec<Edit>;
 
 /// Coarse before fine, and those that seldom fail before those that often do.
 pub const FOR_SOURCE: &[Pass] = &[
+    headers::slicing,
     declarations::unneeded,
     declarations::all_kernels_but_one,
     macros::directives,
     statements::runs_of_statements,
     statements::unwrapping,
+    calls::launches,
     declarations::namespaces,
     tokens::specifiers,
     declarations::one_by_one,
@@ -50,6 +53,7 @@ pub const FOR_LINES: &[Pass] = &[lines::blocks, lines::runs_of_lines];
 /// While the system's headers are this large, every test is slow and nearly all of them is needed
 /// only by the user's code. So that goes first.
 const MANY_SYSTEM_TOKENS: usize = 200;
+const LARGE_EDIT: usize = 300;
 
 /// The first of the passes that has anything new to propose, and its edits.
 pub fn first_to_propose(
@@ -70,13 +74,11 @@ pub fn first_to_propose(
             (!edits.is_empty()).then_some((index, edits))
         })
     };
-    let size = |edit: &Edit| edit.spans().map(Span::len).sum::<usize>();
-    let is_users_or_large = |_, edit: &Edit| {
-        size(edit) * 10 > tokens.len() || edit.spans().any(|span| !tokens[span.end - 1].is_system)
-    };
+    let is_users_or_a_slice =
+        |pass, edit: &Edit| pass == 0 || edit.spans().any(|span| !tokens[span.end - 1].is_system);
     let is_header_heavy =
         tokens.iter().filter(|token| token.is_system).count() > MANY_SYSTEM_TOKENS;
-    is_header_heavy.then(|| first(&is_users_or_large)).flatten().or_else(|| first(&|_, _| true))
+    is_header_heavy.then(|| first(&is_users_or_a_slice)).flatten().or_else(|| first(&|_, _| true))
 }
 
 /// Every accepted edit lowers this weight, which is why reducing ends.
@@ -103,7 +105,9 @@ fn orphans_a_name(edit: &Edit, syntax: &Syntax) -> bool {
                     && ![".", "->", "::", "("].contains(&syntax.before(*next))
             })
     };
+    // In a large edit some guess is always wrong, and the test is worth its time anyway.
     edit.inserted().next().is_none()
+        && edit.spans().map(Span::len).sum::<usize>() < LARGE_EDIT
         && edit.spans().flat_map(Span::clone).any(|at| syntax.could_declare(at) && is_orphaned(at))
 }
 

@@ -13,6 +13,15 @@ pub fn specifiers(syntax: &Syntax) -> Vec<Edit> {
             "extern" if syntax.text(at + 1).starts_with('"') && syntax.text(at + 2) != "{" => {
                 ("linkage", at..at + 2)
             }
+            "extern" if syntax.text(at + 1).starts_with('"') => continue,
+            "typename"
+                if !syntax.tokens[at..]
+                    .iter()
+                    .take(4)
+                    .any(|it| ["::", "<"].contains(&&*it.text)) =>
+            {
+                continue;
+            }
             "__attribute__" => (syntax.text(at + 3), at..syntax.after(at + 1)),
             word if is_specifier(word) && syntax.text(at + 1) != "(" => (word, at..at + 1),
             _ => continue,

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::overloads::Classes;
 use super::{Item, ItemKind, Span, Syntax};
 
 /// A name with how far its use reaches. `a.apply()` is no reason to keep a function `apply`, nor
@@ -15,12 +16,16 @@ pub enum Reach {
     SystemNamespaces,
 }
 
+/// What a `<<<` calls without naming it.
+const LAUNCH_FUNCTIONS: [&str; 2] = ["__hipPushCallConfiguration", "hipConfigureCall"];
+
 pub struct Liveness<'a> {
     syntax: &'a Syntax<'a>,
     is_root: &'a dyn Fn(&Item) -> bool,
     /// Of a name that nothing qualifies.
     plain_reach: Reach,
     namespaces: HashSet<&'a str>,
+    classes: Classes<'a>,
     is_live: Vec<bool>,
     used: HashSet<Name<'a>>,
     /// The items of live parents, under each name whose use would bring them in.
@@ -46,6 +51,7 @@ impl<'a> Liveness<'a> {
             is_root,
             plain_reach,
             namespaces,
+            classes: Classes::of(syntax),
             is_live,
             used,
             waiting,
@@ -121,23 +127,35 @@ impl<'a> Liveness<'a> {
         }
     }
 
-    fn offer(&mut self, index: usize) {
-        let item = &self.syntax.items[index];
-        let reach = match self.syntax.parent(item) {
+    /// How far a use must reach to name the item.
+    fn reach_of(&self, item: &Item) -> Reach {
+        match self.syntax.parent(item) {
             Some(parent) if parent.kind != ItemKind::Namespace => Reach::Members,
             _ if self.is_in_system_namespace(item) => Reach::SystemNamespaces,
             _ => Reach::Globals,
-        };
-        let mut names = self.names(item).into_iter().map(|name| (name, reach));
-        let is_needed = if item.names.is_empty() {
-            // An operator is of use only if all its types are. Wait for the first that is not yet.
-            let missing = names.clone().find(|name| !self.used.contains(name));
-            missing.iter().for_each(|name| self.waiting.entry(*name).or_default().push(index));
-            missing.is_none() && names.next().is_some()
+        }
+    }
+
+    fn offer(&mut self, index: usize) {
+        let item = &self.syntax.items[index];
+        let reach = self.reach_of(item);
+        let names: Vec<Name> = self.names(item).into_iter().map(|name| (name, reach)).collect();
+        let awaited = if item.names.is_empty() {
+            // An operator is of use only if all its types are.
+            Vec::from_iter(names.iter().copied().find(|name| !self.used.contains(name)))
+        } else if names.iter().any(|name| self.used.contains(name)) {
+            let classes = self.classes.required_by(self.syntax, item).into_iter();
+            let classes = classes.map(|(name, class)| (name, self.reach_of(class)));
+            let outside = item.names.first().filter(|at| {
+                self.syntax.tokens[**at].is_system && self.syntax.before(**at) == "::"
+            });
+            let member = outside.map(|at| (self.syntax.text(*at), Reach::Members));
+            Vec::from_iter(classes.chain(member).find(|name| !self.used.contains(name)))
         } else {
-            names.clone().for_each(|name| self.waiting.entry(name).or_default().push(index));
-            names.any(|name| self.used.contains(&name))
+            names.clone()
         };
+        let is_needed = awaited.is_empty() && !names.is_empty();
+        awaited.into_iter().for_each(|name| self.waiting.entry(name).or_default().push(index));
         if is_needed || item.kind == ItemKind::Namespace || (self.is_root)(item) {
             self.mark(index);
         }
@@ -178,8 +196,10 @@ impl<'a> Liveness<'a> {
                 let within = [Reach::Members, Reach::Globals, Reach::SystemNamespaces]
                     .into_iter()
                     .filter(|it| *it <= reach);
-                let names = within
-                    .flat_map(|reach| syntax.tokens[at].names().map(move |name| (name, reach)));
+                let implied = LAUNCH_FUNCTIONS.into_iter().filter(|_| syntax.text(at) == "<<<");
+                let names = within.flat_map(|reach| {
+                    syntax.tokens[at].names().chain(implied.clone()).map(move |name| (name, reach))
+                });
                 for name in names.filter(|name| self.used.insert(*name)) {
                     self.pending.extend(self.waiting.remove(&name).unwrap_or_default());
                 }

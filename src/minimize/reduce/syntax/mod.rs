@@ -7,6 +7,7 @@ mod brackets;
 mod format;
 mod liveness;
 mod outline;
+mod overloads;
 mod token;
 mod words;
 

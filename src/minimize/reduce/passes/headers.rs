@@ -1,0 +1,47 @@
+//! Removes all at once what the user's code does not reach in the system's headers.
+
+use super::super::edit::Edit;
+use super::super::syntax::{Item, ItemKind, Liveness, Reach, Syntax};
+
+/// The pragmas of system headers that change what code means.
+const MEANINGFUL_PRAGMAS: [&str; 3] = ["force_cuda_host_device", "pack", "OPENCL"];
+
+/// How much of the user's code to keep.
+#[derive(Clone, Copy)]
+pub enum Extent {
+    /// The kernels and what they use. Host code reaches far into the standard library.
+    Kernels,
+    All,
+}
+
+/// As the user's code shrinks, it reaches less.
+pub fn slicing(syntax: &Syntax) -> Vec<Edit> {
+    let has_headers = syntax.tokens.iter().any(|token| token.is_system);
+    Vec::from_iter(has_headers.then(|| unreached(syntax, Extent::All)))
+}
+
+pub fn unreached(syntax: &Syntax, extent: Extent) -> Edit {
+    let is_root = |item: &Item| {
+        let (first, last) = (&syntax.tokens[item.span.start], &syntax.tokens[item.span.end - 1]);
+        let name = syntax.name_of(item);
+        match syntax.parent(item).filter(|parent| parent.kind != ItemKind::Namespace) {
+            Some(parent) => {
+                let is_called_by_name = item.kind == ItemKind::Function
+                    && name.is_some_and(|name| Some(name) != syntax.name_of(parent))
+                    && !["virtual", "friend"].contains(&&*first.text);
+                !(is_called_by_name && last.is_system)
+            }
+            None if item.kind == ItemKind::Directive && first.is_system => {
+                MEANINGFUL_PRAGMAS.iter().any(|word| first.text.contains(word))
+            }
+            None if last.is_system => false,
+            None => {
+                first.is_system
+                    || matches!(extent, Extent::All)
+                    || syntax.is_kernel(item)
+                    || (name.is_none() && item.kind != ItemKind::Function)
+            }
+        }
+    };
+    Liveness::unneeded(syntax, Reach::Globals, &is_root).into_iter().map(Edit::delete).collect()
+}
