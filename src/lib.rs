@@ -14,6 +14,7 @@ mod engine;
 mod job;
 mod mapped;
 mod minimize;
+mod miopen;
 mod sandbox;
 mod store;
 mod toolchain;

@@ -72,16 +72,6 @@ impl HeaderSet {
         Self { options: hiprtc_options(header.version), includes, folders: Vec::new() }
     }
 
-    /// In place of comgr's precompiled OpenCL header.
-    pub fn opencl() -> Self {
-        let text = include_str!("stand_ins/opencl.h").as_bytes();
-        Self {
-            options: Text::words("-Xclang -fdeclare-opencl-builtins -include opencl-stand-in.h"),
-            includes: vec![("opencl-stand-in.h".into(), text.into())],
-            folders: Vec::new(),
-        }
-    }
-
     /// Inside comgr, clang's driver finds neither its own headers nor HIP's, so this spells out
     /// what it would add under hipcc.
     pub fn system(headers: &SystemHeaders, survey: &Survey) -> Self {

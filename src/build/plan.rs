@@ -8,8 +8,10 @@ use super::source::{SourceKind, read_precompiled_header};
 use super::survey::Survey;
 use super::{Error, Flags, Flaw, Headers, Source};
 use crate::engine::{Engine, Request};
+use crate::job::miopen_recipe::{self, MiopenVersion};
+use crate::job::opencl_header::use_stand_in;
 use crate::job::options::groups;
-use crate::job::recipe::{Pipeline, miopen_hip_options, miopen_opencl_options};
+use crate::job::recipe::Pipeline;
 use crate::job::{
     ActionKind, Contents, DataKind, Digest, Environment, Input, Job, Language, Product, Target,
     Text,
@@ -85,7 +87,7 @@ impl<'a> Planner<'a> {
         let content = contents.add(source.bytes.clone());
         let recipe = match source.kind {
             SourceKind::Hip => self.hip_recipe(source, content, target)?,
-            SourceKind::OpenCl => self.opencl_recipe(source)?,
+            SourceKind::OpenCl => self.opencl_recipe(source),
             // Unlike `#include`, the assembler's `.include` does not look beside its source.
             SourceKind::Assembly => {
                 Recipe::plain(Pipeline::Assembly, vec!["-I".into(), source.folder().into()])
@@ -98,8 +100,6 @@ impl<'a> Planner<'a> {
             [&defaults[..], &recipe.headers.options, &recipe.options, &settings.flags.options]
                 .concat();
 
-        let has_own_header =
-            self.precompiled_header.is_some() || !recipe.headers.includes.is_empty();
         let kind = if source.kind == SourceKind::Ir { DataKind::Bitcode } else { DataKind::Source };
         let mut inputs = vec![Input {
             kind,
@@ -108,27 +108,25 @@ impl<'a> Planner<'a> {
             path: Some(source.path.clone()),
         }];
         for (name, text) in recipe.headers.includes {
-            inputs.push(Input {
-                kind: DataKind::Include,
-                name,
-                content: contents.add(text),
-                path: None,
-            });
+            inputs.push(Input::named(DataKind::Include, name, contents.add(text)));
         }
         let language = recipe.pipeline.language();
         let mut actions = recipe.pipeline.actions(self.toolchain.compiler.comgr, target, &options);
         inputs.extend(self.precompiled_header.clone().filter(|_| language.is_some()));
-        if has_own_header {
+        if self.precompiled_header.is_some() {
             actions.retain(|action| action.kind != ActionKind::AddPrecompiledHeaders);
         }
 
-        let whole = Job {
+        let mut whole = Job {
             target: target.clone(),
             language,
             actions,
             inputs,
             environment: self.environment.clone(),
         };
+        if source.kind == SourceKind::OpenCl && !self.engine.reads_its_opencl_header()? {
+            use_stand_in(&mut whole, &mut contents);
+        }
         let past_that_stage =
             || Error::BadFile { path: source.path.clone(), flaw: Flaw::PastThatStage };
         let request = Request {
@@ -176,7 +174,11 @@ impl<'a> Planner<'a> {
                     recipe.pipeline = Pipeline::Hiprtc;
                     // MIOpen's headers are all found by their bare names, in either kind of quotes.
                     recipe.options.extend(["-I".into(), source.folder().into()]);
-                    recipe.options.extend(miopen_hip_options(builtin.version, target));
+                    recipe.options.extend(miopen_recipe::hip_options(
+                        MiopenVersion::beside(builtin.version),
+                        builtin.version,
+                        target,
+                    ));
                 }
             }
             (None, _) => return Err(self.no_headers(source)),
@@ -195,7 +197,7 @@ impl<'a> Planner<'a> {
         Error::NoHeaders { path: source.path.clone(), wanted, remedy }
     }
 
-    fn opencl_recipe(&self, source: &Source) -> Result<Recipe, Error> {
+    fn opencl_recipe(&self, source: &Source) -> Recipe {
         let flags = &self.settings.flags;
         let standard = groups(&flags.options)
             .filter_map(|group| group.value_of("-cl-std=").or(group.value_of("-std=")));
@@ -206,12 +208,10 @@ impl<'a> Planner<'a> {
             Pipeline::OpenCl(if is_version_1 { Language::OpenCl12 } else { Language::OpenCl20 });
         let is_miopen =
             self.settings.headers == Headers::Auto && Survey::of(source, flags).is_miopen;
-        let mut recipe =
-            Recipe::plain(pipeline, if is_miopen { miopen_opencl_options() } else { Vec::new() });
-        if self.precompiled_header.is_none() && !self.engine.reads_its_opencl_header()? {
-            recipe.headers = HeaderSet::opencl();
-        }
-        Ok(recipe)
+        Recipe::plain(
+            pipeline,
+            if is_miopen { miopen_recipe::opencl_options() } else { Vec::new() },
+        )
     }
 
     fn readable(&self, source: &Source, mut readable: Vec<Text>) -> Vec<Text> {

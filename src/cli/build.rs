@@ -8,10 +8,12 @@ use std::path::{Path, PathBuf};
 use super::common::Common;
 use super::compile_flags::{CompileFlags, without_repeats};
 use super::failure::{Exit, Failure};
+use super::prewarm::engine_for;
 use super::print::note;
-use crate::build::{Destination, Planner, Source, destinations};
-use crate::engine::{available_cores, in_parallel};
-use crate::job::Product;
+use crate::build::{Destination, Plan, Planner, Settings, Source, destinations};
+use crate::engine::{Engine, Request, available_cores, in_parallel};
+use crate::job::{Product, Target, Text};
+use crate::miopen::{Cook, Miopen};
 use report::Reporter;
 
 /// Compile kernels to code objects
@@ -33,6 +35,9 @@ pub struct Build {
     emit: Emit,
     #[command(flatten)]
     compile: CompileFlags,
+    /// Take each FILE for the name of a kernel in this libMIOpen or source tree
+    #[arg(long, value_name = "LIB", conflicts_with_all = ["headers", "pch", "hermetic"])]
+    miopen: Option<PathBuf>,
     /// Compile even if the store has an answer
     #[arg(long)]
     retry: bool,
@@ -68,6 +73,9 @@ impl From<Emit> for Product {
 impl Build {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
         let settings = self.compile.settings(self.emit.into(), self.retry)?;
+        if let Some(library) = &self.miopen {
+            return self.embedded(common, &settings, library);
+        }
         let mut exit = Exit::Done;
         let mut sources = Vec::new();
         for file in without_repeats(&self.files) {
@@ -82,35 +90,82 @@ impl Build {
 
         let store = common.open_store()?;
         let (engine, origin_note) = common.engine(&store, None)?;
-        let (targets, target_notes) = self.compile.targets(&settings, engine.toolchain())?;
         let planner = Planner::new(&engine, &settings)?;
         let paths: Vec<&Path> = sources.iter().map(|source| source.path.as_path()).collect();
-        let destinations = destinations(self.output.as_deref(), &paths, &targets, settings.emit)?;
+        let plan = |index: usize, target: &Target| Ok(planner.plan(&sources[index], target)?);
+        Ok(exit.max(self.build_all(common, &engine, &settings, &paths, origin_note, &plan)?))
+    }
+
+    /// The files are the names of kernels inside MIOpen.
+    fn embedded(
+        &self,
+        common: &Common,
+        settings: &Settings,
+        library: &Path,
+    ) -> Result<Exit, Failure> {
+        let (miopen, store) = (Miopen::open(Some(library))?, common.open_store()?);
+        let engine = engine_for(common, &store, &miopen)?;
+        let cook = Cook::new(&engine, &miopen);
+        let names: Vec<&Path> = without_repeats(&self.files).map(PathBuf::as_path).collect();
+        let plan = |index: usize, target: &Target| {
+            let name = names[index].to_string_lossy();
+            let refuse =
+                |flaw| Failure::new(Exit::Usage, format!("{}: {flaw}", Text::from(&*name)));
+            let request = cook.request(
+                name.strip_suffix(".o").unwrap_or(&name),
+                &settings.flags.options,
+                target,
+            )?;
+            let whole =
+                request.ok_or_else(|| refuse(format!("{miopen} has no kernel of this name")))?;
+            let job = whole
+                .job
+                .stopping_at(settings.emit)
+                .ok_or_else(|| refuse("it is past the stage that --emit asks for".into()))?;
+            Ok(Plan {
+                request: Request { job, retry: self.retry, ..whole },
+                lacks_system_headers: false,
+            })
+        };
+        self.build_all(common, &engine, settings, &names, cook.mismatch(), &plan)
+    }
+
+    /// `plan` is given a position in `paths`.
+    fn build_all(
+        &self,
+        common: &Common,
+        engine: &Engine,
+        settings: &Settings,
+        paths: &[&Path],
+        remark: Option<String>,
+        plan: &(dyn Fn(usize, &Target) -> Result<Plan, Failure> + Sync),
+    ) -> Result<Exit, Failure> {
+        let (targets, target_notes) = self.compile.targets(settings, engine.toolchain())?;
+        let destinations = destinations(self.output.as_deref(), paths, &targets, settings.emit)?;
         if common.json && destinations.contains(&Destination::Stdout) {
             return Err(Failure::new(Exit::Usage, "--json and -o - would both write to stdout"));
         }
-        origin_note.into_iter().chain(target_notes).for_each(note);
+        remark.into_iter().chain(target_notes).for_each(note);
 
         let pairs =
-            sources.iter().flat_map(|source| targets.iter().map(move |target| (source, target)));
-        let work: Vec<_> = pairs.zip(destinations).collect();
+            (0..paths.len()).flat_map(|index| targets.iter().map(move |target| (index, target)));
+        let mut exit = Exit::Done;
         let reporter = Reporter { common, verbose: self.verbose };
         in_parallel(
-            &work,
+            pairs.zip(&destinations),
             self.jobs.unwrap_or_else(available_cores),
-            |((source, target), _)| {
-                planner.plan(source, target).map(|plan| (engine.compile(&plan.request), plan))
+            |((index, target), destination)| {
+                plan(index, target).map(|plan| (engine.compile(&plan.request), plan, destination))
             },
-            |(_, destination), planned| {
-                let reported =
-                    planned.map_err(Failure::from).and_then(|(finished, plan)| match finished {
-                        Ok(finished) => reporter.finished(&plan, &finished, destination),
-                        Err(error) => Err(reporter.unfinished(&plan, error)),
-                    });
+            |planned| {
+                let reported = planned.and_then(|(finished, plan, destination)| match finished {
+                    Ok(finished) => reporter.finished(&plan, &finished, destination),
+                    Err(error) => Err(reporter.unfinished(&plan, error)),
+                });
                 exit = exit.max(reported.unwrap_or_else(Failure::report));
             },
         );
-        super::describe::warn_of_lacks(&engine);
+        super::describe::warn_of_lacks(engine);
         Ok(exit)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::print;
 use crate::job::Outcome;
-use crate::{build, engine, minimize, store, toolchain};
+use crate::{build, engine, minimize, miopen, store, toolchain};
 
 /// With several jobs, the highest is the program's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +26,8 @@ impl From<&Outcome> for Exit {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Failure {
     exit: Exit,
     message: String,
@@ -84,6 +86,18 @@ impl From<minimize::Error> for Failure {
                 Self::new(Exit::Usage, error)
             }
             minimize::Error::NoCommand => Self::new(Exit::Environment, error),
+        }
+    }
+}
+
+impl From<miopen::Error> for Failure {
+    fn from(error: miopen::Error) -> Self {
+        match error {
+            miopen::Error::Engine(error) => error.into(),
+            miopen::Error::Missing(_) | miopen::Error::Worklist(_) => {
+                Self::new(Exit::Environment, error)
+            }
+            _ => Self::new(Exit::Usage, error),
         }
     }
 }

@@ -9,6 +9,7 @@ mod crashes;
 mod describe;
 mod failure;
 mod minimize;
+mod prewarm;
 mod print;
 mod progress;
 mod show;
@@ -37,6 +38,7 @@ enum Command {
     Show(show::Show),
     Crashes(crashes::Crashes),
     Minimize(minimize::Minimize),
+    Prewarm(prewarm::Prewarm),
     #[command(subcommand)]
     Cache(cache::Cache),
 }
@@ -66,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Show(show) => show.run(&common),
         Command::Crashes(crashes) => crashes.run(&common),
         Command::Minimize(minimize) => minimize.run(&common),
+        Command::Prewarm(prewarm) => prewarm.run(&common),
         Command::Cache(cache) => cache.run(&common),
     };
     let exit: Exit = done.unwrap_or_else(|failure| failure.report());

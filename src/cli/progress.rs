@@ -22,6 +22,13 @@ impl ProgressLine {
         };
     }
 
+    /// Makes way for another message.
+    pub fn clear(&self) {
+        if self.is_terminal {
+            self.show("");
+        }
+    }
+
     /// Shows the text unless the last update was only a moment ago.
     pub fn update(&self, text: impl FnOnce() -> String) {
         let interval = Duration::from_millis(if self.is_terminal { 100 } else { 2_000 });
@@ -35,8 +42,6 @@ impl ProgressLine {
 
 impl Drop for ProgressLine {
     fn drop(&mut self) {
-        if self.is_terminal {
-            self.show("");
-        }
+        self.clear();
     }
 }

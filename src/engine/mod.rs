@@ -6,6 +6,7 @@ mod probe;
 mod relocation;
 mod schedule;
 mod temps;
+mod twins;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,8 @@ use std::sync::Mutex;
 pub use schedule::{available_cores, in_parallel, map_in_parallel};
 pub use temps::{Temp, stored_temps};
 
-use crate::job::{Contents, Digest, Job, Limits, Record, Text, log};
+use crate::job::recipe::BUILTIN_HEADER;
+use crate::job::{Contents, Digest, Input, Job, Language, Limits, Record, Text, log};
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
 use crate::store::{self, Store};
 use crate::toolchain::Toolchain;
@@ -41,6 +43,20 @@ pub struct Request {
     pub readable: Option<Vec<Text>>,
     /// Compile even if the store has an answer.
     pub retry: bool,
+}
+
+impl Request {
+    /// A guess at the time that it takes, in no unit. C++ is far slower for its size than the rest.
+    pub fn cost(&self) -> u32 {
+        let size = |input: &Input| self.contents.get(&input.content).map_or(0, <[u8]>::len);
+        let own = self.job.inputs.iter().filter(|input| input.name != *BUILTIN_HEADER);
+        let kilobytes = (own.map(size).sum::<usize>() >> 10).min(1 << 20) as u32;
+        match self.job.language {
+            Some(Language::Hip) => 300 + 10 * kilobytes,
+            Some(_) => 100 + kilobytes,
+            None => 10 + kilobytes / 10,
+        }
+    }
 }
 
 pub struct Finished {
@@ -85,24 +101,21 @@ impl<'a> Engine<'a> {
         self.lacks.lock().expect("no thread panics holding the lock").clone()
     }
 
+    /// What the store answers, if anything.
+    pub fn lookup(&self, request: &Request) -> Result<Option<Finished>, Error> {
+        Ok(lookup::answer(self.store, self.key(request), request, self.limits)?)
+    }
+
     /// However the compiler ends, that is an outcome; an error is a fault of the environment.
     pub fn compile(&self, request: &Request) -> Result<Finished, Error> {
-        let key = key::key(&request.job, &self.toolchain.compiler, request.readable.is_some());
+        let key = self.key(request);
         if !request.retry
-            && let Some(hit) = lookup::answer(self.store, key, request, self.limits)?
+            && let Some(hit) = self.lookup(request)?
         {
             return Ok(hit);
         }
 
-        let mut run = self.run(Task {
-            job: &request.job,
-            contents: &request.contents,
-            working_folder: &request.working_folder,
-            limits: self.limits,
-            readable: request.readable.as_deref(),
-            replay: None,
-            is_recorded: true,
-        })?;
+        let mut run = self.run(self.task(request))?;
         let (result, diagnostics) = (run.result().map(Vec::from), log::diagnostics(&run.log));
         let record = Record {
             key,
@@ -136,6 +149,22 @@ impl<'a> Engine<'a> {
             replay: None,
             is_recorded: false,
         })
+    }
+
+    fn key(&self, request: &Request) -> Digest {
+        key::key(&request.job, &self.toolchain.compiler, request.readable.is_some())
+    }
+
+    fn task<'r>(&self, request: &'r Request) -> Task<'r> {
+        Task {
+            job: &request.job,
+            contents: &request.contents,
+            working_folder: &request.working_folder,
+            limits: self.limits,
+            readable: request.readable.as_deref(),
+            replay: None,
+            is_recorded: true,
+        }
     }
 
     fn run(&self, task: Task) -> Result<Run, Error> {

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::Request;
 use super::key::{Root, roots, without_roots};
 use crate::job::skim::without_comments;
-use crate::job::{Product, Record, Text};
+use crate::job::{Job, Product, Record, Text};
 
 /// Through these a path can shape the code without appearing in it, as in `sizeof(__FILE__)`.
 const PATH_REVEALERS: [&str; 6] = [
@@ -72,19 +72,9 @@ impl<'a> Relocation<'a> {
         if same_roots && same_folder {
             return true;
         }
-        !self.has_option_that_encodes_paths()
+        !records_its_invocation(&self.record.job)
             && (same_folder || !result.contains_str(&*self.record.working_folder))
             && (same_roots || self.is_placeless(result))
-    }
-
-    fn has_option_that_encodes_paths(&self) -> bool {
-        let job = &self.record.job;
-        let appended = job.environment.get("AMD_COMGR_DRIVER_OPTIONS_APPEND");
-        let appended = appended.into_iter().flat_map(|options| options.split_str(" "));
-        let encodes = |option: &[u8]| {
-            option != b"-g0" && PATH_ENCODERS.iter().any(|start| option.starts_with_str(start))
-        };
-        job.options().map(|option| &**option).chain(appended).any(encodes)
     }
 
     fn is_placeless(&self, result: &[u8]) -> bool {
@@ -161,6 +151,16 @@ impl<'a> Relocation<'a> {
         };
         diagnostics.lines_with_terminator().flat_map(rename).collect()
     }
+}
+
+/// Whether an option puts paths or the command line in the output.
+pub fn records_its_invocation(job: &Job) -> bool {
+    let appended = job.environment.get("AMD_COMGR_DRIVER_OPTIONS_APPEND");
+    let appended = appended.into_iter().flat_map(|options| options.split_str(" "));
+    let encodes = |option: &[u8]| {
+        option != b"-g0" && PATH_ENCODERS.iter().any(|start| option.starts_with_str(start))
+    };
+    job.options().map(|option| &**option).chain(appended).any(encodes)
 }
 
 fn below<'p>(path: &'p [u8], root: &Root) -> Option<&'p [u8]> {

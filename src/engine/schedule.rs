@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::thread;
 
 /// Within this process's affinity mask and its cgroup's quota.
@@ -17,39 +16,36 @@ pub fn map_in_parallel<T: Sync, R: Send>(
     threads: NonZeroUsize,
     work: impl Fn(&T) -> R + Sync,
 ) -> Vec<R> {
-    let numbered: Vec<(usize, &T)> = items.iter().enumerate().collect();
     let mut results = BTreeMap::new();
     in_parallel(
-        &numbered,
+        items.iter().enumerate(),
         threads,
-        |(_, item)| work(item),
-        |(index, _), result| _ = results.insert(*index, result),
+        |(index, item)| (index, work(item)),
+        |(index, result)| _ = results.insert(index, result),
     );
     results.into_values().collect()
 }
 
 /// Starts the items in order, and gives each result to `report` on this thread as it comes.
-pub fn in_parallel<T: Sync, R: Send>(
-    items: &[T],
+pub fn in_parallel<T, R: Send>(
+    items: impl Iterator<Item = T> + Send,
     threads: NonZeroUsize,
-    work: impl Fn(&T) -> R + Sync,
-    mut report: impl FnMut(&T, R),
+    work: impl Fn(T) -> R + Sync,
+    report: impl FnMut(R),
 ) {
-    if threads.get().min(items.len()) <= 1 {
-        return items.iter().for_each(|item| report(item, work(item)));
+    let threads = threads.get().min(items.size_hint().1.unwrap_or(usize::MAX));
+    if threads <= 1 {
+        return items.map(work).for_each(report);
     }
-    let (next, work) = (&AtomicUsize::new(0), &work);
-    let (sender, results) = mpsc::sync_channel(threads.get().min(items.len()));
+    let (items, work) = (&Mutex::new(items.fuse()), &work);
+    let next = move || items.lock().expect("no thread panics holding the lock").next();
+    let (sender, results) = mpsc::sync_channel(threads);
     thread::scope(|scope| {
-        for sender in std::iter::repeat_n(sender, threads.get().min(items.len())) {
+        for sender in std::iter::repeat_n(sender, threads) {
             scope.spawn(move || {
-                while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
-                    if sender.send((item, work(item))).is_err() {
-                        break;
-                    }
-                }
+                std::iter::from_fn(next).try_for_each(|item| sender.send(work(item)))
             });
         }
-        results.into_iter().for_each(|(item, result)| report(item, result));
+        results.into_iter().for_each(report);
     });
 }

@@ -108,6 +108,11 @@ impl Job {
 }
 
 impl Input {
+    /// One that lies nowhere but in comgr's own folder.
+    pub fn named(kind: DataKind, name: impl Into<Text>, content: Digest) -> Self {
+        Self { kind, name: name.into(), content, path: None }
+    }
+
     pub fn is_source(&self) -> bool {
         !matches!(self.kind, DataKind::Include | DataKind::PrecompiledHeader)
     }

@@ -6,6 +6,9 @@ mod digest;
 mod limits;
 pub mod log;
 mod manifest;
+pub mod miopen_recipe;
+mod object_target;
+pub mod opencl_header;
 pub mod options;
 mod outcome;
 pub mod pch;
@@ -21,6 +24,7 @@ pub use chain::{Action, ActionKind, DataKind, Environment, Input, Job, Language,
 pub use digest::{Contents, Digest};
 pub use limits::{Limits, Size};
 pub use manifest::{Aliases, Answer, Gap, Manifest, Observation, Question, Stamp};
+pub use object_target::ObjectTarget;
 pub use outcome::{Crash, Death, Frame, Outcome, signal_name};
 pub use product::Product;
 pub use recipe::ComgrVersion;

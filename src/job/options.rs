@@ -68,6 +68,11 @@ impl<'a> Group<'a> {
         }
     }
 
+    /// The macro that a `-D` or a `-U` is about.
+    pub fn macro_name(self) -> Option<&'a [u8]> {
+        self.value_of("-D").or(self.value_of("-U"))?.split(|byte| b"=(".contains(byte)).next()
+    }
+
     /// The option's name and its folder, if it adds one to the header search.
     pub fn search_folder(self) -> Option<(&'static str, &'a [u8])> {
         FOLDER_OPTIONS.into_iter().find_map(|name| Some((name, self.value_of(name)?)))

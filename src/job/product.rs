@@ -83,6 +83,13 @@ impl Job {
         Some(job)
     }
 
+    /// A job whose result is the IR that the front end writes, as text.
+    pub fn front_end_only(&self) -> Option<Job> {
+        let at = self.actions.iter().position(|action| action.kind.runs_front_end())?;
+        let front_end = self.actions[at].recast(ActionKind::CompileToBitcode, AS_IR);
+        Some(Job { actions: [&self.actions[..at], &[front_end]].concat(), ..self.clone() })
+    }
+
     fn actions_up_to(&self, product: Product) -> Option<Vec<Action>> {
         use ActionKind::*;
         let actions = &self.actions;

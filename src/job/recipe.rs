@@ -133,31 +133,6 @@ pub fn hiprtc_options(HipVersion { major, minor, patch }: HipVersion) -> Vec<Tex
     ))
 }
 
-/// What MIOpen adds to the options of a HIP kernel.
-pub fn miopen_hip_options(hip: HipVersion, target: &Target) -> Vec<Text> {
-    let flat = (hip.major * 1_000 + hip.minor) * 1_000_000 + hip.patch;
-    let mut options = format!(
-        "-Wno-everything -D__HIP_PLATFORM_AMD__=1 -DHIP_PACKAGE_VERSION_FLAT={flat} \
-         -DMIOPEN_DONT_USE_HIP_RUNTIME_HEADERS -fno-gpu-rdc"
-    );
-    if (hip.major, hip.minor) >= (6, 1) {
-        options += " -fno-offload-uniform-block";
-    }
-    if target.processor == "gfx908" && hip.major < 7 {
-        options += " -DCK_AMD_BUFFER_ATOMIC_FADD_RETURNS_FLOAT=1";
-    }
-    Text::words(&options)
-}
-
-/// What MIOpen adds to the options of an OpenCL kernel.
-pub fn miopen_opencl_options() -> Vec<Text> {
-    Text::words(
-        "-Wno-everything -cl-std=CL2.0 -cl-kernel-arg-info -D__IMAGE_SUPPORT__=1 \
-         -D__OPENCL_VERSION__=200 -mllvm -amdgpu-early-inline-all -mllvm -amdgpu-prelink \
-         -mllvm -amdgpu-internalize-symbols",
-    )
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -30,6 +30,16 @@ impl Target {
         format!("{TRIPLE}{self}")
     }
 
+    /// Whether code built for this target can be loaded on that one, as far as that one is known.
+    pub fn runs_on(&self, gpu: &Self) -> bool {
+        let agree = |ours: Option<bool>, its: Option<bool>| {
+            ours.zip(its).is_none_or(|(ours, its)| ours == its)
+        };
+        self.processor == gpu.processor
+            && agree(self.sramecc, gpu.sramecc)
+            && agree(self.xnack, gpu.xnack)
+    }
+
     /// GFX10 and later run 32 lanes unless told otherwise; earlier ones always run 64.
     pub fn defaults_to_wave32(&self) -> bool {
         self.processor.starts_with("gfx1")

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::oracle::Oracle;
+use super::original::{is_users_header, users_files};
 use super::reduce::passes::headers::Extent;
 use super::reduce::syntax::{Syntax, Token, count_tokens, lex, lines, render};
 use super::setup::Setup;
@@ -11,7 +12,7 @@ use crate::engine::{Engine, Error};
 use crate::job::options::groups;
 use crate::job::recipe::Pipeline;
 use crate::job::skim::included_name;
-use crate::job::{DataKind, Limits, Product, Record, Text};
+use crate::job::{Limits, Product, Record, Text};
 use crate::sandbox::Run;
 
 /// Macros are left unexpanded if expanding them makes the user's code this many times longer.
@@ -53,10 +54,7 @@ impl Forms {
             Pipeline::Ir => lines(&String::from_utf8_lossy(&source)),
             _ => lex(&(definitions(record, setup) + &inlined())),
         };
-        Ok(Self {
-            whole: without_line_markers(&derive(Product::Preprocessed)?, record),
-            unexpanded,
-        })
+        Ok(Self { whole: without_line_markers(&derive(Product::Preprocessed)?), unexpanded })
     }
 
     pub fn original_tokens(&self) -> usize {
@@ -92,10 +90,7 @@ impl Forms {
 }
 
 /// The markers say which tokens are the user's.
-fn without_line_markers(preprocessed: &str, record: &Record) -> Vec<Token> {
-    let is_ours = |file: &str| {
-        record.job.inputs.iter().any(|input| input.kind == DataKind::Include && input.name == *file)
-    };
+fn without_line_markers(preprocessed: &str) -> Vec<Token> {
     let (mut tokens, mut region, mut is_system) = (Vec::new(), String::new(), false);
     for line in preprocessed.lines().chain(["# 0 \"\""]) {
         let marker =
@@ -107,7 +102,7 @@ fn without_line_markers(preprocessed: &str, record: &Record) -> Vec<Token> {
                         .into_iter()
                         .map(|token| Token { is_system, ..token }),
                 );
-                is_system = flags.contains('3') || is_ours(file);
+                is_system = flags.contains('3') || !is_users_header(file);
             }
             None => region.extend([line, "\n"]),
         }
@@ -167,7 +162,7 @@ impl Inliner<'_> {
 
     fn users_file(&mut self, name: &[u8]) -> Option<Vec<u8>> {
         let name = Text::from(name);
-        let mut files = super::original::users_files(self.record, self.engine.toolchain());
+        let mut files = users_files(self.record, self.engine.toolchain());
         let (path, digest) = files.find(|(path, _)| path.as_path().ends_with(name.as_path()))?;
         self.seen.insert(path.clone()).then(|| self.engine.store().blob(digest).ok())?
     }

@@ -2,7 +2,9 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::job::{Digest, Record, Text};
+use crate::job::opencl_header::STAND_IN;
+use crate::job::recipe::BUILTIN_HEADER;
+use crate::job::{DataKind, Digest, Record, Text};
 use crate::store::{self, Store};
 use crate::toolchain::Toolchain;
 
@@ -22,10 +24,20 @@ pub fn users_files<'a>(
         .parent()
         .filter(|folder| folder.components().count() > 2)
         .map(PathBuf::from);
-    record.manifest.files().filter(move |(path, _)| {
+    let read = record.manifest.files().filter(move |(path, _)| {
         let is_in = |folder: &Path| path.as_path().starts_with(folder);
         own.as_deref().is_some_and(is_in) || !foreign.iter().any(|folder| is_in(folder.as_path()))
-    })
+    });
+    let passed =
+        record.job.inputs.iter().filter(|input| {
+            input.kind == DataKind::Include && is_users_header(&input.name.lossy())
+        });
+    passed.map(|input| (&input.name, input.content)).chain(read)
+}
+
+/// Of the headers that are passed to comgr by name.
+pub fn is_users_header(name: &str) -> bool {
+    ![BUILTIN_HEADER, STAND_IN].contains(&name)
 }
 
 /// The source and its headers under the folder that holds them all, the precompiled header, and the log.

@@ -48,9 +48,18 @@ pub fn discover(named: Option<&Path>) -> Result<Found, NotFound> {
             origin,
         });
     }
+    search(COMGR).map_err(NotFound::Anywhere)
+}
+
+/// Finds another of ROCm's libraries as comgr is found, or else says where it looked.
+pub fn find_anywhere(stem: &str) -> Result<PathBuf, String> {
+    search(stem).map(|found| found.library)
+}
+
+fn search(stem: &str) -> Result<Found, String> {
     let places = places();
     let within = |(root, origin): &(PathBuf, Origin)| {
-        Some(Found { library: find_library(root, COMGR)?, origin: *origin })
+        Some(Found { library: find_library(root, stem)?, origin: *origin })
     };
     places.iter().find_map(within).ok_or_else(|| {
         let roots: Vec<String> =
@@ -62,8 +71,14 @@ pub fn discover(named: Option<&Path>) -> Result<Found, NotFound> {
         } else {
             format!(" (not set: {})", unset.join(", "))
         };
-        NotFound::Anywhere(roots.join(", ") + &unset)
+        roots.join(", ") + &unset
     })
+}
+
+/// The comgr that was installed with another of ROCm's libraries.
+pub fn comgr_beside(library: &Path) -> Option<PathBuf> {
+    // ROCm's wheels put the two in different packages.
+    library.ancestors().skip(1).take(3).find_map(|root| find_library(root, COMGR))
 }
 
 /// Every comgr that [`discover`] could have found, perhaps with repeats.

@@ -1,5 +1,6 @@
 //! The machine's GPUs, as the kernel driver's topology lists them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -11,29 +12,51 @@ const TOPOLOGIES: [&str; 2] =
 
 /// Each kind of GPU once, as the runtime will see it.
 pub fn installed() -> Vec<Target> {
+    kinds(on_this_machine())
+}
+
+/// The counts that HIP reports for this machine's GPUs with this processor.
+pub fn compute_units(processor: &str) -> BTreeSet<u32> {
+    on_this_machine()
+        .into_iter()
+        .filter(|(gpu, _)| gpu.processor == processor)
+        .filter_map(|(_, cus)| cus)
+        .collect()
+}
+
+fn kinds(gpus: Vec<(Target, Option<u32>)>) -> Vec<Target> {
+    BTreeSet::from_iter(gpus.into_iter().map(|(gpu, _)| gpu)).into_iter().collect()
+}
+
+fn on_this_machine() -> Vec<(Target, Option<u32>)> {
     let topology = TOPOLOGIES.map(Path::new).into_iter().find(|topology| topology.is_dir());
     let override_version = std::env::var("HSA_OVERRIDE_GFX_VERSION").ok();
     topology.map(|topology| listed_in(topology, override_version.as_deref())).unwrap_or_default()
 }
 
-fn listed_in(topology: &Path, override_version: Option<&str>) -> Vec<Target> {
+fn listed_in(topology: &Path, override_version: Option<&str>) -> Vec<(Target, Option<u32>)> {
     let gpu = |node: &Path| {
         // A node that a container hides cannot be read, and a CPU's version is 0.
         let properties = fs::read_to_string(node.join("properties")).ok()?;
-        let version =
-            properties.lines().find_map(|line| line.strip_prefix("gfx_target_version "))?;
-        let version = version.trim().parse::<u64>().ok().filter(|version| *version > 0)?;
+        let number = |name: &str| {
+            let value =
+                properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?;
+            value.trim().parse::<u64>().ok().filter(|value| *value > 0)
+        };
+        let version = number("gfx_target_version")?;
         let (major, minor, stepping) = match override_version.map(version_numbers).as_deref() {
             Some(&[major, minor, stepping]) => (major, minor, stepping),
             _ => (version / 10_000, version / 100 % 100, version % 100),
         };
-        format!("gfx{major}{minor:x}{stepping:x}").parse().ok()
+        let target: Target = format!("gfx{major}{minor:x}{stepping:x}").parse().ok()?;
+        // From GFX10 on, HIP counts work-group processors, each of which is two compute units.
+        let pairing = if target.defaults_to_wave32() { 2 } else { 1 };
+        let cus = number("simd_count")
+            .zip(number("simd_per_cu"))
+            .map(|(all, each)| (all / each / pairing) as u32);
+        Some((target, cus))
     };
-    let mut gpus: Vec<Target> =
-        entries_named(&topology.join("nodes"), "").iter().filter_map(|node| gpu(node)).collect();
-    gpus.sort();
-    gpus.dedup();
-    gpus
+    entries_named(&topology.join("nodes"), "").iter().filter_map(|node| gpu(node)).collect()
 }
 
 #[cfg(test)]
@@ -41,17 +64,27 @@ mod tests {
     use super::*;
 
     fn names(versions: &[&str], override_version: Option<&str>) -> Vec<String> {
+        kinds(listed(versions, override_version)).iter().map(Target::to_string).collect()
+    }
+
+    fn listed(versions: &[&str], override_version: Option<&str>) -> Vec<(Target, Option<u32>)> {
         let topology = tempfile::tempdir().unwrap();
         for (index, version) in versions.iter().enumerate() {
             let node = topology.path().join(format!("nodes/{index}"));
             fs::create_dir_all(&node).unwrap();
             fs::write(
                 node.join("properties"),
-                format!("simd_count 4\ngfx_target_version {version}\n"),
+                format!("simd_count 416\nsimd_per_cu 4\ngfx_target_version {version}\n"),
             )
             .unwrap();
         }
-        listed_in(topology.path(), override_version).iter().map(Target::to_string).collect()
+        listed_in(topology.path(), override_version)
+    }
+
+    #[test]
+    fn compute_units_are_counted_as_hip_counts_them() {
+        assert_eq!(listed(&["90010"], None)[0].1, Some(104));
+        assert_eq!(listed(&["100300"], None)[0].1, Some(52));
     }
 
     #[test]

@@ -13,8 +13,8 @@ const LIBRARY_FOLDERS: [&str; 7] = [
     "usr/lib64",
     "usr/lib",
 ];
-/// Within a `site-packages` folder.
-const WHEEL_FOLDERS: [&str; 2] = ["torch/lib", "_rocm_sdk_core/lib"];
+/// How the names of the packages that hold ROCm's libraries begin.
+const WHEEL_PACKAGES: [&str; 2] = ["torch", "_rocm_sdk_"];
 
 pub fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
@@ -55,7 +55,9 @@ pub fn find_library(root: &Path, stem: &str) -> Option<PathBuf> {
             .flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)));
         let mut folders = packages
             .chain([root.into()])
-            .flat_map(|packages| WHEEL_FOLDERS.map(|wheel| packages.join(wheel)));
+            .flat_map(|packages| WHEEL_PACKAGES.map(|name| entries_named(&packages, name)))
+            .flatten()
+            .map(|package| package.join("lib"));
         folders.find_map(within)
     };
     let installed = LIBRARY_FOLDERS.iter().find_map(|folder| within(root.join(folder)));

@@ -49,11 +49,19 @@ fn set_up(server: Pid, folder: &JobFolder, log: OwnedFd) -> io::Result<Order> {
     rustix::stdio::dup2_stdout(&log)?;
     rustix::stdio::dup2_stderr(&log)?;
     faults::install()?;
+    shift_heap();
     let order: Order = serde_json::from_slice(&fs::read(folder.order())?)?;
     std::env::set_current_dir(order.working_folder.as_path())?;
     // SAFETY: a worker has one thread until the compiler starts.
     unsafe { std::env::set_var("TMPDIR", folder.0) };
     Ok(order)
+}
+
+/// A server's workers all have its addresses. Without this, a crash that depends on how pointers
+/// hash would come in all of them or in none, and could not be seen to be flaky.
+fn shift_heap() {
+    let steps = std::process::id().wrapping_mul(0x9e37_79b9) >> 20;
+    std::mem::forget(std::hint::black_box(Vec::<u8>::with_capacity(16 * steps as usize)));
 }
 
 fn read_inputs<'a>(

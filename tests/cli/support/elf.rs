@@ -27,3 +27,21 @@ pub fn section(bytes: &[u8], name: &str) -> Vec<u8> {
 pub fn stores(bytes: &[u8], value: u32) -> bool {
     section(bytes, ".text").chunks(4).any(|word| word == value.to_le_bytes())
 }
+
+/// The target, code, data and metadata: all but the symbols, whose names hold a compilation's ID.
+pub fn substance(bytes: &[u8]) -> Vec<Vec<u8>> {
+    let mut parts =
+        [".text", ".rodata", ".data", ".note"].map(|name| section(bytes, name)).to_vec();
+    // A longer name moves the sections, and so each kernel descriptor's offset to its code.
+    let elf = object::File::parse(bytes).unwrap();
+    let start = |name| elf.section_by_name(name).map_or(0, |section| section.address());
+    for descriptor in elf.dynamic_symbols().filter(|symbol| symbol.name().unwrap().ends_with(".kd"))
+    {
+        let field = &mut parts[1][(descriptor.address() - start(".rodata")) as usize + 16..][..8];
+        let entry =
+            descriptor.address().wrapping_add(u64::from_le_bytes(field.try_into().unwrap()));
+        field.copy_from_slice(&(entry - start(".text")).to_le_bytes());
+    }
+    parts.push(bytes[48..52].to_vec());
+    parts
+}

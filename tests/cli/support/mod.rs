@@ -3,8 +3,10 @@
 mod cases;
 mod comgr;
 pub mod elf;
+pub mod miopen;
 pub mod processes;
 mod project;
+pub mod tree;
 
 use std::path::{Path, PathBuf};
 

@@ -11,6 +11,8 @@ use tempfile::TempDir;
 
 use super::{Comgr, KERNEL, in_checkout};
 
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_comgr-sandbox");
+
 pub struct Project {
     pub comgr: Comgr,
     root: TempDir,
@@ -96,10 +98,15 @@ impl Project {
 
     /// The program, started through `launcher` if that is not empty.
     pub fn launched_by(&self, launcher: &[&str]) -> Command {
+        self.program(&[launcher, &[PROGRAM]].concat())
+    }
+
+    /// Any program, started where this project's comgr lives.
+    pub fn program(&self, words: &[&str]) -> Command {
         let toolchains = in_checkout("scripts/toolchains");
         let in_sid = [toolchains.to_str().unwrap(), "in-sid"];
         let in_sid = if self.comgr == Comgr::V3_0 { &in_sid[..] } else { &[] };
-        let words = [in_sid, launcher, &[env!("CARGO_BIN_EXE_comgr-sandbox")]].concat();
+        let words = [in_sid, words].concat();
         let mut command = Command::new(words[0]);
         command
             .args(&words[1..])

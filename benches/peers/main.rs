@@ -1,0 +1,51 @@
+//! Runs the program and a peer side by side, and prints the ratios.
+//!
+//! `cargo bench -- NAME...` runs the benchmarks whose names begin so; with no name, all but C-Vise.
+
+mod minimize;
+mod prewarm;
+#[allow(dead_code, unused_imports)]
+#[path = "../../tests/cli/support/mod.rs"]
+mod support;
+
+use std::process::Command;
+use std::time::Instant;
+
+use support::Ran;
+
+/// Each gives up, with a message, if a program that it needs is missing.
+type Benchmark = fn() -> Option<()>;
+const BENCHMARKS: &[(&str, Benchmark)] =
+    &[("prewarm", prewarm::against_jit), ("cvise", minimize::against_cvise)];
+
+fn main() {
+    let names: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, benchmark) in BENCHMARKS {
+        if names.iter().any(|start| name.starts_with(start))
+            || (names.is_empty() && *name != "cvise")
+        {
+            benchmark();
+        }
+    }
+}
+
+/// Of a command that must succeed.
+fn seconds(command: &mut Command) -> f64 {
+    let started = Instant::now();
+    Ran::of(command).exits(0);
+    started.elapsed().as_secs_f64()
+}
+
+/// Takes turns, so that a busy machine slows both alike, and prints the medians.
+fn compare(what: &str, peer: &str, rounds: usize, mut round: impl FnMut(usize) -> (f64, f64)) {
+    let (mut ours, mut theirs): (Vec<f64>, Vec<f64>) = (0..rounds).map(&mut round).unzip();
+    let [ours, theirs] = [&mut ours, &mut theirs].map(|times| {
+        times.sort_by(f64::total_cmp);
+        1e3 * times[rounds / 2]
+    });
+    println!(
+        "{what}: {ours:.2} ms; {peer}: {theirs:.2} ms; {:.2}x as fast (median of {rounds})",
+        theirs / ours
+    );
+}

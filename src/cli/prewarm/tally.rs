@@ -1,0 +1,144 @@
+//! What `prewarm` says as each key ends, and in sum.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Instant;
+
+use serde_json::json;
+
+use crate::cli::common::Common;
+use crate::cli::failure::Exit;
+use crate::cli::progress::ProgressLine;
+use crate::cli::{describe, print};
+use crate::engine::Finished;
+use crate::job::{Outcome, Text};
+use crate::miopen::{Ending, Miopen, Report};
+
+/// A mismatched compiler fails every kernel, and the first few say why.
+const MOST_FAILURES_TOLD: u32 = 20;
+const MOST_SOURCES_NAMED: usize = 5;
+
+pub struct Tally<'a> {
+    common: &'a Common,
+    total: usize,
+    counts: BTreeMap<&'static str, usize>,
+    failures: u32,
+    missing: Vec<String>,
+    exit: Exit,
+    started: Instant,
+    progress: ProgressLine,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(common: &'a Common, total: usize) -> Self {
+        let (counts, missing) = Default::default();
+        Self {
+            common,
+            total,
+            counts,
+            missing,
+            failures: 0,
+            exit: Exit::Done,
+            started: Instant::now(),
+            progress: ProgressLine::new(),
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        Report { key, gpu, ending, is_twin, time_left }: Report,
+        file: Option<&Path>,
+    ) {
+        let subject = format!("{} [{}]", Text::from(key.source_name()), gpu.target);
+        let unbuilt = |outcome| json!({ "id": null, "outcome": outcome, "cached": false });
+        let (label, exit, fields) = match &ending {
+            Ending::Finished(finished) => {
+                let outcome = &finished.record.outcome;
+                let mut fields = describe::outcome_fields(outcome);
+                (fields["id"], fields["cached"]) = (json!(finished.id), json!(finished.cached));
+                (self.finished(&subject, finished, is_twin), Exit::from(outcome), fields)
+            }
+            Ending::NoSource => {
+                let name = Text::from(key.source_name()).to_string();
+                if self.missing.len() < MOST_SOURCES_NAMED && !self.missing.contains(&name) {
+                    self.missing.push(name);
+                }
+                ("without a source", Exit::Usage, unbuilt("no-source"))
+            }
+            Ending::Refused(flaw) => {
+                self.fail(format!("{subject}: the compiler's object is left out, since {flaw}"));
+                ("for a wrong target", Exit::Rejected, unbuilt("wrong-target"))
+            }
+        };
+        self.exit = self.exit.max(exit);
+        *self.counts.entry(label).or_default() += 1;
+        if self.common.json {
+            let output = file.filter(|_| exit == Exit::Done).map(Path::to_string_lossy);
+            let own = json!({ "name": key.name, "args": key.args, "source": key.source_name(), "arch": gpu.target, "output": output });
+            print::json([own, fields]);
+        }
+        self.progress.update(|| {
+            let left =
+                time_left.map(|time| format!(", about {:.0} s left", time.as_secs_f64().ceil()));
+            format!(
+                "{} of {} kernels{}",
+                self.counts.values().sum::<usize>(),
+                self.total,
+                left.unwrap_or_default()
+            )
+        });
+    }
+
+    fn finished(&mut self, subject: &str, finished: &Finished, is_twin: bool) -> &'static str {
+        let (id, said) = (finished.id.short(), String::from_utf8_lossy(&finished.diagnostics));
+        let (label, cause, next) = match &finished.record.outcome {
+            Outcome::Ok if !finished.cached => return "compiled",
+            Outcome::Ok => return if is_twin { "equal to another" } else { "from the store" },
+            Outcome::Error(_) => {
+                let first = said
+                    .lines()
+                    .find(|line| line.contains("error"))
+                    .map(|line| Text::from(line).to_string());
+                ("rejected", first, format!("show {id} --log"))
+            }
+            Outcome::Died(crash) => {
+                let label = if crash.death.is_limit() { "over a limit" } else { "crashed" };
+                (label, describe::message(crash), format!("minimize {id} --out crash-{id:.6}"))
+            }
+        };
+        let cause = cause.map(|cause| format!("\n  {cause}")).unwrap_or_default();
+        let (ending, next) = (describe::ending(&finished.record), self.common.suggest(&next));
+        self.fail(format!("{subject}: {ending}{cause}\n  recorded as job {id}; next: {next}"));
+        label
+    }
+
+    fn fail(&mut self, message: String) {
+        self.failures += 1;
+        if self.failures <= MOST_FAILURES_TOLD {
+            self.progress.clear();
+            print::error(message);
+        }
+    }
+
+    /// The summary line, and the exit code.
+    pub fn finish(self, miopen: &Miopen) -> (String, Exit) {
+        self.progress.clear();
+        if self.failures > MOST_FAILURES_TOLD {
+            print::note(format!(
+                "{} more failed; --json lists them all",
+                self.failures - MOST_FAILURES_TOLD
+            ));
+        }
+        if !self.missing.is_empty() {
+            print::error(format!(
+                "{miopen} has no {}; is the input from another release or build?",
+                self.missing.join(", ")
+            ));
+        }
+        let counts: Vec<String> =
+            self.counts.iter().map(|(label, count)| format!("{count} {label}")).collect();
+        let (total, seconds) =
+            (print::counted(self.total as u64, "kernel"), self.started.elapsed().as_secs_f64());
+        (format!("{total} in {seconds:.1} s: {}", counts.join(", ")), self.exit)
+    }
+}

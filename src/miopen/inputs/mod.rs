@@ -1,0 +1,170 @@
+//! Reads keys from logs, caches and manifests, which are told apart by their content.
+
+mod log;
+mod manifest;
+mod stream;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+pub use manifest::manifest_line;
+
+use super::kern_db::{self, Row, SQLITE_MAGIC};
+use super::{Error, Gpu, Key, Sightings, Worklist};
+use crate::job::{ObjectTarget, Text};
+use stream::Stream;
+
+/// A cache's objects say which features its GPU has; this many are enough to tell.
+const SAMPLED_OBJECTS: u32 = 64;
+
+/// What an input said besides its keys.
+#[derive(Default)]
+pub struct Remarks {
+    /// Of the MIOpen that wrote a log, such as `3.4.0.`.
+    pub version: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+struct Reader<'a> {
+    path: Text,
+    worklist: &'a Worklist,
+    sightings: &'a mut Sightings,
+    remarks: Remarks,
+    keys: u64,
+    generated: u64,
+}
+
+/// `-` is stdin.
+pub fn read_input(
+    path: &Path,
+    worklist: &Worklist,
+    sightings: &mut Sightings,
+) -> Result<Remarks, Error> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "stdin".into() } else { Text::from(path) };
+    let unreadable = |source| Error::Unreadable { path: name.clone(), source };
+    let raw: Box<dyn Read> = if is_stdin {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(unreadable)?)
+    };
+    let mut stream = Stream::open(raw).map_err(unreadable)?;
+    let mut reader = Reader {
+        path: name.clone(),
+        worklist,
+        sightings,
+        remarks: Remarks::default(),
+        keys: 0,
+        generated: 0,
+    };
+    if stream.head.is_empty() {
+        return Err(Error::bad_input(name, format!("is empty; {}", log::ADVICE)));
+    } else if !stream.head.starts_with(SQLITE_MAGIC) {
+        if manifest::begins(&stream.head) { reader.manifest(stream) } else { reader.log(stream) }?;
+    } else if !stream.is_compressed && !is_stdin && path.is_file() {
+        reader.cache(path)?;
+    } else {
+        let scratch = crate::sandbox::Scratch::create().map_err(crate::engine::Error::from)?;
+        let copy = scratch.path().join("cache");
+        File::create(&copy)
+            .and_then(|mut file| io::copy(&mut stream.bytes, &mut file))
+            .map_err(unreadable)?;
+        reader.cache(&copy)?;
+    }
+    if reader.generated > 0 {
+        reader.warn("leaving out the kernels whose source MIOpen makes at run time");
+    }
+    Ok(reader.remarks)
+}
+
+impl Reader<'_> {
+    fn warn(&mut self, text: impl std::fmt::Display) {
+        self.remarks.warnings.push(format!("{}: {text}", self.path));
+    }
+
+    fn bad(&self, flaw: impl ToString) -> Error {
+        Error::bad_input(self.path.clone(), flaw)
+    }
+
+    /// Returns whether the key is whole.
+    fn take(&mut self, key: &Key) -> Result<bool, Error> {
+        match key.target() {
+            _ if key.is_generated() => self.generated += 1,
+            Some(target) => {
+                self.worklist.add(&target.processor, key)?;
+                self.keys += 1;
+            }
+            None => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn cache(&mut self, file: &Path) -> Result<(), Error> {
+        let cache = kern_db::open_to_read(file)
+            .map_err(|error| self.bad(format!("is not a MIOpen kernel cache: {error}")))?;
+        let name = self.path.as_path().file_name().unwrap_or_default().to_string_lossy();
+        let named = Gpu::from_file_name(&name);
+        named.iter().for_each(|gpu| self.sightings.add(gpu.target.clone(), gpu.cus.clone()));
+        let (mut samples, mut targetless) = (0, 0);
+        let read = kern_db::each_row(&cache, |row| {
+            // OpenCL's objects leave SRAM ECC open.
+            if samples < SAMPLED_OBJECTS && (samples == 0 || !row.key.name.ends_with(".cl.o")) {
+                samples += 1;
+                self.sight_in(&row, named.as_ref());
+            }
+            self.take(&row.key)
+                .map(|is_whole| targetless += u32::from(!is_whole))
+                .map_err(Box::new)
+                .map_err(Stop::Ours)
+        });
+        match read {
+            Err(Stop::Ours(error)) => return Err(*error),
+            Err(Stop::Damage(error)) => self.warn(format!("only its start can be read: {error}")),
+            Ok(()) => {}
+        }
+        if targetless > 0 {
+            self.warn(format!("leaving out the keys that name no target ({targetless})"));
+        }
+        if self.keys == 0 { Err(self.bad("holds no kernel that can be built")) } else { Ok(()) }
+    }
+
+    fn sight_in(&mut self, row: &Row, named: Option<&Gpu>) {
+        if let Ok(ObjectTarget::Known(built)) = row.object().map(|object| ObjectTarget::of(&object))
+            && row.key.target().is_some_and(|target| target.processor == built.processor)
+            && named.is_none_or(|gpu| built.runs_on(&gpu.running_target()))
+        {
+            let xnack = built.xnack.or(named.and_then(|gpu| gpu.target.xnack));
+            self.sightings.add(crate::job::Target { xnack, ..built }, None);
+        }
+    }
+
+    /// Numbers the lines from 1. A compressed stream that breaks off still gives what came before.
+    fn each_line(
+        &mut self,
+        mut stream: Stream,
+        mut visit: impl FnMut(&mut Self, u64, stream::Line) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut buffer = Vec::new();
+        for number in 1.. {
+            match stream.next_line(&mut buffer) {
+                Ok(Some(line)) => visit(self, number, line)?,
+                Ok(None) => break,
+                Err(error) if stream.is_compressed => {
+                    self.warn(format!("it breaks off at line {number}: {error}"));
+                    break;
+                }
+                Err(source) => return Err(Error::Unreadable { path: self.path.clone(), source }),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Stop {
+    #[error(transparent)]
+    Damage(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Ours(Box<Error>),
+}

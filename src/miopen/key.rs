@@ -1,0 +1,40 @@
+//! What MIOpen looks a kernel up by. It compares byte for byte, so a key is never normalised.
+
+use crate::job::{Target, Text};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    /// The source's file name, and `.o`.
+    pub name: String,
+    /// The solver's options, and ` -mcpu=` with the processor.
+    pub args: String,
+}
+
+impl Key {
+    pub fn source_name(&self) -> &str {
+        self.name.strip_suffix(".o").unwrap_or(&self.name)
+    }
+
+    /// None unless the key ends in a whole target. No processor's name is the start of another's.
+    pub fn target(&self) -> Option<Target> {
+        let target: Target = self.args.rsplit_once(" -mcpu=")?.1.parse().ok()?;
+        let model = target.processor.strip_prefix("gfx")?;
+        let length = if model.starts_with('1') { 4 } else { 3 };
+        (model.len() == length && model.bytes().all(|c| c.is_ascii_hexdigit())).then_some(target)
+    }
+
+    /// MIOpen splits at white space, and knows no quoting.
+    pub fn options(&self) -> Vec<Text> {
+        self.args
+            .split_whitespace()
+            .filter(|word| !word.starts_with("-mcpu="))
+            .map(Text::from)
+            .collect()
+    }
+
+    /// Whether MIOpen makes the source at run time: with MLIR, or from a string that it names by hash.
+    pub fn is_generated(&self) -> bool {
+        let name = self.source_name();
+        name.ends_with(".mlir") || (name.len() == 32 && name.bytes().all(|c| c.is_ascii_hexdigit()))
+    }
+}

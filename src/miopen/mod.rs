@@ -1,0 +1,55 @@
+//! Builds MIOpen's kernel cache ahead of time: read keys, compile them as MIOpen would, write rows.
+
+mod audit;
+mod gpu;
+mod inputs;
+mod kern_db;
+mod key;
+mod prewarm;
+mod publish;
+mod recipe;
+mod sources;
+mod vendor;
+mod worklist;
+
+use std::io;
+
+pub use audit::{Audit, cache_files};
+pub use gpu::{Gpu, Sightings};
+pub use inputs::{manifest_line, read_input};
+pub use key::Key;
+pub use prewarm::{Ending, Prewarm, Report};
+pub use publish::Output;
+pub use recipe::Cook;
+pub use sources::Miopen;
+pub use worklist::Worklist;
+
+use crate::job::Text;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {path}: {source}")]
+    Unreadable { path: Text, source: io::Error },
+    #[error("{path} {flaw}")]
+    BadInput { path: Text, flaw: String },
+    #[error("cannot write {path}: {reason}")]
+    Unwritable { path: Text, reason: String },
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Missing(String),
+    #[error("cannot keep the list of keys in the temporary folder: {0}")]
+    Worklist(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Engine(#[from] crate::engine::Error),
+}
+
+impl Error {
+    fn bad_input(path: impl Into<Text>, flaw: impl ToString) -> Self {
+        Self::BadInput { path: path.into(), flaw: flaw.to_string() }
+    }
+
+    fn unwritable(path: impl Into<Text>, reason: impl ToString) -> Self {
+        Self::Unwritable { path: path.into(), reason: reason.to_string() }
+    }
+}

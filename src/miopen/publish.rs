@@ -1,0 +1,213 @@
+//! Puts the finished rows where MIOpen will look, without ever showing it a half-written file.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, TransactionBehavior};
+use tempfile::TempPath;
+
+use super::vendor::Vendor;
+use super::{Cook, Error, Gpu, Worklist, kern_db};
+use crate::job::Text;
+use crate::job::miopen_recipe::MiopenVersion;
+
+/// Earlier releases open only a system cache with the count of compute units in its name.
+const FINDS_PLAIN_KDB: MiopenVersion = MiopenVersion(2, 20);
+
+pub struct Output {
+    folder: PathBuf,
+    /// Set for a system cache.
+    vendor: Option<Vendor>,
+    /// Set for the releases that add their version to the user's folder.
+    version_folder: Option<String>,
+    release: MiopenVersion,
+}
+
+impl Output {
+    /// Checks now what can be, so that a long build is not wasted.
+    pub fn prepare(
+        folder: &Path,
+        is_system: bool,
+        cook: &Cook,
+        gpus: &[Gpu],
+    ) -> Result<Self, Error> {
+        let (folder, release) = (
+            std::path::absolute(folder).map_err(|error| Error::unwritable(folder, error))?,
+            cook.release(),
+        );
+        let output = Self {
+            vendor: is_system.then(|| Vendor::find(cook.miopen, &folder)),
+            version_folder: cook
+                .miopen
+                .version
+                .clone()
+                .filter(|_| release >= MiopenVersion::ROCM_7_0 && !is_system),
+            folder,
+            release,
+        };
+        for gpu in gpus {
+            if gpu.cus.is_empty() && (!is_system || release < FINDS_PLAIN_KDB) {
+                return Err(Error::Usage(format!(
+                    "the cache's name holds the GPU's count of compute units, and neither the input nor this machine \
+                     tells it for {}; give --cus (an MI210 has 104, an MI250X 110, an MI300X 304)",
+                    gpu.target
+                )));
+            }
+            let merged = output.vendor.iter().flat_map(|vendor| vendor.caches(gpu));
+            for file in output.files(gpu).into_iter().chain(merged).filter(|file| holds_data(file))
+            {
+                kern_db::open_to_read(&file).map_err(|error| {
+                    Error::bad_input(
+                        &*file,
+                        format!("cannot be read ({error}); see `prewarm --check --repair`"),
+                    )
+                })?;
+            }
+        }
+        Ok(output)
+    }
+
+    pub fn files(&self, gpu: &Gpu) -> Vec<PathBuf> {
+        if self.vendor.is_some() {
+            return vec![self.folder.join(gpu.stem() + ".kdb")];
+        }
+        let folder = self
+            .version_folder
+            .as_ref()
+            .map_or(self.folder.clone(), |version| self.folder.join(version));
+        gpu.cus.iter().map(|cus| folder.join(gpu.stem_with(*cus) + ".ukdb")).collect()
+    }
+
+    /// The shell command that makes MIOpen use this cache.
+    pub fn export(&self) -> String {
+        let variable =
+            if self.vendor.is_some() { "MIOPEN_SYSTEM_DB_PATH" } else { "MIOPEN_CUSTOM_CACHE_DIR" };
+        format!("export {variable}={}", Text::from(&*self.folder).shell_word())
+    }
+
+    /// Returns each file with its count of rows.
+    pub fn publish(&self, worklist: &Worklist, gpus: &[Gpu]) -> Result<Vec<(PathBuf, u32)>, Error> {
+        let mut published = Vec::new();
+        for (index, gpu) in gpus.iter().enumerate() {
+            let fill = |cache: &Connection| worklist.copy_rows(Some(index), cache);
+            for file in self.files(gpu) {
+                let rows = match &self.vendor {
+                    Some(vendor) => self.system_cache(&file, vendor, gpu, &fill),
+                    None => self.user_cache(&file, &fill),
+                };
+                published
+                    .push((file.clone(), rows.map_err(|error| Error::unwritable(file, error))?));
+            }
+        }
+        self.vendor
+            .iter()
+            .try_for_each(|vendor| vendor.link_into(&self.folder))
+            .map_err(|error| Error::unwritable(&*self.folder, error))?;
+        Ok(published)
+    }
+
+    fn user_cache(&self, file: &Path, fill: Fill) -> Result<u32, Trouble> {
+        if let Some(version) = &self.version_folder {
+            fs::create_dir_all(self.folder.join(version))?;
+            // Not every release from 7.0 on adds the folder. If a file is here, it is in use.
+            let name = file.file_name().unwrap_or_default();
+            match self.folder.join(name) {
+                plain if plain.is_file() && !plain.is_symlink() => _ = update(&plain, fill)?,
+                plain => replace_link(&Path::new(version).join(name), &plain)?,
+            }
+        }
+        if !file.exists() {
+            let (draft, rows) = draft(file, 0o666, fill)?;
+            // The journal of a file that was deleted would be replayed into ours.
+            for journal in journals(file) {
+                let _ = fs::remove_file(journal);
+            }
+            if draft.persist_noclobber(file).is_ok() {
+                return Ok(rows);
+            }
+        }
+        // A running MIOpen may have it open, and would go on with the old one after a rename.
+        update(file, fill)
+    }
+
+    fn system_cache(
+        &self,
+        file: &Path,
+        vendor: &Vendor,
+        gpu: &Gpu,
+        fill: Fill,
+    ) -> Result<u32, Trouble> {
+        // MIOpen opens one file only, and prefers one whose name has the count of compute units.
+        let hiding = Vendor::caches_in(&self.folder, gpu).into_iter().filter(|other| other != file);
+        let hiding: Vec<PathBuf> = hiding.collect();
+        let own =
+            [file.to_owned()].into_iter().chain(hiding.clone()).filter(|old| !old.is_symlink());
+        let olds: Vec<PathBuf> =
+            vendor.caches(gpu).into_iter().chain(own).filter(|old| holds_data(old)).collect();
+        let merge = |cache: &Connection| {
+            olds.iter().try_for_each(|old| {
+                kern_db::each_row(&kern_db::open_to_read(old)?, |row| row.write(cache))
+            })?;
+            fill(cache)
+        };
+        let (draft, rows) = draft(file, 0o444, &merge)?;
+        draft.persist(file).map_err(|error| error.error)?;
+        let needed = gpu.cus.iter().filter(|_| self.release < FINDS_PLAIN_KDB);
+        for other in hiding
+            .into_iter()
+            .chain(needed.map(|cus| self.folder.join(gpu.stem_with(*cus) + ".kdb")))
+        {
+            replace_link(Path::new(file.file_name().unwrap_or_default()), &other)?;
+        }
+        Ok(rows)
+    }
+}
+
+pub(super) type Fill<'a> = &'a dyn Fn(&Connection) -> rusqlite::Result<()>;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Trouble {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+}
+
+fn holds_data(file: &Path) -> bool {
+    fs::metadata(file).is_ok_and(|found| found.len() > 0)
+}
+
+pub(super) fn journals(file: &Path) -> [PathBuf; 3] {
+    ["-wal", "-shm", "-journal"]
+        .map(|suffix| [file.as_os_str(), suffix.as_ref()].join("".as_ref()).into())
+}
+
+/// In one transaction. Returns the file's count of rows.
+pub(super) fn update(file: &Path, fill: Fill) -> Result<u32, Trouble> {
+    let mut cache = kern_db::open_to_write(file)?;
+    let transaction = cache.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    fill(&transaction)?;
+    let rows = transaction.query_row("SELECT count(*) FROM kern_db", [], |row| row.get(0))?;
+    transaction.commit()?;
+    Ok(rows)
+}
+
+/// A new cache beside `file`. It is not in WAL mode, which fails on a read-only mount.
+pub(super) fn draft(file: &Path, mode: u32, fill: Fill) -> Result<(TempPath, u32), Trouble> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".comgr-sandbox-").permissions(Permissions::from_mode(0o666));
+    let draft = builder.tempfile_in(file.with_file_name("."))?.into_temp_path();
+    let rows = update(&draft, fill)?;
+    let allowed = fs::metadata(&draft)?.permissions().mode();
+    fs::set_permissions(&draft, Permissions::from_mode(allowed & mode))?;
+    Ok((draft, rows))
+}
+
+fn replace_link(target: &Path, link: &Path) -> std::io::Result<()> {
+    let mut builder = tempfile::Builder::new();
+    let draft = builder
+        .prefix(".comgr-sandbox-")
+        .make_in(link.with_file_name("."), |path| symlink(target, path))?;
+    draft.persist(link).map_err(|error| error.error)
+}

@@ -1,0 +1,127 @@
+//! The sources in a checkout of MIOpen, as its build would embed them.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+
+use crate::job::skim::included_name;
+use crate::miopen::Error;
+
+/// Where a checkout keeps its kernels: MIOpen's own repository, or the one of all ROCm's libraries.
+const ROOTS: [&str; 2] = ["", "projects/miopen"];
+const KERNEL_FOLDERS: [&str; 2] = ["src/kernels", "src/composable_kernel"];
+const EXTENSIONS: [&str; 5] = ["cl", "cpp", "s", "hpp", "h"];
+const MOST_ENTRIES: usize = 200_000;
+const LARGEST_SOURCE: usize = 64 << 20;
+
+pub struct Tree {
+    pub version: Option<String>,
+    /// MIOpen knows its files by their names alone.
+    files: HashMap<String, PathBuf>,
+}
+
+fn checkout_root(folder: &Path) -> Option<PathBuf> {
+    ROOTS
+        .map(|root| folder.join(root))
+        .into_iter()
+        .find(|root| root.join(KERNEL_FOLDERS[0]).is_dir())
+}
+
+impl Tree {
+    pub fn is_checkout(folder: &Path) -> bool {
+        checkout_root(folder).is_some()
+    }
+
+    /// Any other folder is taken to hold the kernels themselves.
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        let root = checkout_root(folder);
+        let mut pending: Vec<PathBuf> = match &root {
+            Some(root) => KERNEL_FOLDERS.iter().rev().map(|kernels| root.join(kernels)).collect(),
+            None => vec![folder.into()],
+        };
+        let (mut files, mut count) = (HashMap::new(), 0);
+        while let Some(next) = pending.pop() {
+            let mut entries: Vec<_> = fs::read_dir(next).into_iter().flatten().flatten().collect();
+            entries.sort_by_key(fs::DirEntry::file_name);
+            count += entries.len();
+            if count > MOST_ENTRIES {
+                return Err(Error::bad_input(
+                    folder,
+                    format!("holds more than {MOST_ENTRIES} files, so it is not MIOpen's source"),
+                ));
+            }
+            for entry in entries {
+                let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    // Composable Kernel's host code has headers with the names of its kernels' ones.
+                    pending.extend((name != "host" && !name.starts_with('.')).then_some(path));
+                } else if path
+                    .extension()
+                    .is_some_and(|own| EXTENSIONS.iter().any(|known| own == *known))
+                    && path.is_file()
+                {
+                    files.entry(name).or_insert(path);
+                }
+            }
+        }
+        if files.is_empty() {
+            return Err(Error::bad_input(
+                folder,
+                "holds neither libMIOpen nor any kernel's source",
+            ));
+        }
+        let project = fs::read_to_string(root.as_deref().unwrap_or(folder).join("CMakeLists.txt"))
+            .unwrap_or_default();
+        let version = project
+            .split_once("rocm_setup_version(VERSION ")
+            .and_then(|(_, rest)| rest.split([')', ' ']).next());
+        Ok(Self { version: version.map(|version| format!("{version}.")), files })
+    }
+
+    pub fn header(&self, name: &str) -> Option<Vec<u8>> {
+        fs::read(self.files.get(name)?).ok()
+    }
+
+    /// With the includes of OpenCL and assembly in place, since MIOpen passes those no headers.
+    pub fn source(&self, name: &str) -> Option<Vec<u8>> {
+        let path = self.files.get(name)?;
+        if name.ends_with(".cpp") {
+            return fs::read(path).ok();
+        }
+        let mut text = Vec::new();
+        self.inline(&mut vec![path.clone()], name.ends_with(".s"), &mut text)?;
+        Some(text)
+    }
+
+    /// Copies the last file of `open`. An include that is not found stays, for the compiler to judge.
+    fn inline(&self, open: &mut Vec<PathBuf>, is_assembly: bool, text: &mut Vec<u8>) -> Option<()> {
+        let bytes = fs::read(open.last()?).ok()?;
+        for line in bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).lines() {
+            let name = match is_assembly {
+                true => line
+                    .trim_ascii_start()
+                    .strip_prefix(b".include")
+                    .and_then(|rest| rest.split_str("\"").nth(1)),
+                false => included_name(line).map(|(name, _)| name),
+            };
+            match name.and_then(|name| self.included(open, &name.to_str_lossy())) {
+                Some(file) if open.contains(&file) => {}
+                Some(file) if text.len() < LARGEST_SOURCE => {
+                    open.push(file);
+                    self.inline(open, is_assembly, text)?;
+                    open.pop();
+                }
+                _ => text.extend([line, b"\n"].concat()),
+            }
+        }
+        Some(())
+    }
+
+    fn included(&self, open: &[PathBuf], name: &str) -> Option<PathBuf> {
+        let beside = [open.first(), open.last()].map(|file| Some(file?.parent()?.join(name)));
+        let mut places = beside.into_iter().flatten().chain(self.files.get(name).cloned());
+        places.find(|path| path.is_file())?.canonicalize().ok()
+    }
+}

@@ -1,0 +1,61 @@
+//! The folder of databases that came with MIOpen, all of which `MIOPEN_SYSTEM_DB_PATH` hides.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use super::{Gpu, Miopen};
+use crate::toolchain::{entries_named, path_variable, prefix_of};
+
+pub struct Vendor {
+    pub folder: Option<PathBuf>,
+}
+
+impl Vendor {
+    /// The folder that MIOpen uses now, unless that is the one being written.
+    pub fn find(miopen: &Miopen, output: &Path) -> Self {
+        let beside = miopen.library().into_iter().flat_map(|library| {
+            [
+                library.with_file_name("../share/miopen/db"),
+                prefix_of(library).join("share/miopen/db"),
+            ]
+        });
+        let places = path_variable("MIOPEN_SYSTEM_DB_PATH").into_iter().chain(beside);
+        let mut places = places.filter_map(|folder| folder.canonicalize().ok());
+        Self { folder: places.find(|folder| output.canonicalize().ok().as_ref() != Some(folder)) }
+    }
+
+    /// The kernel caches that MIOpen might open for this GPU, with any count of compute units.
+    pub fn caches(&self, gpu: &Gpu) -> Vec<PathBuf> {
+        self.folder.iter().flat_map(|folder| Self::caches_in(folder, gpu)).collect()
+    }
+
+    pub fn caches_in(folder: &Path, gpu: &Gpu) -> Vec<PathBuf> {
+        let is_for_it = |file: &PathBuf| {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            name.ends_with(".kdb")
+                && Gpu::from_file_name(&name).is_some_and(|other| other.stem() == gpu.stem())
+        };
+        entries_named(folder, "gfx").into_iter().filter(is_for_it).collect()
+    }
+
+    /// Links what `output` lacks, but for the caches that would hide one of its own.
+    pub fn link_into(&self, output: &Path) -> io::Result<()> {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
+        entries.retain(|entry| {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let own = Gpu::from_file_name(&name)
+                .filter(|_| name.ends_with(".kdb"))
+                .map(|gpu| output.join(gpu.stem() + ".kdb"));
+            !own.is_some_and(|own| own.is_file() && !own.is_symlink())
+        });
+        entries.iter().try_for_each(|entry| {
+            match symlink(entry.path(), output.join(entry.file_name())) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+                other => other,
+            }
+        })
+    }
+}

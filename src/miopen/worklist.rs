@@ -1,0 +1,172 @@
+//! The keys and their finished rows, in a nameless file on disk, so that memory stays flat.
+
+use std::sync::{Mutex, MutexGuard};
+
+use rusqlite::{Connection, params};
+
+use super::kern_db::Row;
+use super::{Gpu, Key};
+use crate::job::Digest;
+
+const TABLES: &str = "PRAGMA journal_mode = OFF;
+    CREATE TABLE keys (processor TEXT, name TEXT, args TEXT, PRIMARY KEY (processor, name, args)) WITHOUT ROWID;
+    CREATE TABLE tasks (number INTEGER PRIMARY KEY, gpu INTEGER, name TEXT, args TEXT, cost INTEGER, fingerprint BLOB);
+    CREATE INDEX tasks_by_name ON tasks (gpu, name);
+    CREATE INDEX tasks_by_fingerprint ON tasks (fingerprint, number);
+    CREATE TABLE queue (position INTEGER PRIMARY KEY, task INTEGER, twin INTEGER);
+    CREATE TABLE built (task INTEGER PRIMARY KEY, blob BLOB, md5 TEXT, size INTEGER);";
+
+/// The first task with this one's fingerprint, unless that is itself.
+const TWIN: &str = "(SELECT min(number) FROM tasks AS other
+    WHERE other.fingerprint = tasks.fingerprint AND other.number < tasks.number)";
+
+pub struct Worklist(Mutex<Connection>);
+
+/// One key to build for one GPU.
+pub struct Task {
+    number: i64,
+    /// Its position among the GPUs.
+    pub gpu: usize,
+    pub key: Key,
+    /// Whether another task has the same source.
+    pub has_siblings: bool,
+    /// A guess at its time, in no unit.
+    pub cost: u32,
+    pub twin: Option<Key>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Round {
+    All,
+    /// Those that have a cost and no twin before them, the costliest first.
+    Originals,
+    Twins,
+}
+
+impl Worklist {
+    pub fn new() -> rusqlite::Result<Self> {
+        // SQLite unlinks such a file at once, so that none is left however we end.
+        let connection = Connection::open("")?;
+        connection.execute_batch(TABLES)?;
+        Ok(Self(connection.into()))
+    }
+
+    fn connection(&self) -> MutexGuard<'_, Connection> {
+        self.0.lock().expect("no thread panics holding the lock")
+    }
+
+    fn execute(&self, statement: &str, values: impl rusqlite::Params) -> rusqlite::Result<usize> {
+        self.connection().prepare_cached(statement)?.execute(values)
+    }
+
+    pub fn add(&self, processor: &str, key: &Key) -> rusqlite::Result<()> {
+        self.execute(
+            "INSERT OR IGNORE INTO keys VALUES (?, ?, ?)",
+            [processor, &key.name, &key.args],
+        )
+        .map(drop)
+    }
+
+    /// Each with its count of keys.
+    pub fn processors(&self) -> rusqlite::Result<Vec<(String, u32)>> {
+        let connection = self.connection();
+        let mut select =
+            connection.prepare("SELECT processor, count(*) FROM keys GROUP BY processor")?;
+        select.query_map([], |row| row.try_into())?.collect()
+    }
+
+    /// Makes a task of each key for each GPU with its processor, and returns their count.
+    pub fn assign(&self, gpus: &[Gpu]) -> rusqlite::Result<usize> {
+        // An assembly kernel's key may name the setting that it is for.
+        let insert = "INSERT INTO tasks (gpu, name, args) SELECT ?, name, args FROM keys
+                      WHERE processor = ? AND args NOT LIKE ?";
+        let assign = |(index, gpu): (usize, &Gpu)| {
+            let other = if gpu.target.xnack == Some(true) { "%:xnack-" } else { "%:xnack+" };
+            self.execute(insert, params![index as i64, gpu.target.processor, other])
+        };
+        gpus.iter().enumerate().map(assign).sum()
+    }
+
+    /// The round's tasks, and the sum of their costs. One round is read at a time.
+    pub fn round(
+        &self,
+        round: Round,
+    ) -> rusqlite::Result<(impl Iterator<Item = rusqlite::Result<Task>> + Send, u64)> {
+        let choice = match round {
+            Round::All => "ORDER BY number",
+            Round::Originals => "WHERE cost IS NOT NULL AND twin IS NULL ORDER BY cost DESC",
+            Round::Twins => "WHERE twin IS NOT NULL",
+        };
+        self.execute("DELETE FROM queue", [])?;
+        let fill = format!(
+            "INSERT INTO queue (task, twin) SELECT number, {TWIN} AS twin FROM tasks {choice}"
+        );
+        let count = self.execute(&fill, [])? as i64;
+        let sum = "SELECT total(cost) FROM queue JOIN tasks ON number = task";
+        let cost: f64 = self.connection().query_row(sum, [], |row| row.get(0))?;
+        Ok(((1..=count).map(|position| self.queued(position)), cost as u64))
+    }
+
+    /// In the order of their keys.
+    pub fn tasks(&self) -> rusqlite::Result<impl Iterator<Item = rusqlite::Result<Task>>> {
+        Ok(self.round(Round::All)?.0)
+    }
+
+    fn queued(&self, position: i64) -> rusqlite::Result<Task> {
+        let select = "SELECT own.number, own.gpu, own.name, own.args, ifnull(own.cost, 0), twins.args,
+                EXISTS (SELECT 1 FROM tasks WHERE gpu = own.gpu AND name = own.name AND number != own.number)
+            FROM queue JOIN tasks AS own ON own.number = task LEFT JOIN tasks AS twins ON twins.number = twin
+            WHERE position = ?";
+        self.connection().prepare_cached(select)?.query_row([position], |row| {
+            let (number, gpu, name, args, cost, twin, has_siblings): (
+                _,
+                u32,
+                String,
+                _,
+                _,
+                Option<_>,
+                _,
+            ) = row.try_into()?;
+            let twin = twin.map(|args| Key { name: name.clone(), args });
+            Ok(Task {
+                number,
+                gpu: gpu as usize,
+                key: Key { name, args },
+                has_siblings,
+                cost,
+                twin,
+            })
+        })
+    }
+
+    pub fn postpone(
+        &self,
+        task: &Task,
+        cost: u32,
+        fingerprint: Option<Digest>,
+    ) -> rusqlite::Result<()> {
+        let update = "UPDATE tasks SET cost = ?, fingerprint = ? WHERE number = ?";
+        self.execute(update, params![cost, fingerprint.map(|digest| digest.0), task.number])
+            .map(drop)
+    }
+
+    pub(super) fn keep(&self, task: &Task, row: &Row) -> rusqlite::Result<()> {
+        self.execute(
+            "INSERT INTO built VALUES (?, ?, ?, ?)",
+            params![task.number, row.blob, row.md5, row.size],
+        )
+        .map(drop)
+    }
+
+    /// Writes one GPU's rows, or all, in the order of their keys.
+    pub(super) fn copy_rows(&self, gpu: Option<usize>, cache: &Connection) -> rusqlite::Result<()> {
+        let connection = self.connection();
+        let mut select = connection.prepare(
+            "SELECT name, args, blob, md5, size FROM built CROSS JOIN tasks ON number = task 
+             WHERE gpu = ifnull(?, gpu) ORDER BY task",
+        )?;
+        select
+            .query_map([gpu.map(|gpu| gpu as i64)], Row::read)?
+            .try_for_each(|row| row?.write(cache))
+    }
+}

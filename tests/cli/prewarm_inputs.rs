@@ -1,0 +1,120 @@
+//! Logs as people have them, caches and manifests.
+
+use std::io::Write;
+
+use crate::support::tree::{LOG_HEAD, log_line};
+use crate::support::{Project, Ran};
+
+fn project() -> Option<Project> {
+    Project::any().map(Project::with_tree)
+}
+
+#[test]
+fn a_log_gives_the_same_keys_however_it_was_saved() {
+    let Some(project) = project() else { return };
+    let (log, expected) = (project.text("a.log"), project.run("prewarm a.log --list").exits(0));
+    assert_eq!(expected.rows()[0]["args"], " -DVALUE=111111 -mcpu=gfx90a");
+    assert_eq!((expected.rows().len(), &expected.rows()[1]["cus"]), (2, &104.into()));
+
+    let each_line =
+        |change: &dyn Fn(&str) -> String| log.lines().map(change).collect::<String>().into_bytes();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(log.as_bytes()).unwrap();
+    let mut bzip = bzip2::write::BzEncoder::new(Vec::new(), Default::default());
+    bzip.write_all(log.as_bytes()).unwrap();
+    let utf16 = |text: &str| {
+        format!("\u{feff}{text}")
+            .replace('\n', "\r\n")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect()
+    };
+    for saved in [
+        each_line(&|line| format!("{line}\r\n")),
+        each_line(&|line| {
+            format!(" 3: \x1b[2m2025-01-02 03:04:05\x1b[0m [rank3]:{line}\x1b[0m\n 0: {line}\n")
+        }),
+        each_line(&|line| format!(" 40%|####  |\r{}\n", line.replace('"', ""))),
+        each_line(&|line| {
+            format!("{}\n", serde_json::json!({ "log": format!("{line}\n"), "stream": "stderr" }))
+        }),
+        log.trim_end().into(),
+        [&b"caf\xe9"[..], &[b'.'; 3 << 20], b"\n", log.as_bytes()].concat(),
+        utf16(&log),
+        gzip.finish().unwrap(),
+        bzip.finish().unwrap(),
+        zstd::encode_all(log.as_bytes(), 1).unwrap(),
+        expected.stdout.clone().into(),
+        utf16(&expected.stdout),
+    ] {
+        project.write("saved", &saved);
+        let stdin = std::fs::File::open(project.path("saved")).unwrap();
+        let ran =
+            Ran::of(project.command(&["prewarm", "-", "saved", "--list"]).stdin(stdin)).exits(0);
+        assert_eq!((ran.stdout, ran.stderr), (expected.stdout.clone(), String::new()));
+    }
+}
+
+#[test]
+fn a_torn_line_is_reported_and_is_no_key() {
+    let Some(project) = project() else { return };
+    let (whole, torn) = (log_line("fill.cl", "-DVALUE=1"), log_line("fill.cl", "-DVALUE=2"));
+    project.write("a.log", [LOG_HEAD, &torn[..75], &whole, &torn[..torn.len() - 2]].concat());
+    let ran = project.run("prewarm a.log --list").exits(0).says("torn or cut off: line 3, 4");
+    assert_eq!(ran.row()["args"], "-DVALUE=1 -mcpu=gfx90a");
+}
+
+#[test]
+fn a_cache_is_an_input_with_its_target_and_its_name() {
+    let Some(project) = project() else { return };
+    project.write("b.log", log_line("fill.cpp", "-DVALUE=1"));
+    project.prewarm("a.log b.log").exits(0);
+    let from_logs = project.run("prewarm a.log b.log --list").stdout;
+    assert_eq!(project.run("prewarm out/gfx90a68.ukdb --list").exits(0).stdout, from_logs);
+    project.write(
+        "gfx90a68.ukdb.zst",
+        zstd::encode_all(&project.read("out/gfx90a68.ukdb")[..], 1).unwrap(),
+    );
+    assert_eq!(project.run("prewarm gfx90a68.ukdb.zst --list").exits(0).stdout, from_logs);
+}
+
+#[test]
+fn what_holds_no_keys_is_refused_with_the_reason() {
+    let Some(project) = project() else { return };
+    for (content, words) in [
+        ("", "is empty; run the program with MIOPEN_LOG_LEVEL=6"),
+        (
+            "MIOpen(HIP): Info [Handle] stream: 0\n",
+            "too low a level to hold keys; run the program with MIOPEN_LOG_LEVEL=6",
+        ),
+        ("epoch 1\n", "is not a MIOpen log"),
+        ("SQLite format 3\0 and no more", "is not a MIOpen kernel cache"),
+        ("\n{\"name\": \"a.cl.o\", \"args\": \"-DA\"}\n", "line 2: its args do not end in"),
+    ] {
+        project.write("input", content);
+        project.prewarm("input").refuses(2, words);
+    }
+    project.prewarm("absent").refuses(2, "cannot read absent");
+    project.prewarm("a.log --arch gfx1030").refuses(2, "there are 2 keys for gfx90a");
+    project.run("prewarm a.log --out out --miopen a.log").refuses(2, "is not libMIOpen");
+    assert!(!project.path("out").exists());
+}
+
+#[test]
+fn a_library_that_hides_its_sources_is_named_with_the_way_out() {
+    let Some(project) = project() else { return };
+    project.cc("hiding_miopen.c", "libMIOpen.so", &["-shared"]);
+    project
+        .run("prewarm a.log --out out --miopen libMIOpen.so")
+        .refuses(5, "Give --miopen a checkout");
+}
+
+#[test]
+fn a_log_of_another_release_draws_a_warning() {
+    let Some(project) = project() else { return };
+    project.write(
+        "b.log",
+        project.text("a.log") + "MIOpen(HIP): Info [] HIP version 5.7.1, MIOpen version 2.20.0.\n",
+    );
+    project.prewarm("b.log").exits(0).says("b.log was written by MIOpen 2.20.0, but");
+}

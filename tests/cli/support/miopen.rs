@@ -1,0 +1,41 @@
+//! The real MIOpen, driven by `tests/rig`, and a look into its caches without the program's reader.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+use std::process::Command;
+
+use super::{Project, in_checkout};
+
+pub const GFX90A: &str = "gfx90a:sramecc+:xnack-";
+
+/// The objects by name and arguments.
+pub type Cache = BTreeMap<(String, String), Vec<u8>>;
+
+pub fn workload(name: &str) -> String {
+    in_checkout("tests/rig").join(name).into_os_string().into_string().unwrap()
+}
+
+impl Project {
+    /// The arguments are those of `tests/rig/run`.
+    pub fn rig(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(&[&[&*workload("run")], arguments].concat());
+        command.env("RIG_BUILD", env!("CARGO_TARGET_TMPDIR"));
+        command
+    }
+}
+
+pub fn read_cache(file: &Path) -> Cache {
+    let flags = rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY;
+    let cache = rusqlite::Connection::open_with_flags(file, flags).unwrap();
+    let query = "SELECT kernel_name, kernel_args, kernel_blob, uncompressed_size FROM kern_db";
+    let mut select = cache.prepare(query).unwrap();
+    let unpack = |(name, args, blob, size): (String, String, Vec<u8>, i64)| {
+        let mut object = Vec::new();
+        if size > 0 {
+            bzip2::read::BzDecoder::new(&blob[..]).read_to_end(&mut object).unwrap();
+        }
+        ((name, args), if size > 0 { object } else { blob })
+    };
+    select.query_map([], |row| row.try_into()).unwrap().map(|row| unpack(row.unwrap())).collect()
+}
