@@ -11,6 +11,7 @@ mod build;
 pub mod cli;
 mod comgr;
 mod engine;
+mod intercept;
 mod job;
 mod mapped;
 mod minimize;

@@ -1,5 +1,6 @@
 //! `build`: compile files.
 
+mod replay;
 mod report;
 
 use std::num::NonZeroUsize;
@@ -25,7 +26,7 @@ use report::Reporter;
     after_help = "Example:\n  comgr-sandbox build gemm.hip --arch gfx90a:xnack- --arch gfx1030 -DTILE=16 -o out/"
 )]
 pub struct Build {
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required_unless_present = "replay", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The file to write, the folder to write into, or - for stdout [default: .]
     #[arg(short, long, value_name = "FILE|DIR")]
@@ -38,6 +39,9 @@ pub struct Build {
     /// Take each FILE for the name of a kernel in this libMIOpen or source tree
     #[arg(long, value_name = "LIB", conflicts_with_all = ["headers", "pch", "hermetic"])]
     miopen: Option<PathBuf>,
+    /// Compile the jobs that `run --record` saved, into the store
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["files", "output", "emit", "miopen", "CompileFlags"])]
+    replay: Option<PathBuf>,
     /// Compile even if the store has an answer
     #[arg(long)]
     retry: bool,
@@ -73,6 +77,15 @@ impl From<Emit> for Product {
 impl Build {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
         let settings = self.compile.settings(self.emit.into(), self.retry)?;
+        if let Some(recording) = &self.replay {
+            return replay::replay(
+                common,
+                recording,
+                &settings.working_folder,
+                self.retry,
+                self.jobs.unwrap_or_else(available_cores),
+            );
+        }
         if let Some(library) = &self.miopen {
             return self.embedded(common, &settings, library);
         }

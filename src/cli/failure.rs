@@ -2,7 +2,7 @@
 
 use super::print;
 use crate::job::Outcome;
-use crate::{build, engine, minimize, miopen, store, toolchain};
+use crate::{build, engine, intercept, minimize, miopen, store, toolchain};
 
 /// With several jobs, the highest is the program's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,6 +97,16 @@ impl From<miopen::Error> for Failure {
             miopen::Error::Missing(_) | miopen::Error::Worklist(_) => {
                 Self::new(Exit::Environment, error)
             }
+            _ => Self::new(Exit::Usage, error),
+        }
+    }
+}
+
+impl From<intercept::Error> for Failure {
+    fn from(error: intercept::Error) -> Self {
+        match error {
+            intercept::Error::Engine(error) => error.into(),
+            intercept::Error::SetUp { .. } => Self::new(Exit::Environment, error),
             _ => Self::new(Exit::Usage, error),
         }
     }

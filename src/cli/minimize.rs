@@ -18,7 +18,7 @@ use super::progress::ProgressLine;
 use super::{describe, print};
 use crate::build::{Planner, Source, prepare_folder, write_atomically};
 use crate::engine::{Engine, available_cores};
-use crate::job::{Outcome, Product, Record, Text};
+use crate::job::{Digest, Outcome, Product, Record, Text};
 use crate::minimize::{Done, Options, Progress, Session, original_files};
 use crate::store::Store;
 
@@ -61,6 +61,7 @@ impl Minimize {
                 Some(id) => self.recorded(common, &store, id)?,
                 None => self.built(common, &store)?,
             };
+        let (id, record) = (record.id(), store.joined(&record)?);
         let subject = describe::subject(&record.job);
         let Outcome::Died(crash) = &record.outcome else {
             let exit = Exit::from(&record.outcome).max(Exit::Usage);
@@ -92,6 +93,7 @@ impl Minimize {
         let is_interrupted = &*interruption();
         let done = Session {
             engine: &engine,
+            id,
             record: &record,
             crash,
             options,
@@ -103,7 +105,7 @@ impl Minimize {
         describe::warn_of_lacks(&engine);
         let done = done.map_err(|error| Failure::from(error).about(&subject))?;
         self.write(&done, &engine, &record)?;
-        self.tell(common, &done, &record, started.elapsed());
+        self.tell(common, &done, id, &record, started.elapsed());
         Ok(Exit::Done)
     }
 
@@ -181,13 +183,14 @@ impl Minimize {
         &self,
         common: &Common,
         Done { state, result, is_cached, is_resumed, tests }: &Done,
+        id: Digest,
         record: &Record,
         time: Duration,
     ) {
         let (tokens, rate) = (state.tokens(), state.rate);
         if common.json {
             let fields = json!({
-                "id": record.id(), "signature": state.bug.signature, "component": result.component,
+                "id": id, "signature": state.bug.signature, "component": result.component,
                 "crashes": rate.crashes, "runs": rate.runs, "tokens": tokens, "original_tokens": state.original_tokens,
                 "reduced": state.is_isolated, "finished": state.is_finished, "cached": is_cached, "resumed": is_resumed,
                 "reproduces": result.reproduces, "comgr_command": result.comgr_command, "tests": tests,

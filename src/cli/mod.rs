@@ -12,6 +12,7 @@ mod minimize;
 mod prewarm;
 mod print;
 mod progress;
+mod run;
 mod show;
 
 use std::process::ExitCode;
@@ -39,6 +40,7 @@ enum Command {
     Crashes(crashes::Crashes),
     Minimize(minimize::Minimize),
     Prewarm(prewarm::Prewarm),
+    Run(run::Run),
     #[command(subcommand)]
     Cache(cache::Cache),
 }
@@ -69,6 +71,7 @@ pub fn main() -> ExitCode {
         Command::Crashes(crashes) => crashes.run(&common),
         Command::Minimize(minimize) => minimize.run(&common),
         Command::Prewarm(prewarm) => prewarm.run(&common),
+        Command::Run(run) => run.run(&common),
         Command::Cache(cache) => cache.run(&common),
     };
     let exit: Exit = done.unwrap_or_else(|failure| failure.report());

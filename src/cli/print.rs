@@ -17,12 +17,16 @@ pub fn line(text: impl Display) {
 
 /// Prints the fields of these objects as one.
 pub fn json(parts: impl IntoIterator<Item = Value>) {
+    line(json_line(parts));
+}
+
+pub fn json_line(parts: impl IntoIterator<Item = Value>) -> Value {
     let fields =
         [json!({ "schema": SCHEMA })].into_iter().chain(parts).filter_map(|part| match part {
             Value::Object(fields) => Some(fields),
             _ => None,
         });
-    line(Value::Object(fields.flatten().collect()));
+    Value::Object(fields.flatten().collect())
 }
 
 /// A compiler in trouble prints garbage, which must not drive the terminal.

@@ -140,6 +140,19 @@ impl<'a> ActionInfo<'a> {
         })
     }
 
+    pub fn set_include_folder(&self, folder: &Text) -> Result<(), Status> {
+        let folder = c_string(folder)?;
+        let set = self.comgr.set_working_directory.ok_or(Status::InvalidArgument)?;
+        // SAFETY: the handle is live and the path outlives the call.
+        check(unsafe { set(self.handle, folder.as_ptr()) })
+    }
+
+    pub fn link_device_libraries(&self) -> Result<(), Status> {
+        let set = self.comgr.set_device_lib_linking.ok_or(Status::InvalidArgument)?;
+        // SAFETY: the handle is live.
+        check(unsafe { set(self.handle, true) })
+    }
+
     pub fn set_options(&self, options: &[Text]) -> Result<(), Status> {
         let options =
             options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>, _>>()?;

@@ -1,6 +1,6 @@
 //! The loaded library.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
 use std::path::Path;
 
 use amd_comgr_sys::{self as sys, libloading};
@@ -13,7 +13,13 @@ pub struct Comgr {
     pub(super) functions: sys::Functions,
     pub(super) numbering: Numbering,
     version: ComgrVersion,
+    pub(super) set_working_directory: Option<Setter<*const c_char>>,
+    /// From comgr 2.9 on.
+    pub(super) set_device_lib_linking: Option<Setter<bool>>,
 }
+
+/// Only a program's own call needs these, so a library may lack them.
+type Setter<T> = unsafe extern "C" fn(sys::amd_comgr_action_info_t, T) -> sys::amd_comgr_status_t;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -60,9 +66,16 @@ impl Comgr {
         }
         let numbering =
             Numbering::of_major(version.major).ok_or(LoadError::UnknownMajor(version))?;
+        // SAFETY: these are their types, and the table below keeps the library loaded.
+        let (set_working_directory, set_device_lib_linking) = unsafe {
+            (
+                library.get(b"amd_comgr_action_info_set_working_directory_path").ok().map(|it| *it),
+                library.get(b"amd_comgr_action_info_set_device_lib_linking").ok().map(|it| *it),
+            )
+        };
         // SAFETY: the bindings describe both known major versions.
         let functions = unsafe { sys::Functions::from_library(library) }?;
-        Ok(Self { functions, numbering, version })
+        Ok(Self { functions, numbering, version, set_working_directory, set_device_lib_linking })
     }
 
     pub fn version(&self) -> ComgrVersion {
@@ -104,7 +117,13 @@ impl Comgr {
     ) -> Result<DataSet<'_>, Status> {
         let kind = self.numbering.action(action.kind).ok_or(Status::InvalidArgument)?;
         let info = ActionInfo::new(self)?;
-        info.set_target(target)?;
+        if *target != Target::none() {
+            info.set_target(target)?;
+        }
+        action.include_folder.iter().try_for_each(|folder| info.set_include_folder(folder))?;
+        if action.links_device_libraries {
+            info.link_device_libraries()?;
+        }
         info.set_options(&action.options)?;
         language.map(|language| info.set_language(language)).transpose()?;
         let outputs = DataSet::new(self)?;

@@ -4,7 +4,7 @@
 
 mod handles;
 mod library;
-mod numbering;
+pub mod numbering;
 
 pub use handles::DataSet;
 pub use library::{Comgr, Status};

@@ -4,6 +4,10 @@ use amd_comgr_sys::{self as sys, v2, v3};
 
 use crate::job::{ActionKind, DataKind, Language};
 
+pub const SUCCESS: u32 = sys::AMD_COMGR_STATUS_SUCCESS;
+pub const ERROR: u32 = sys::AMD_COMGR_STATUS_ERROR;
+pub const LOG: u32 = sys::AMD_COMGR_DATA_KIND_LOG;
+
 #[derive(Clone, Copy)]
 pub enum Numbering {
     V2,
@@ -27,6 +31,9 @@ impl Numbering {
         }
         use ActionKind::*;
         match kind {
+            Preprocess => number!(AMD_COMGR_ACTION_SOURCE_TO_PREPROCESSOR),
+            CompileToExecutable => number!(AMD_COMGR_ACTION_COMPILE_SOURCE_TO_EXECUTABLE),
+            LinkToRelocatable => number!(AMD_COMGR_ACTION_LINK_RELOCATABLE_TO_RELOCATABLE),
             AddPrecompiledHeaders => number!(AMD_COMGR_ACTION_ADD_PRECOMPILED_HEADERS),
             CompileToBitcode => number!(AMD_COMGR_ACTION_COMPILE_SOURCE_TO_BC),
             CompileWithDeviceLibs => {
@@ -45,6 +52,9 @@ impl Numbering {
     pub fn language(self, language: Language) -> sys::amd_comgr_language_t {
         match language {
             Language::Hip => self.pick(v2::AMD_COMGR_LANGUAGE_HIP, v3::AMD_COMGR_LANGUAGE_HIP),
+            Language::LlvmIr => {
+                self.pick(v2::AMD_COMGR_LANGUAGE_LLVM_IR, v3::AMD_COMGR_LANGUAGE_LLVM_IR)
+            }
             Language::OpenCl12 => {
                 self.pick(v2::AMD_COMGR_LANGUAGE_OPENCL_1_2, v3::AMD_COMGR_LANGUAGE_OPENCL_1_2)
             }
@@ -52,6 +62,15 @@ impl Numbering {
                 self.pick(v2::AMD_COMGR_LANGUAGE_OPENCL_2_0, v3::AMD_COMGR_LANGUAGE_OPENCL_2_0)
             }
         }
+    }
+
+    pub fn action_named(self, number: u32) -> Option<ActionKind> {
+        ActionKind::ALL.into_iter().find(|kind| self.action(*kind) == Some(number))
+    }
+
+    pub fn language_named(self, number: u32) -> Option<Language> {
+        let all = [Language::Hip, Language::OpenCl12, Language::OpenCl20, Language::LlvmIr];
+        all.into_iter().find(|language| self.language(*language) == number)
     }
 
     fn pick<T>(self, in_v2: T, in_v3: T) -> T {
@@ -71,4 +90,13 @@ pub fn data_kind(kind: DataKind) -> sys::amd_comgr_data_kind_t {
         DataKind::Relocatable => sys::AMD_COMGR_DATA_KIND_RELOCATABLE,
         DataKind::Executable => sys::AMD_COMGR_DATA_KIND_EXECUTABLE,
     }
+}
+
+pub fn data_kind_named(number: u32) -> Option<DataKind> {
+    DataKind::ALL.into_iter().find(|kind| data_kind(*kind) == number)
+}
+
+/// Whether data of this kind only tell of an action, and no action reads them.
+pub fn is_report(number: u32) -> bool {
+    [LOG, sys::AMD_COMGR_DATA_KIND_DIAGNOSTIC].contains(&number)
 }

@@ -10,9 +10,9 @@ mod twins;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-pub use schedule::{available_cores, in_parallel, map_in_parallel};
+pub use schedule::{Gate, available_cores, in_parallel, map_in_parallel};
 pub use temps::{Temp, stored_temps};
 
 use crate::job::recipe::BUILTIN_HEADER;
@@ -73,15 +73,40 @@ pub struct Engine<'a> {
     toolchain: Toolchain,
     sandbox: Sandbox,
     limits: Limits,
+    gate: Option<Arc<Gate>>,
     lacks: Mutex<BTreeSet<Confinement>>,
 }
 
 impl<'a> Engine<'a> {
     /// Starts a process only if the store does not know this library yet.
     pub fn new(store: &'a Store, library: &Path, limits: Limits) -> Result<Self, Error> {
-        let sandbox = Sandbox::new(library);
+        Self::with_loader_path(
+            store,
+            library,
+            std::env::var_os("LD_LIBRARY_PATH").map(Text::from),
+            limits,
+        )
+    }
+
+    pub fn with_loader_path(
+        store: &'a Store,
+        library: &Path,
+        loader_path: Option<Text>,
+        limits: Limits,
+    ) -> Result<Self, Error> {
+        let sandbox = Sandbox::new(library, loader_path);
         let toolchain = probe::toolchain(store, &sandbox, library)?;
-        Ok(Self { store, toolchain, sandbox, limits, lacks: Mutex::default() })
+        Ok(Self { store, toolchain, sandbox, limits, gate: None, lacks: Mutex::default() })
+    }
+
+    /// For a caller that does not limit its own threads.
+    pub fn behind(self, gate: Arc<Gate>) -> Self {
+        Self { gate: Some(gate), ..self }
+    }
+
+    /// Makes every job that is running, or comes later, fail at once.
+    pub fn stop(&self) {
+        self.sandbox.stop();
     }
 
     pub fn toolchain(&self) -> &Toolchain {
@@ -109,9 +134,12 @@ impl<'a> Engine<'a> {
     /// However the compiler ends, that is an outcome; an error is a fault of the environment.
     pub fn compile(&self, request: &Request) -> Result<Finished, Error> {
         let key = self.key(request);
-        if !request.retry
-            && let Some(hit) = self.lookup(request)?
-        {
+        let lookup = || if request.retry { Ok(None) } else { self.lookup(request) };
+        if let Some(hit) = lookup()? {
+            return Ok(hit);
+        }
+        let _claim = (!request.retry).then(|| self.store.claim(key, self.limits.time));
+        if let Some(hit) = lookup()? {
             return Ok(hit);
         }
 
@@ -169,7 +197,9 @@ impl<'a> Engine<'a> {
 
     fn run(&self, task: Task) -> Result<Run, Error> {
         let server = self.sandbox.server(&task.job.environment)?;
+        let pass = self.gate.as_deref().map(Gate::enter);
         let run = server.run(task);
+        drop(pass);
         // A result must not be filed under another compiler, nor a crash blamed on this one.
         if probe::loaded_libraries(&server) != self.toolchain.libraries
             || !self.toolchain.is_intact()

@@ -12,7 +12,7 @@ use crate::store::Store;
 use crate::toolchain::{Toolchain, compiler_environment};
 
 pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Toolchain, Error> {
-    let loader_path = std::env::var_os("LD_LIBRARY_PATH").map(Text::from);
+    let loader_path = sandbox.loader_path.as_ref();
     let memo = Digest::of_value(&("toolchain", Text::from(library), loader_path));
     if let Some(known) = store.memo(memo)?.filter(Toolchain::is_current) {
         return Ok(known);
@@ -31,7 +31,8 @@ pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Too
         comgr: server.greeting.version,
         clang: clang_version(&server, environment)?.map_err(unusable)?,
     };
-    let toolchain = Toolchain::new(compiler, server.greeting.targets.clone(), libraries);
+    let toolchain =
+        Toolchain::new(compiler, server.greeting.targets.clone(), libraries, loader_path);
     if !toolchain.is_intact() {
         return Err(Error::Replaced(library.into()));
     }

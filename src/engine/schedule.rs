@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::{Mutex, mpsc};
+use std::sync::{Condvar, Mutex, mpsc};
 use std::thread;
 
 /// Within this process's affinity mask and its cgroup's quota.
@@ -48,4 +48,31 @@ pub fn in_parallel<T, R: Send>(
         }
         results.into_iter().for_each(report);
     });
+}
+
+/// Lets only so many threads through at once.
+pub struct Gate {
+    free: Mutex<usize>,
+    freed: Condvar,
+}
+
+pub struct Pass<'a>(&'a Gate);
+
+impl Gate {
+    pub fn new(width: NonZeroUsize) -> Self {
+        Self { free: width.get().into(), freed: Condvar::new() }
+    }
+
+    pub(super) fn enter(&self) -> Pass<'_> {
+        let free = self.free.lock().and_then(|free| self.freed.wait_while(free, |free| *free == 0));
+        *free.expect("no thread panics holding the lock") -= 1;
+        Pass(self)
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        *self.0.free.lock().expect("no thread panics holding the lock") += 1;
+        self.0.freed.notify_one();
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::lookup::unless_damaged;
 use super::{Engine, Error};
-use crate::job::{Contents, Job, Limits, Product, Record};
+use crate::job::{Job, Limits, Product, Record};
 use crate::sandbox::{Run, Task};
 use crate::store::{self, Store};
 
@@ -40,10 +40,7 @@ pub fn stored_temps(store: &Store, record: &Record) -> Result<Vec<(Product, Temp
 impl Engine<'_> {
     /// Runs `job`, a variant of the record's, on the files as they were then.
     pub fn replay(&self, record: &Record, job: &Job, limits: Limits) -> Result<Run, Error> {
-        let mut contents = Contents::default();
-        for input in &job.inputs {
-            contents.add(self.store.blob(input.content)?);
-        }
+        let mut contents = self.store.inputs_of(job)?;
         for (_, digest) in record.manifest.files() {
             // A file that was too large to keep is read from where it is now.
             unless_damaged(self.store.blob(digest))?.map(|bytes| contents.add(bytes));

@@ -24,6 +24,11 @@ pub type Environment = BTreeMap<String, Text>;
 pub struct Action {
     pub kind: ActionKind,
     pub options: Vec<Text>,
+    /// comgr's "working directory", which it only searches for headers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub include_folder: Option<Text>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub links_device_libraries: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,15 +45,18 @@ pub struct Input {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ActionKind {
+    Preprocess,
     AddPrecompiledHeaders,
     CompileToBitcode,
     CompileWithDeviceLibs,
     CompileToRelocatable,
+    CompileToExecutable,
     AddDeviceLibraries,
     LinkBitcode,
     CodegenToRelocatable,
     CodegenToAssembly,
     Assemble,
+    LinkToRelocatable,
     LinkToExecutable,
 }
 
@@ -60,6 +68,7 @@ pub enum Language {
     OpenCl12,
     #[serde(rename = "opencl-2.0")]
     OpenCl20,
+    LlvmIr,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,6 +111,16 @@ impl Job {
         self.actions.iter().position(|action| action.kind.output().is_some())
     }
 
+    /// One job that goes on as `next` does.
+    pub fn followed_by(mut self, next: &Self) -> Self {
+        self.actions.extend_from_slice(&next.actions);
+        if self.target == Target::none() {
+            self.target = next.target.clone();
+        }
+        self.language = self.language.or(next.language);
+        self
+    }
+
     pub fn options(&self) -> impl Iterator<Item = &Text> {
         self.actions.iter().flat_map(|action| &action.options)
     }
@@ -120,15 +139,47 @@ impl Input {
 
 impl Action {
     pub fn new(kind: ActionKind, options: &[Text]) -> Self {
-        Self { kind, options: options.to_vec() }
+        Self {
+            kind,
+            options: options.to_vec(),
+            include_folder: None,
+            links_device_libraries: false,
+        }
     }
 }
 
+impl DataKind {
+    pub const ALL: [Self; 6] = [
+        Self::Source,
+        Self::Include,
+        Self::PrecompiledHeader,
+        Self::Bitcode,
+        Self::Relocatable,
+        Self::Executable,
+    ];
+}
+
 impl ActionKind {
+    pub const ALL: [Self; 13] = [
+        Self::Preprocess,
+        Self::AddPrecompiledHeaders,
+        Self::CompileToBitcode,
+        Self::CompileWithDeviceLibs,
+        Self::CompileToRelocatable,
+        Self::CompileToExecutable,
+        Self::AddDeviceLibraries,
+        Self::LinkBitcode,
+        Self::CodegenToRelocatable,
+        Self::CodegenToAssembly,
+        Self::Assemble,
+        Self::LinkToRelocatable,
+        Self::LinkToExecutable,
+    ];
+
     pub fn stage(self) -> Stage {
         match self {
             Self::CodegenToRelocatable | Self::CodegenToAssembly => Stage::Codegen,
-            Self::LinkToExecutable => Stage::Link,
+            Self::LinkToRelocatable | Self::LinkToExecutable => Stage::Link,
             _ => Stage::Compile,
         }
     }
@@ -140,18 +191,23 @@ impl ActionKind {
             Self::CompileToBitcode | Self::CompileWithDeviceLibs | Self::LinkBitcode => {
                 Some(DataKind::Bitcode)
             }
-            Self::CompileToRelocatable | Self::CodegenToRelocatable | Self::Assemble => {
-                Some(DataKind::Relocatable)
-            }
-            Self::CodegenToAssembly => Some(DataKind::Source),
-            Self::LinkToExecutable => Some(DataKind::Executable),
+            Self::CompileToRelocatable
+            | Self::CodegenToRelocatable
+            | Self::Assemble
+            | Self::LinkToRelocatable => Some(DataKind::Relocatable),
+            Self::Preprocess | Self::CodegenToAssembly => Some(DataKind::Source),
+            Self::CompileToExecutable | Self::LinkToExecutable => Some(DataKind::Executable),
         }
     }
 
     pub fn runs_front_end(self) -> bool {
         matches!(
             self,
-            Self::CompileToBitcode | Self::CompileWithDeviceLibs | Self::CompileToRelocatable
+            Self::CompileToBitcode
+                | Self::CompileWithDeviceLibs
+                | Self::CompileToRelocatable
+                | Self::CompileToExecutable
+                | Self::Preprocess
         )
     }
 }

@@ -28,7 +28,7 @@ pub use object_target::ObjectTarget;
 pub use outcome::{Crash, Death, Frame, Outcome, signal_name};
 pub use product::Product;
 pub use recipe::ComgrVersion;
-pub use record::{ClangVersion, Compiler, Output, Record};
+pub use record::{ClangVersion, Compiler, Output, Record, same_data};
 pub use signature::{normalize, signature};
 pub use target::Target;
 pub use text::Text;

@@ -55,6 +55,7 @@ impl Action {
             DataKind::Bitcode => Product::Bitcode,
             DataKind::Relocatable => Product::Object,
             DataKind::Executable => Product::CodeObject,
+            _ if self.kind == ActionKind::Preprocess => Product::Preprocessed,
             _ => Product::Assembly,
         };
         let overridden =
@@ -63,7 +64,7 @@ impl Action {
     }
 
     fn recast(&self, kind: ActionKind, tail: &str) -> Self {
-        Self { kind, options: [self.options.clone(), Text::words(tail)].concat() }
+        Self { kind, options: [self.options.clone(), Text::words(tail)].concat(), ..self.clone() }
     }
 }
 

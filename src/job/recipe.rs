@@ -18,6 +18,16 @@ impl ComgrVersion {
     /// Before this, HIP's "with device libraries" action linked none, and there was no action
     /// from source to relocatable.
     const LINKS_HIP_LIBRARIES: Self = Self { major: 2, minor: 6 };
+
+    pub fn has(self, kind: ActionKind) -> bool {
+        match kind {
+            ActionKind::AddDeviceLibraries => self.major == 2,
+            ActionKind::CompileToRelocatable | ActionKind::CompileToExecutable => {
+                self >= Self::LINKS_HIP_LIBRARIES
+            }
+            _ => true,
+        }
+    }
 }
 
 impl fmt::Display for ComgrVersion {
@@ -45,9 +55,12 @@ impl Pipeline {
         match job.language {
             _ if has(ActionKind::Assemble) => Self::Assembly,
             _ if !job.actions.iter().any(|action| action.kind.runs_front_end()) => Self::Ir,
-            Some(Language::Hip) | None if has(ActionKind::CompileToRelocatable) => Self::Hiprtc,
-            Some(Language::Hip) | None => Self::Hip,
-            Some(opencl) => Self::OpenCl(opencl),
+            Some(opencl @ (Language::OpenCl12 | Language::OpenCl20)) => Self::OpenCl(opencl),
+            Some(Language::LlvmIr) => Self::Ir,
+            _ if has(ActionKind::CompileToRelocatable) || has(ActionKind::CompileToExecutable) => {
+                Self::Hiprtc
+            }
+            _ => Self::Hip,
         }
     }
 

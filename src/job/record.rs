@@ -1,10 +1,11 @@
 //! All that is remembered of one run of a job.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ComgrVersion, Digest, Job, Limits, Manifest, Outcome, Text, pch};
+use super::{ComgrVersion, DataKind, Digest, Input, Job, Limits, Manifest, Outcome, Text, pch};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -43,7 +44,15 @@ pub struct ClangVersion {
 pub struct Output {
     /// The action's position in the job.
     pub action: usize,
+    pub kind: DataKind,
+    pub name: Text,
     pub content: Digest,
+}
+
+/// Whether these inputs are just those outputs, under any names.
+pub fn same_data(outputs: &[Output], inputs: &[Input]) -> bool {
+    let written: BTreeSet<Digest> = outputs.iter().map(|output| output.content).collect();
+    !written.is_empty() && written == inputs.iter().map(|input| input.content).collect()
 }
 
 impl Record {
@@ -66,6 +75,13 @@ impl Record {
                  and does not check; make it again with clang {reader}, or leave it out",
                 header.name
             )
+        })
+    }
+
+    /// All that the last action wrote, if the job succeeded.
+    pub fn results(&self) -> impl Iterator<Item = &Output> {
+        self.outputs.iter().filter(|output| {
+            self.outcome == Outcome::Ok && output.action + 1 == self.job.actions.len()
         })
     }
 

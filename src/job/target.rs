@@ -25,6 +25,11 @@ impl Target {
         Self { processor: "gfx90a".into(), sramecc: None, xnack: None }
     }
 
+    /// For a program's call that names no target.
+    pub fn none() -> Self {
+        Self { processor: "none".into(), ..Self::fallback() }
+    }
+
     /// The name by which comgr knows this target.
     pub fn isa_name(&self) -> String {
         format!("{TRIPLE}{self}")
@@ -88,7 +93,7 @@ impl TryFrom<String> for Target {
     type Error = BadTarget;
 
     fn try_from(text: String) -> Result<Self, BadTarget> {
-        text.parse()
+        if text == Self::none().processor { Ok(Self::none()) } else { text.parse() }
     }
 }
 

@@ -17,7 +17,7 @@ use super::shrink::{Watcher, shrink};
 use super::start::start;
 use super::state::{Minimized, State};
 use crate::engine::Engine;
-use crate::job::{Contents, Crash, Record, Size};
+use crate::job::{Contents, Crash, Digest, Record, Size};
 use crate::store::ReductionSize;
 
 /// What `kill -9` can lose.
@@ -41,6 +41,8 @@ pub enum Progress {
 
 pub struct Session<'a> {
     pub engine: &'a Engine<'a>,
+    /// Of the job that crashed, which may be only the last step of `record`.
+    pub id: Digest,
     pub record: &'a Record,
     pub crash: &'a Crash,
     pub options: Options,
@@ -66,7 +68,7 @@ impl Session<'_> {
                 && state.compiler == self.engine.toolchain().compiler.content
                 && is_same_bug
         };
-        let stored = store.reduction(self.record.id())?.filter(is_usable);
+        let stored = store.reduction(self.id)?.filter(is_usable);
         if let Some(state @ State { result: Some(result), .. }) = &stored
             && self.options.retest_with.is_none()
         {
@@ -168,7 +170,7 @@ impl Session<'_> {
 
     fn save(&self, state: &State) -> Result<(), Error> {
         let size = ReductionSize { tokens: state.tokens() as u32, is_finished: state.is_finished };
-        Ok(self.engine.store().set_reduction(self.record.id(), size, state)?)
+        Ok(self.engine.store().set_reduction(self.id, size, state)?)
     }
 }
 

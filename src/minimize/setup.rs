@@ -65,15 +65,19 @@ impl Setup {
         let pipeline = Pipeline::of(job);
         let compile =
             job.first_reader().map(|first| job.actions[first].plain_options()).unwrap_or_default();
-        let link = job
+        // A program that compiles in stages may give each its own options.
+        let later = job
             .actions
             .iter()
-            .filter(|action| action.kind.stage() == Stage::Link)
-            .flat_map(|action| &action.options);
+            .filter(|action| action.kind.stage() != Stage::Compile)
+            .flat_map(|action| groups(action.plain_options()));
+        let later = later
+            .filter(|group| groups(compile).all(|own| own.0 != group.0))
+            .flat_map(|group| group.0);
         let mut environment = job.environment.clone();
         let appended = environment.remove("AMD_COMGR_DRIVER_OPTIONS_APPEND").unwrap_or_default();
         let all: Vec<Text> =
-            compile.iter().chain(link).cloned().chain(Text::words(&appended.lossy())).collect();
+            compile.iter().chain(later).cloned().chain(Text::words(&appended.lossy())).collect();
 
         let starts_with = |group: &Group, starts: &[&str]| {
             starts.iter().any(|start| group.flag().starts_with(start.as_bytes()))

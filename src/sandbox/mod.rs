@@ -52,21 +52,34 @@ impl Error {
 /// The fork servers of one comgr library: one for each environment, which comgr reads only once.
 pub struct Sandbox {
     library: PathBuf,
-    servers: Mutex<BTreeMap<Environment, Arc<Server>>>,
+    /// `LD_LIBRARY_PATH`. It is in no key, since it only finds the libraries whose content is.
+    pub loader_path: Option<Text>,
+    /// None once stopped.
+    servers: Mutex<Option<BTreeMap<Environment, Arc<Server>>>>,
 }
 
 impl Sandbox {
     /// Starts no process yet.
-    pub fn new(library: &Path) -> Self {
-        Self { library: library.into(), servers: Mutex::default() }
+    pub fn new(library: &Path, loader_path: Option<Text>) -> Self {
+        Self { library: library.into(), loader_path, servers: Mutex::new(Some(BTreeMap::new())) }
+    }
+
+    /// Kills the workers, and starts no more.
+    pub fn stop(&self) {
+        let servers = self.servers.lock().expect("no thread panics holding the lock").take();
+        servers.iter().flat_map(BTreeMap::values).for_each(|server| server.stop());
     }
 
     pub fn server(&self, environment: &Environment) -> Result<Arc<Server>, Error> {
         let mut servers = self.servers.lock().expect("no thread panics holding the lock");
+        let servers =
+            servers.as_mut().ok_or_else(|| Error::Killed("at the end of the run".into()))?;
         if let Some(server) = servers.get(environment).filter(|server| server.is_alive()) {
             return Ok(server.clone());
         }
-        let server = Arc::new(Server::start(&self.library, environment)?);
+        let mut variables = environment.clone();
+        variables.extend(self.loader_path.clone().map(|path| ("LD_LIBRARY_PATH".into(), path)));
+        let server = Arc::new(Server::start(&self.library, &variables)?);
         servers.insert(environment.clone(), server.clone());
         Ok(server)
     }

@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Answer, ComgrVersion, Digest, Gap, Job, Question, Size, Stamp, Target, Text};
+use crate::job::{
+    Answer, ComgrVersion, DataKind, Digest, Gap, Job, Question, Size, Stamp, Target, Text,
+};
 
 /// The first argument that turns our own executable into a fork server.
 pub const SERVER_ARGUMENT: &str = "--fork-server";
@@ -54,7 +56,12 @@ pub enum Event {
     Lacks(Confinement),
     SetUpFailed(String),
     Began(usize),
-    Wrote(usize),
+    /// The outputs are numbered in the order of these.
+    Wrote {
+        action: usize,
+        kind: DataKind,
+        name: Text,
+    },
     Asked {
         path: Text,
         question: Question,
@@ -110,8 +117,8 @@ impl JobFolder<'_> {
         self.0.join(format!("input-{content}"))
     }
 
-    pub fn output(&self, action: usize) -> PathBuf {
-        self.0.join(format!("output-{action}"))
+    pub fn output(&self, number: usize) -> PathBuf {
+        self.0.join(format!("output-{number}"))
     }
 
     pub fn replayed(&self, observation: usize) -> PathBuf {

@@ -33,10 +33,6 @@ const COMGR_SETTINGS: [(&str, &str); 4] = [
     ("AMD_COMGR_CACHE", "0"),
 ];
 
-/// Passed on, though not part of a key: one only finds the libraries whose content is, and the
-/// other only moves `__TIME__`, which is never a hit.
-const UNKEYED_VARIABLES: [&str; 2] = ["LD_LIBRARY_PATH", "TZ"];
-
 pub struct Server {
     pub greeting: Greeting,
     process: Process,
@@ -56,6 +52,10 @@ impl Server {
         let greeting =
             greeting.map_err(|reason| Error::Load { library: library.into(), reason })?;
         Ok(Self { greeting, process, workspace })
+    }
+
+    pub(super) fn stop(&self) {
+        let _ = net::shutdown(&self.process.control, net::Shutdown::Both);
     }
 
     pub(super) fn is_alive(&self) -> bool {
@@ -90,14 +90,15 @@ impl Process {
             SocketFlags::CLOEXEC,
             None,
         )?;
-        let inherited = UNKEYED_VARIABLES.map(|name| Some((name, std::env::var_os(name)?)));
+        // In no key: it only moves `__TIME__`, which is never a hit.
+        let time_zone = std::env::var_os("TZ").map(|zone| ("TZ", zone));
         // This names the running program even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
         command
             .arg0("comgr-sandbox")
             .args([SERVER_ARGUMENT.as_ref(), library, workspace])
             .env_clear()
-            .envs(inherited.into_iter().flatten())
+            .envs(time_zone)
             .envs(environment.iter().map(|(name, value)| (name, Text::as_path(value))))
             .envs(COMGR_SETTINGS)
             .stdin(far_control)

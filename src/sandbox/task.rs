@@ -63,11 +63,17 @@ impl Server {
         let manifest = witness::manifest(&transcript.events, task, &mut contents);
         let (mut outputs, mut lacks) = (Vec::new(), Vec::new());
         for event in &transcript.events {
-            match *event {
-                Event::Lacks(confinement) => lacks.push(confinement),
-                Event::Wrote(action) => {
-                    let content = contents.add(task.read_output(action, &folder)?);
-                    outputs.push(Output { action, content });
+            match event {
+                Event::Lacks(confinement) => lacks.push(*confinement),
+                Event::Wrote { action, kind, name } => {
+                    let content =
+                        contents.add(task.read_output(*action, outputs.len(), &folder)?);
+                    outputs.push(Output {
+                        action: *action,
+                        kind: *kind,
+                        name: name.clone(),
+                        content,
+                    });
                 }
                 _ => {}
             }
@@ -132,8 +138,8 @@ impl Task<'_> {
         Ok(overlay)
     }
 
-    fn read_output(&self, action: usize, folder: &JobFolder) -> io::Result<Vec<u8>> {
-        let bytes = fs::read(folder.output(action))?;
+    fn read_output(&self, action: usize, number: usize, folder: &JobFolder) -> io::Result<Vec<u8>> {
+        let bytes = fs::read(folder.output(number))?;
         let is_text = self.job.actions[action].product().is_some_and(Product::is_text);
         Ok(if is_text { log::without_temporary_paths(&anonymous(&bytes, folder)) } else { bytes })
     }

@@ -1,9 +1,11 @@
 //! Results and crashes in one SQLite file, which any number of processes may share.
 
 mod blobs;
+mod claims;
 mod crashes;
 mod eviction;
 mod jobs;
+mod lineage;
 mod memos;
 mod reductions;
 mod schema;

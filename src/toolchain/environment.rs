@@ -22,11 +22,19 @@ const VARIABLES: [&str; 12] = [
 
 const NOWHERE: &str = "/nonexistent/comgr-sandbox";
 
+/// Those of some process's variables that reach the compiler.
+pub fn environment_among(value_of: impl Fn(&str) -> Option<Text>) -> Environment {
+    let entry = |name: &str| Some((name.into(), value_of(name).filter(|value| !value.is_empty())?));
+    VARIABLES.into_iter().filter_map(entry).collect()
+}
+
+pub fn own_environment() -> Environment {
+    environment_among(|name| std::env::var_os(name).map(Text::from))
+}
+
+/// For the jobs that we make up ourselves.
 pub fn compiler_environment(library: &Path) -> Environment {
-    let value = |name: &str| {
-        Some((name.into(), std::env::var_os(name).filter(|value| !value.is_empty())?.into()))
-    };
-    let mut environment: Environment = VARIABLES.into_iter().filter_map(value).collect();
+    let mut environment = own_environment();
     // For a root of /usr, comgr adds `-isystem /usr/include`. That puts the C headers before the
     // C++ ones, whose `#include_next` then fails; they are on the search path anyway.
     let rocm_root = environment.get("ROCM_PATH").map_or(prefix_of(library), Text::as_path);

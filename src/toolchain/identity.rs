@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::{distributed_llvms, path_list_variable, prefix_of};
+use super::layout::{distributed_llvms, prefix_of};
 use crate::job::{Compiler, Digest, Stamp, Target, Text};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,9 +30,16 @@ pub enum UnknownTarget {
 }
 
 impl Toolchain {
-    pub fn new(compiler: Compiler, targets: Vec<Target>, libraries: Vec<(Text, Stamp)>) -> Self {
+    pub fn new(
+        compiler: Compiler,
+        targets: Vec<Target>,
+        libraries: Vec<(Text, Stamp)>,
+        loader_path: Option<&Text>,
+    ) -> Self {
         let paths = || libraries.iter().map(|(path, _)| path.as_path());
-        let mut folders = BTreeSet::from_iter(path_list_variable("LD_LIBRARY_PATH"));
+        let mut folders = BTreeSet::from_iter(
+            loader_path.iter().flat_map(|list| std::env::split_paths(list.as_path())),
+        );
         folders.extend(paths().filter_map(Path::parent).map(PathBuf::from));
         let names = || paths().filter_map(Path::file_name);
         let rivals = folders.iter().flat_map(|folder| names().map(|name| folder.join(name)));
@@ -71,6 +78,9 @@ impl Toolchain {
     }
 
     pub fn check(&self, target: &Target) -> Result<(), UnknownTarget> {
+        if *target == Target::none() {
+            return Ok(());
+        }
         let Some(known) = self.targets.iter().find(|known| known.processor == target.processor)
         else {
             let names: Vec<&str> = self.targets.iter().map(|known| &*known.processor).collect();

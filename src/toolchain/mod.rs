@@ -9,7 +9,7 @@ mod layout;
 mod llvm;
 
 pub use discover::{Found, NotFound, Origin, comgr_beside, discover, discover_all, find_anywhere};
-pub use environment::compiler_environment;
+pub use environment::{compiler_environment, environment_among, own_environment};
 pub use hip::{BuiltinHeader, Hip, SystemHeaders};
 pub use identity::{Toolchain, UnknownTarget};
 pub use layout::{entries_named, find_library, path_variable, prefix_of, version_numbers};

@@ -178,7 +178,7 @@ fn a_flaky_crash_is_reported_with_its_rate() {
 fn the_report_tries_other_compilers_and_names_nobody() {
     let (Some(project), Some(newer)) = (with_clang_15(), Comgr::V2_8.installed()) else { return };
     project.kernel("k.hip", "#define VALUE 1");
-    project.build(&format!("k.hip --comgr {}", newer.library().display())).exits(0);
+    project.run(&format!("build k.hip -nogpuinc --comgr {}", newer.library().display())).exits(0);
     let source = "__attribute__((global)) void login7_k(__int128 *p) { *p /= p[1]; } // ```";
     project.write("home/login7/k.hip", source);
     let mut command =

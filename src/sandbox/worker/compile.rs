@@ -84,6 +84,7 @@ fn run_actions<'a>(
     mut data: DataSet<'a>,
     folder: &JobFolder,
 ) -> Result<(), Failure> {
+    let mut written = 0;
     for (index, action) in job.actions.iter().enumerate() {
         let mut action = action.clone();
         let source = job.source().filter(|_| job.first_reader() == Some(index));
@@ -93,13 +94,28 @@ fn run_actions<'a>(
         events::send(&Event::Began(index));
         data = comgr.run(&action, job.language, &job.target, &data)?;
 
-        let Some(kind) = action.kind.output() else { continue };
-        let output = data.all(kind)?.pop().ok_or(Status::Error)?;
-        if in_place.is_some() {
-            output.set_name(&output.name()?.replace(UNUSED_SUFFIX, ""))?;
+        let kinds = match action.kind.output() {
+            Some(kind) if data.all(kind)?.is_empty() => return Err(Status::Error.into()),
+            Some(kind) => vec![kind],
+            // What an action only adds is worth keeping if a program asked for just that.
+            None => {
+                Vec::from_iter(DataKind::ALL.into_iter().filter(|_| index + 1 == job.actions.len()))
+            }
+        };
+        for kind in kinds {
+            for output in data.all(kind)? {
+                if in_place.is_some() {
+                    output.set_name(&output.name()?.replace(UNUSED_SUFFIX, ""))?;
+                }
+                fs::write(folder.output(written), output.bytes()?)?;
+                events::send(&Event::Wrote {
+                    action: index,
+                    kind,
+                    name: output.name()?[..].into(),
+                });
+                written += 1;
+            }
         }
-        fs::write(folder.output(index), output.bytes()?)?;
-        events::send(&Event::Wrote(index));
     }
     Ok(())
 }

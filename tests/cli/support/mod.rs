@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod cases;
+mod clients;
 mod comgr;
 pub mod elf;
 pub mod miopen;
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use cases::{Case, stale_header};
 pub use comgr::{Comgr, installed_program};
-pub use project::{Project, Ran};
+pub use project::{PROGRAM, Project, Ran};
 
 /// A kernel that needs no HIP header and so compiles in a moment. It stores `VALUE`.
 pub const KERNEL: &str =

@@ -1,0 +1,53 @@
+//! The loader's auditing interface, which shows us each binding to comgr and lets us change it.
+
+use core::ffi::{CStr, c_char};
+
+use crate::hooks::{Role, hook_for};
+
+const BIND_TO: u32 = 1;
+const BIND_FROM: u32 = 2;
+
+#[repr(C)]
+struct LinkMap {
+    base: usize,
+    name: *const c_char,
+}
+
+#[repr(C)]
+struct Symbol {
+    name_and_kind: u64,
+    address: usize,
+}
+
+/// Version 2 also audits bindings that are made at once.
+#[unsafe(no_mangle)]
+extern "C" fn la_version(offered: u32) -> u32 {
+    offered.min(2)
+}
+
+/// Each file's cookie says whether it is a comgr, and not the user's own wrapper around one.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_objopen(file: &LinkMap, _namespace: isize, cookie: &mut usize) -> u32 {
+    // SAFETY: the loader's names are C strings.
+    let path = unsafe { CStr::from_ptr(file.name) }.to_bytes();
+    let is_comgr = path
+        .rsplit(|byte| *byte == b'/')
+        .next()
+        .is_some_and(|name| name.windows(9).any(|it| it == b"amd_comgr"));
+    *cookie = is_comgr.into();
+    if is_comgr { BIND_TO } else { BIND_FROM }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_symbind64(
+    symbol: &Symbol,
+    _index: u32,
+    _caller: &usize,
+    owner: &usize,
+    _flags: *mut u32,
+    name: *const c_char,
+) -> usize {
+    // SAFETY: the loader's names are C strings.
+    let role = (*owner == 1).then(|| Role::of(unsafe { CStr::from_ptr(name) }.to_bytes()));
+    role.flatten().map_or(symbol.address, |role| hook_for(symbol.address, role))
+}

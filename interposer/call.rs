@@ -1,0 +1,130 @@
+//! Sends one `amd_comgr_do_action` to the supervisor, and gives the program its answer.
+
+use core::ffi::CStr;
+
+use crate::channel::Channel;
+use crate::comgr::{Comgr, Datum};
+use crate::libc::{self, Buffer};
+use crate::{marks, wire};
+
+/// Above every kind of data that comgr has.
+const DATA_KINDS: usize = 64;
+
+/// Disassembling and unbundling, with which the runtime loads code objects. They compile nothing.
+fn is_cheap(major: usize, action: u32) -> bool {
+    matches!((major, action), (2, 11..=13 | 18) | (3, 9..=11 | 15))
+}
+
+/// None if the real function must be called; the results have then not been touched.
+///
+/// # Safety
+/// `real` is `amd_comgr_do_action`, and the rest are its arguments.
+pub unsafe fn forward(
+    real: usize,
+    action: u32,
+    [info, inputs, results]: [usize; 3],
+    flags: u64,
+) -> Option<u32> {
+    let comgr = Comgr::holding(real)?;
+    if is_cheap(comgr.major_version()?, action) || [info, inputs, results].contains(&0) {
+        return None;
+    }
+    let mut channel = Channel::open()?;
+    channel.put_number(real as u64)?;
+    channel.put_number(action.into())?;
+    put_info(&mut channel, &comgr, info, flags)?;
+    put_variables(&mut channel)?;
+    put_data(&mut channel, &comgr, inputs)?;
+    channel.flush()?;
+
+    let status = channel.number().filter(|status| *status != wire::CALL_COMGR)?;
+    receive_data(&mut channel, &comgr, results, &|| Some(()))?;
+    Some(status as u32)
+}
+
+/// Without the zero that comgr counts as a part of it.
+fn put_string(channel: &mut Channel, mut string: Buffer) -> Option<()> {
+    let bytes = string.bytes();
+    channel.put_text(bytes.strip_suffix(&[0]).unwrap_or(bytes))
+}
+
+fn put_info(channel: &mut Channel, comgr: &Comgr, info: usize, mut flags: u64) -> Option<()> {
+    let count = comgr.number(c"amd_comgr_action_info_get_option_list_count", &[info]);
+    let logs = comgr.number(c"amd_comgr_action_info_get_logging", &[info])? != 0;
+    flags |= marks::flags(info) | if logs { wire::LOGS } else { 0 };
+    channel.put_number(flags | if count.is_none() { wire::HAS_FLAT_OPTIONS } else { 0 })?;
+    channel.put_number(comgr.number(c"amd_comgr_action_info_get_language", &[info])? as u64)?;
+    for (mark, getter) in [
+        (marks::HAS_ISA, c"amd_comgr_action_info_get_isa_name"),
+        (marks::HAS_WORKING_DIRECTORY, c"amd_comgr_action_info_get_working_directory_path"),
+    ] {
+        put_string(
+            channel,
+            if flags & mark == 0 { Buffer::new(0) } else { comgr.bytes(getter, &[info]) }?,
+        )?;
+    }
+
+    let mut folder = Buffer::new(4096)?;
+    // SAFETY: the buffer has this size, and on success holds a C string.
+    channel.put_text(
+        unsafe { CStr::from_ptr(libc::getcwd(folder.bytes().as_mut_ptr(), 4096).as_ref()?) }
+            .to_bytes(),
+    )?;
+
+    for index in 0..count.unwrap_or(1) {
+        let option = match count {
+            Some(_) => comgr.bytes(c"amd_comgr_action_info_get_option_list_item", &[info, index]),
+            None => comgr.bytes(c"amd_comgr_action_info_get_options", &[info]),
+        };
+        channel.put_number(1)?;
+        put_string(channel, option?)?;
+    }
+    channel.put_number(0)
+}
+
+fn put_variables(channel: &mut Channel) -> Option<()> {
+    for entry in libc::variables()? {
+        channel.put_number(1)?;
+        channel.put_text(entry.strip_suffix(&[0])?)?;
+    }
+    channel.put_number(0)
+}
+
+fn put_data(channel: &mut Channel, comgr: &Comgr, set: usize) -> Option<()> {
+    for kind in 1..DATA_KINDS {
+        for index in 0..comgr.number(c"amd_comgr_action_data_count", &[set, kind]).unwrap_or(0) {
+            let datum = comgr.datum(set, kind, index)?;
+            channel.put_number(1)?;
+            channel.put_number(kind as u64)?;
+            put_string(channel, comgr.bytes(c"amd_comgr_get_data_name", &[datum.handle])?)?;
+            // comgr tells no size for data whose bytes were never set.
+            let is_set = comgr.number(c"amd_comgr_get_data", &[datum.handle]).is_some();
+            let bytes = if is_set {
+                comgr.bytes(c"amd_comgr_get_data", &[datum.handle])
+            } else {
+                Buffer::new(0)
+            };
+            channel.put_text(bytes?.bytes())?;
+        }
+    }
+    channel.put_number(0)
+}
+
+/// Adds nothing to the set until the whole answer has come; `add_earlier` then adds what came before.
+fn receive_data(
+    channel: &mut Channel,
+    comgr: &Comgr,
+    set: usize,
+    add_earlier: &dyn Fn() -> Option<()>,
+) -> Option<()> {
+    if channel.number()? == 0 {
+        return add_earlier();
+    }
+    let datum = receive_datum(channel, comgr)?;
+    receive_data(channel, comgr, set, &|| add_earlier().and_then(|()| datum.add_to(set)))
+}
+
+fn receive_datum<'a>(channel: &mut Channel, comgr: &'a Comgr) -> Option<Datum<'a>> {
+    let (kind, mut name) = (channel.number()? as usize, channel.text()?);
+    comgr.new_datum(kind, &mut name, channel.text()?.bytes())
+}

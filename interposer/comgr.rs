@@ -1,0 +1,98 @@
+//! The program's own comgr, through which a call is read and its results are made.
+//!
+//! Every handle here is one that the program passed or that comgr has just made, and comgr checks
+//! for null ones.
+
+use core::ffi::CStr;
+
+use crate::hooks::call_at;
+use crate::libc::{Buffer, Loaded};
+
+pub struct Comgr(Loaded);
+
+fn place<T>(value: &mut T) -> usize {
+    core::ptr::from_mut(value).expose_provenance()
+}
+
+impl Comgr {
+    pub fn holding(function: usize) -> Option<Self> {
+        Loaded::at(function).map(Self)
+    }
+
+    /// None unless the function is there and succeeds.
+    fn call(&self, name: &CStr, leading: &[usize], trailing: &[usize]) -> Option<()> {
+        let mut words = leading.iter().chain(trailing).copied();
+        let arguments = [(); 6].map(|()| words.next().unwrap_or(0));
+        // SAFETY: the methods below pass what each function takes, all of it words.
+        let status = unsafe { call_at(self.0.symbol(name)?, arguments) };
+        (status == 0).then_some(())
+    }
+
+    /// Of a getter that writes a number, a flag or a handle through its last argument.
+    pub fn number(&self, getter: &CStr, leading: &[usize]) -> Option<usize> {
+        let mut value = 0;
+        self.call(getter, leading, &[place(&mut value)]).map(|()| value)
+    }
+
+    /// Of a getter that is asked for the size, and then for the bytes.
+    pub fn bytes(&self, getter: &CStr, leading: &[usize]) -> Option<Buffer> {
+        let mut size = 0;
+        self.call(getter, leading, &[place(&mut size), 0])?;
+        let mut buffer = Buffer::new(size)?;
+        self.call(getter, leading, &[place(&mut size), buffer.bytes().as_mut_ptr() as usize])
+            .map(|()| buffer)
+    }
+
+    pub fn major_version(&self) -> Option<usize> {
+        let (mut major, mut minor) = (0, 0_usize);
+        // It returns nothing, so its "status" means nothing.
+        let _ = self.call(c"amd_comgr_get_version", &[place(&mut major), place(&mut minor)], &[]);
+        Some(major).filter(|major| *major != 0)
+    }
+
+    pub fn datum(&self, set: usize, kind: usize, index: usize) -> Option<Datum<'_>> {
+        self.number(c"amd_comgr_action_data_get_data", &[set, kind, index])
+            .map(|handle| Datum { comgr: self, handle })
+    }
+
+    /// The name is followed by a zero, as in every [`Buffer`].
+    pub fn new_datum(&self, kind: usize, name: &mut Buffer, bytes: &[u8]) -> Option<Datum<'_>> {
+        let datum = Datum { comgr: self, handle: self.number(c"amd_comgr_create_data", &[kind])? };
+        self.call(
+            c"amd_comgr_set_data_name",
+            &[datum.handle, name.bytes().as_ptr() as usize],
+            &[],
+        )?;
+        match bytes.len() {
+            // comgr refuses to set no bytes, and to get any that were never set. A slice of no file will do.
+            0 => self.call(
+                c"amd_comgr_set_data_from_file_slice",
+                &[datum.handle, usize::MAX, 0, 0],
+                &[],
+            ),
+            length => self.call(
+                c"amd_comgr_set_data",
+                &[datum.handle, length, bytes.as_ptr() as usize],
+                &[],
+            ),
+        }?;
+        Some(datum)
+    }
+}
+
+pub struct Datum<'a> {
+    comgr: &'a Comgr,
+    pub handle: usize,
+}
+
+impl Datum<'_> {
+    pub fn add_to(&self, set: usize) -> Option<()> {
+        self.comgr.call(c"amd_comgr_data_set_add", &[set, self.handle], &[])
+    }
+}
+
+impl Drop for Datum<'_> {
+    fn drop(&mut self) {
+        self.comgr.call(c"amd_comgr_release_data", &[self.handle], &[]);
+    }
+}

@@ -1,0 +1,23 @@
+//! The piece of `comgr-sandbox run` that lives inside the user's program.
+//!
+//! It is loaded twice. As an audit library (`audit`) it sees each binding to comgr, `dlsym`'s
+//! included, and points it at a hook. As a preload (`exports`) it catches the callers that
+//! the loader does not audit. It has no thread, no lock and no open file between calls, so a fork
+//! cannot harm it. `build.rs` compiles it with no dependency but the C library.
+
+#![no_std]
+
+mod audit;
+mod call;
+mod channel;
+mod comgr;
+mod exports;
+mod hooks;
+mod libc;
+mod marks;
+mod wire;
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    libc::abort()
+}

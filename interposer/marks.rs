@@ -1,0 +1,52 @@
+//! What was set on each action info and cannot be read back from it.
+
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+
+use crate::wire::HAS_UNKNOWN_SETTING;
+
+/// Beside the flags of `wire`. comgr's getters crash on a text that was never set.
+pub const HAS_ISA: u64 = 1 << 32;
+pub const HAS_WORKING_DIRECTORY: u64 = 1 << 33;
+
+/// Some programs never destroy an info. Pages that are not used cost nothing.
+const COUNT: usize = 1 << 17;
+const NEIGHBOURS: usize = 64;
+
+type Mark = (AtomicUsize, AtomicU64);
+
+static MARKS: [Mark; COUNT] = [const { (AtomicUsize::new(0), AtomicU64::new(0)) }; COUNT];
+/// Once a setting has gone unrecorded, no call can be trusted.
+pub static HAS_LOST_TRACK: AtomicBool = AtomicBool::new(false);
+
+fn places(info: usize) -> impl Iterator<Item = &'static Mark> {
+    let first = info.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    (first..first + NEIGHBOURS).map(|place| &MARKS[place % COUNT])
+}
+
+fn find(info: usize) -> Option<&'static Mark> {
+    places(info).find(|(owner, _)| owner.load(SeqCst) == info)
+}
+
+pub fn set(info: usize, flag: u64, is_on: bool) {
+    let claim =
+        || places(info).find(|(owner, _)| owner.compare_exchange(0, info, SeqCst, SeqCst).is_ok());
+    match find(info).or_else(claim) {
+        // comgr refuses a null handle, and here it would stand for every free entry.
+        _ if info == 0 => {}
+        Some((_, flags)) if is_on => _ = flags.fetch_or(flag, SeqCst),
+        Some((_, flags)) => _ = flags.fetch_and(!flag, SeqCst),
+        None => HAS_LOST_TRACK.store(true, SeqCst),
+    }
+}
+
+pub fn flags(info: usize) -> u64 {
+    let lost = if HAS_LOST_TRACK.load(SeqCst) { HAS_UNKNOWN_SETTING } else { 0 };
+    lost | find(info).map_or(0, |(_, flags)| flags.load(SeqCst))
+}
+
+pub fn forget(info: usize) {
+    if let Some((owner, flags)) = find(info).filter(|_| info != 0) {
+        flags.store(0, SeqCst);
+        owner.store(0, SeqCst);
+    }
+}

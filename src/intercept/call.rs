@@ -1,0 +1,157 @@
+//! One call of the program's, as the interposer sends it, and the job that it asks for.
+
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::net::UnixStream;
+
+use bstr::ByteSlice;
+
+use super::supervisor::Bypass;
+use super::wire;
+use crate::comgr::numbering::{self, Numbering};
+use crate::engine::Request;
+use crate::job::{Action, ComgrVersion, Contents, Input, Job, Target, Text};
+use crate::toolchain::environment_among;
+
+const LARGEST_TEXT: u64 = 2 << 30;
+
+pub struct Call {
+    /// Of `amd_comgr_do_action` in the program.
+    pub address: u64,
+    action: u64,
+    flags: u64,
+    language: u64,
+    isa: Text,
+    include_folder: Text,
+    working_folder: Text,
+    options: Vec<Text>,
+    variables: Vec<Text>,
+    data: Vec<Datum>,
+}
+
+pub struct Datum {
+    pub kind: u32,
+    pub name: Text,
+    pub bytes: Vec<u8>,
+}
+
+struct Fields<'a>(BufReader<&'a UnixStream>);
+
+impl Fields<'_> {
+    fn number(&mut self) -> io::Result<u64> {
+        let mut bytes = [0; 8];
+        self.0.read_exact(&mut bytes).map(|()| u64::from_le_bytes(bytes))
+    }
+
+    fn bytes(&mut self) -> io::Result<Vec<u8>> {
+        let length = Some(self.number()?).filter(|length| *length <= LARGEST_TEXT);
+        let mut bytes = vec![0; length.ok_or(io::ErrorKind::FileTooLarge)? as usize];
+        self.0.read_exact(&mut bytes).map(|()| bytes)
+    }
+
+    fn text(&mut self) -> io::Result<Text> {
+        Ok(self.bytes()?[..].into())
+    }
+
+    fn list<T>(&mut self, item: impl Fn(&mut Self) -> io::Result<T>) -> io::Result<Vec<T>> {
+        let mut items = Vec::new();
+        while self.number()? != 0 {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+}
+
+impl Call {
+    pub fn read(stream: &UnixStream) -> io::Result<Self> {
+        let mut fields = Fields(BufReader::new(stream));
+        Ok(Self {
+            address: fields.number()?,
+            action: fields.number()?,
+            flags: fields.number()?,
+            language: fields.number()?,
+            isa: fields.text()?,
+            include_folder: fields.text()?,
+            working_folder: fields.text()?,
+            options: fields.list(Fields::text)?,
+            variables: fields.list(Fields::text)?,
+            data: fields.list(|it| {
+                Ok(Datum { kind: it.number()? as u32, name: it.text()?, bytes: it.bytes()? })
+            })?,
+        })
+    }
+
+    pub fn has(&self, flag: u64) -> bool {
+        self.flags & flag != 0
+    }
+
+    pub fn into_request(self, comgr: ComgrVersion) -> Result<Request, Bypass> {
+        let numbering = Numbering::of_major(comgr.major).ok_or(Bypass::Library)?;
+        if self.has(wire::HAS_UNKNOWN_SETTING) {
+            return Err(Bypass::Setting);
+        }
+        let mut action = Action::new(
+            numbering.action_named(self.action as u32).ok_or(Bypass::Action)?,
+            &self.options,
+        );
+        if self.has(wire::HAS_FLAT_OPTIONS) {
+            let separator =
+                if action.kind == crate::job::ActionKind::AddDeviceLibraries { "," } else { " " };
+            let words = self.options.iter().flat_map(|all| all.split_str(separator));
+            action.options = words.filter(|word| !word.is_empty()).map(Text::from).collect();
+        }
+        action.links_device_libraries = self.has(wire::LINKS_DEVICE_LIBRARIES);
+        action.include_folder = Some(self.include_folder).filter(|folder| !folder.is_empty());
+        let target = match self.isa.lossy().parse::<Target>() {
+            _ if self.isa.is_empty() => Target::none(),
+            Ok(target) if self.isa == *target.isa_name() => target,
+            _ => return Err(Bypass::Setting),
+        };
+        let language = match self.language {
+            0 => None,
+            number => Some(numbering.language_named(number as u32).ok_or(Bypass::Setting)?),
+        };
+        let (mut contents, mut inputs) = (Contents::default(), Vec::new());
+        // A caller often passes the last results on whole, with their log.
+        for Datum { kind, name, bytes } in
+            self.data.into_iter().filter(|datum| !numbering::is_report(datum.kind))
+        {
+            inputs.push(Input::named(
+                numbering::data_kind_named(kind).ok_or(Bypass::Data)?,
+                name,
+                contents.add(bytes),
+            ));
+        }
+        let environment = environment_among(|name| {
+            let value = |entry: &Text| {
+                Some(entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?.into())
+            };
+            self.variables.iter().find_map(value)
+        });
+        Ok(Request {
+            job: Job { target, language, actions: vec![action], inputs, environment },
+            contents,
+            working_folder: self.working_folder.as_path().into(),
+            readable: None,
+            retry: false,
+        })
+    }
+}
+
+/// With no answer, the program calls comgr itself.
+pub fn send_answer(stream: &UnixStream, answer: Option<(u32, Vec<Datum>)>) -> io::Result<()> {
+    let mut out = BufWriter::new(stream);
+    let Some((status, data)) = answer else {
+        return out.write_all(&wire::CALL_COMGR.to_le_bytes()).and_then(|()| out.flush());
+    };
+    out.write_all(&u64::from(status).to_le_bytes())?;
+    for Datum { kind, name, bytes } in data {
+        [1, kind.into()]
+            .iter()
+            .try_for_each(|number: &u64| out.write_all(&number.to_le_bytes()))?;
+        for text in [&name[..], &bytes] {
+            out.write_all(&(text.len() as u64).to_le_bytes())?;
+            out.write_all(text)?;
+        }
+    }
+    out.write_all(&0_u64.to_le_bytes()).and_then(|()| out.flush())
+}

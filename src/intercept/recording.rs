@@ -1,0 +1,221 @@
+//! The file that `run --record` writes: a line of JSON for each entry, and after a blob's, its bytes.
+//!
+//! It grows a whole entry at a time, so what a killed run leaves is still of use.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use crate::engine::Request;
+use crate::job::{Digest, Environment, Job, Output, Record, Text, same_data};
+use crate::toolchain::own_environment;
+
+const MAGIC: &str = "comgr-sandbox recording ";
+const VERSION: u32 = 1;
+const LONGEST_LINE: u64 = 64 << 20;
+const LARGEST_BLOB: u64 = 2 << 30;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Entry {
+    /// The variables that `run` itself had.
+    Environment(Environment),
+    /// A zstd frame of this length follows.
+    Blob {
+        digest: Digest,
+        length: u64,
+    },
+    Step(Box<Step>),
+}
+
+/// One call of the program's.
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub job: Job,
+    pub working_folder: Text,
+    /// The position of the step whose results are this one's inputs. Those then have no blobs.
+    pub parent: Option<usize>,
+    pub results: Vec<Output>,
+    pub outcome: String,
+    pub duration: Duration,
+}
+
+pub struct Recorder {
+    path: Text,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Or the first failure to write it.
+    file: io::Result<File>,
+    written: HashSet<Digest>,
+    results: Vec<Vec<Output>>,
+}
+
+impl Recorder {
+    /// Replaces only a file that is a recording itself.
+    pub fn create(path: &Path) -> Result<Self, Error> {
+        let mut start = Vec::new();
+        if path.is_file()
+            && File::open(path)
+                .and_then(|file| file.take(MAGIC.len() as u64).read_to_end(&mut start))
+                .is_ok()
+            && !MAGIC.as_bytes().starts_with(&start)
+        {
+            return Err(Error::BadRecording {
+                path: path.into(),
+                flaw: "is not a recording, and would be overwritten",
+            });
+        }
+        let create = || {
+            // It will hold the user's sources.
+            let mut file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+            file.write_all(
+                &[
+                    format!("{MAGIC}{VERSION}\n").into_bytes(),
+                    line(&Entry::Environment(own_environment())),
+                ]
+                .concat(),
+            )?;
+            Ok(file)
+        };
+        let file = Ok(create().map_err(|source| Error::Unwritable { path: path.into(), source })?);
+        Ok(Self {
+            path: path.into(),
+            state: State { file, written: HashSet::new(), results: Vec::new() }.into(),
+        })
+    }
+
+    pub(super) fn add(&self, request: &Request, record: &Record) {
+        let state = &mut *self.state.lock().expect("no thread panics holding the lock");
+        let (job, working_folder) = (request.job.clone(), Text::from(&*request.working_folder));
+        if !state.written.insert(Digest::of_value(&(&job, &working_folder))) {
+            return;
+        }
+        let parent = state.results.iter().rposition(|results| same_data(results, &job.inputs));
+        let mut bytes = Vec::new();
+        for input in job
+            .inputs
+            .iter()
+            .filter(|input| parent.is_none() && state.written.insert(input.content))
+        {
+            let content =
+                request.contents.get(&input.content).expect("a request holds its job's inputs");
+            let frame =
+                zstd::bulk::compress(content, 3).expect("compressing in memory does not fail");
+            bytes.extend(
+                line(&Entry::Blob { digest: input.content, length: frame.len() as u64 })
+                    .into_iter()
+                    .chain(frame),
+            );
+        }
+        let results: Vec<Output> = record.results().cloned().collect();
+        state.results.push(results.clone());
+        let (outcome, duration) = (record.outcome.name().into(), record.duration);
+        bytes.extend(line(&Entry::Step(Box::new(Step {
+            job,
+            working_folder,
+            parent,
+            results,
+            outcome,
+            duration,
+        }))));
+        if let Ok(Err(error)) = state.file.as_mut().map(|file| file.write_all(&bytes)) {
+            state.file = Err(error);
+        }
+    }
+
+    /// Returns the count of calls.
+    pub fn finish(self) -> Result<usize, Error> {
+        let State { file, results, .. } =
+            self.state.into_inner().expect("no thread panics holding the lock");
+        file.map(|_| results.len()).map_err(|source| Error::Unwritable { path: self.path, source })
+    }
+}
+
+fn line(entry: &Entry) -> Vec<u8> {
+    [serde_json::to_vec(entry).expect("an entry is plain data"), vec![b'\n']].concat()
+}
+
+pub struct Recording {
+    pub steps: Vec<Step>,
+    pub environment: Environment,
+    /// Whether it ends in the middle of an entry.
+    pub is_cut_off: bool,
+    path: Text,
+    file: File,
+    blobs: HashMap<Digest, (u64, u64)>,
+}
+
+impl Recording {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let unreadable = |source| Error::Unreadable { path: path.into(), source };
+        let bad = |flaw| Error::BadRecording { path: path.into(), flaw };
+        let file = File::open(path).map_err(unreadable)?;
+        let (size, mut reader) =
+            (file.metadata().map_err(unreadable)?.len(), BufReader::new(&file));
+        let next_line = |reader: &mut BufReader<&File>, longest| {
+            let mut line = Vec::new();
+            reader.take(longest).read_until(b'\n', &mut line).map(|_| line).map_err(unreadable)
+        };
+        match String::from_utf8_lossy(&next_line(&mut reader, 64)?)
+            .strip_prefix(MAGIC)
+            .map(|version| version.trim().parse())
+        {
+            Some(Ok(VERSION)) => {}
+            Some(Ok(_)) => return Err(bad("was written by a newer comgr-sandbox")),
+            _ => return Err(bad("is not a recording; make one with `run --record`")),
+        }
+        let (mut steps, mut environment, mut blobs) =
+            (Vec::new(), Environment::new(), HashMap::new());
+        let is_cut_off = loop {
+            let line = next_line(&mut reader, LONGEST_LINE)?;
+            if !line.ends_with(b"\n") {
+                break !line.is_empty();
+            }
+            match serde_json::from_slice(&line).map_err(|_| bad("is damaged"))? {
+                Entry::Environment(own) => environment = own,
+                Entry::Blob { digest, length } => {
+                    let start = reader.stream_position().map_err(unreadable)?;
+                    if length > size.saturating_sub(start) {
+                        break true;
+                    }
+                    blobs.insert(digest, (start, length));
+                    reader.seek_relative(length as i64).map_err(unreadable)?;
+                }
+                Entry::Step(step) if step.is_plausible(steps.len()) => steps.push(*step),
+                Entry::Step(_) => return Err(bad("is damaged")),
+            }
+        };
+        Ok(Self { steps, environment, is_cut_off, path: path.into(), file, blobs })
+    }
+
+    pub(super) fn blob(&self, digest: Digest) -> Result<Vec<u8>, Error> {
+        let read = |&(start, length): &(u64, u64)| {
+            let (mut frame, mut bytes) = (vec![0; length as usize], Vec::new());
+            self.file.read_exact_at(&mut frame, start).ok()?;
+            zstd::Decoder::new(&frame[..]).ok()?.take(LARGEST_BLOB).read_to_end(&mut bytes).ok()?;
+            (Digest::of(&bytes) == digest).then_some(bytes)
+        };
+        self.blobs
+            .get(&digest)
+            .and_then(read)
+            .ok_or(Error::BadRecording { path: self.path.clone(), flaw: "is damaged" })
+    }
+}
+
+impl Step {
+    fn is_plausible(&self, position: usize) -> bool {
+        self.job.actions.len() == 1
+            && self.job.inputs.iter().all(|input| input.path.is_none())
+            && self.parent.is_none_or(|parent| parent < position)
+    }
+}

@@ -1,0 +1,84 @@
+//! Other ways to compile a job that failed, which keep its meaning.
+
+use crate::engine::{Engine, Error, Finished, Request};
+use crate::job::opencl_header::use_stand_in;
+use crate::job::options::groups;
+use crate::job::recipe::{BUILTIN_HEADER, hiprtc_options};
+use crate::job::{Action, ActionKind, Contents, DataKind, Input, Job, Language, Record, Text};
+use crate::toolchain::Hip;
+
+const LEVELS: [&str; 3] = ["-O2", "-O1", "-O0"];
+
+pub struct Rescued {
+    pub finished: Finished,
+    /// Such as `at -O1`.
+    pub how: String,
+}
+
+/// Each attempt is a job of its own, under its own key, so it never answers for the one that failed.
+pub fn rescue(engine: &Engine, record: &Record) -> Result<Option<Rescued>, Error> {
+    let mut contents = engine.store().inputs_of(&record.job)?;
+    let mut attempts = Vec::new();
+    if record.foreign_header(|header| contents.get(&header).map(Vec::from)).is_some() {
+        let how = "without its precompiled header, which is another clang's".to_owned();
+        attempts.extend(
+            with_own_header(engine, record.job.clone(), &mut contents).map(|job| (job, how)),
+        );
+    } else if record.outcome.crash().is_some() {
+        attempts.extend(lower_levels(&record.job).map(|(job, level)| (job, format!("at {level}"))));
+    }
+    for (job, how) in attempts {
+        let working_folder = record.working_folder.as_path().into();
+        let finished = engine.compile(&Request {
+            job,
+            contents: contents.clone(),
+            working_folder,
+            readable: None,
+            retry: false,
+        })?;
+        if finished.result.is_some() {
+            return Ok(Some(Rescued { finished, how }));
+        }
+    }
+    Ok(None)
+}
+
+fn with_own_header(engine: &Engine, mut job: Job, contents: &mut Contents) -> Option<Job> {
+    job.inputs.retain(|input| input.kind != DataKind::PrecompiledHeader);
+    if job.language != Some(Language::Hip) {
+        job.actions.insert(0, Action::new(ActionKind::AddPrecompiledHeaders, &[]));
+        if !engine.reads_its_opencl_header().ok()? {
+            use_stand_in(&mut job, contents);
+        }
+    } else if job.inputs.iter().all(|input| input.name != *BUILTIN_HEADER) {
+        let header = Hip::find(engine.toolchain()).builtin?;
+        job.inputs.push(Input::named(DataKind::Include, BUILTIN_HEADER, contents.add(header.text)));
+        let front_end = job.actions.iter_mut().find(|action| action.kind.runs_front_end())?;
+        front_end.options.splice(..0, hiprtc_options(header.version));
+    }
+    Some(job)
+}
+
+fn lower_levels(job: &Job) -> impl Iterator<Item = (Job, &'static str)> {
+    let optimizes = |action: &Action| {
+        action.kind.runs_front_end() || action.kind.stage() == crate::job::Stage::Codegen
+    };
+    let options = job
+        .actions
+        .iter()
+        .filter(|action| optimizes(action))
+        .flat_map(|action| groups(&action.options));
+    let own = options.map(|group| group.flag()).filter(|flag| flag.starts_with(b"-O")).last();
+    let below =
+        LEVELS.iter().position(|level| own.is_some_and(|own| own == *level)).map_or(0, |at| at + 1);
+    LEVELS.into_iter().skip(below).filter(move |_| job.actions.iter().any(optimizes)).map(
+        move |level| {
+            let mut job = job.clone();
+            job.actions
+                .iter_mut()
+                .filter(|action| optimizes(action))
+                .for_each(|action| action.options.push(Text::from(level)));
+            (job, level)
+        },
+    )
+}

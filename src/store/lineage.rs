@@ -1,0 +1,55 @@
+//! Joins the single calls of a program that compiles in stages into one job.
+
+use super::{Error, Store};
+use crate::job::{Contents, Digest, Job, Record, same_data};
+
+/// No caller takes more steps, and an action that passes its inputs on would be its own parent.
+const MOST_STEPS: usize = 8;
+const MOST_PRODUCERS: u32 = 16;
+
+impl Store {
+    /// The record as if one job had gone from the source to its end, as far as the store knows.
+    pub fn joined(&self, record: &Record) -> Result<Record, Error> {
+        let (mut joined, mut seen) = (record.clone(), vec![record.id()]);
+        while seen.len() < MOST_STEPS
+            && let Some(parent) = self.parent(&joined, &seen)?
+        {
+            seen.push(parent.id());
+            joined.job = parent.job.followed_by(&joined.job);
+            (joined.manifest, joined.working_folder) = (parent.manifest, parent.working_folder);
+            joined.duration += parent.duration;
+            joined.outputs.iter_mut().for_each(|output| output.action += 1);
+            joined.outputs.splice(..0, parent.outputs);
+        }
+        Ok(joined)
+    }
+
+    pub fn inputs_of(&self, job: &Job) -> Result<Contents, Error> {
+        let mut contents = Contents::default();
+        job.inputs
+            .iter()
+            .try_for_each(|input| self.blob(input.content).map(|bytes| _ = contents.add(bytes)))?;
+        Ok(contents)
+    }
+
+    fn parent(&self, record: &Record, seen: &[Digest]) -> Result<Option<Record>, Error> {
+        let Some(first) = record.job.source().filter(|source| source.path.is_none()) else {
+            return Ok(None);
+        };
+        let select = "SELECT record FROM blobs JOIN job_blobs ON blob = blobs.number JOIN jobs ON job = jobs.number
+                      WHERE digest = ? AND role = 'output' ORDER BY last_used DESC LIMIT ?";
+        let producers: Vec<[u8; 32]> = (self.connection().prepare_cached(select)?)
+            .query_map((first.content.0, MOST_PRODUCERS), |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
+        let is_parent = |other: &Record| {
+            other.job.actions.len() == 1
+                && other.compiler.content == record.compiler.content
+                && same_data(&other.outputs, &record.job.inputs)
+                && !seen.contains(&other.id())
+        };
+        Ok(producers
+            .into_iter()
+            .filter_map(|digest| self.record(Digest(digest)).ok())
+            .find(is_parent))
+    }
+}

@@ -1,0 +1,57 @@
+//! Programs that compile through comgr for themselves, and running them under `run`.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{Comgr, Project, Ran, in_checkout};
+
+impl Project {
+    /// The start of a command line for `fixtures/hiprtc_client.c`, with this comgr's own hiprtc.
+    pub fn hiprtc_client(&self) -> String {
+        let name = if self.comgr == Comgr::V2_4 { "libamdhip64.so.5" } else { "libhiprtc.so.6" };
+        let client = self.cc("hiprtc_client.c", "hiprtc_client", &["-std=gnu11", "-pthread"]);
+        format!("{client} {}", self.comgr.library().with_file_name(name).display())
+    }
+
+    /// `fixtures/comgr_client.c`, linked to this comgr.
+    pub fn comgr_client(&self, options: &[&str]) -> String {
+        let (library, source) =
+            (self.comgr.library(), in_checkout("tests/cli/fixtures/comgr_client.c"));
+        let mut cc = self.program(&["cc", "-D_GNU_SOURCE", "-o", "comgr_client"]);
+        if self.comgr == Comgr::V2_8 {
+            let folder = library.parent().unwrap().display();
+            cc.args([format!("-I{folder}/../include"), format!("-Wl,-rpath,{folder}")]);
+        }
+        Ran::of(cc.arg(source).arg(library).args(options)).exits(0);
+        self.absolute("comgr_client")
+    }
+
+    /// The words are split at white space.
+    pub fn plain(&self, line: &str) -> Command {
+        self.program(&line.split_whitespace().collect::<Vec<_>>())
+    }
+
+    pub fn under_run(&self, options: &str, line: &str) -> Ran {
+        self.run(&format!("run --memory 4G --json {options} -- {line}"))
+    }
+}
+
+impl Ran {
+    /// What `run --json` says at its end.
+    pub fn summary(&self) -> Value {
+        serde_json::from_str(
+            self.stderr.lines().find(|line| line.starts_with('{')).expect(&self.stderr),
+        )
+        .unwrap()
+    }
+
+    /// Checks how many calls were compiled and how many were hits, and that no other was made.
+    #[track_caller]
+    pub fn counts(self, compiled: u64, hits: u64) -> Self {
+        let summary = self.summary();
+        let counts = ["compiled", "hits", "bypassed"].map(|name| summary[name].as_u64().unwrap());
+        assert_eq!(counts, [compiled, hits, 0], "{}", self.stderr);
+        self
+    }
+}
