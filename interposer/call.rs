@@ -66,10 +66,9 @@ fn put_info(channel: &mut Channel, comgr: &Comgr, info: usize, mut flags: u64) -
 
     let mut folder = Buffer::new(4096)?;
     // SAFETY: the buffer has this size, and on success holds a C string.
-    channel.put_text(
-        unsafe { CStr::from_ptr(libc::getcwd(folder.bytes().as_mut_ptr(), 4096).as_ref()?) }
-            .to_bytes(),
-    )?;
+    let folder =
+        unsafe { CStr::from_ptr(libc::getcwd(folder.bytes().as_mut_ptr(), 4096).as_ref()?) };
+    channel.put_text(folder.to_bytes())?;
 
     for index in 0..count.unwrap_or(1) {
         let option = match count {

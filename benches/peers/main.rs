@@ -4,6 +4,7 @@
 
 mod minimize;
 mod prewarm;
+mod speed;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/cli/support/mod.rs"]
 mod support;
@@ -15,8 +16,16 @@ use support::Ran;
 
 /// Each gives up, with a message, if a program that it needs is missing.
 type Benchmark = fn() -> Option<()>;
-const BENCHMARKS: &[(&str, Benchmark)] =
-    &[("prewarm", prewarm::against_jit), ("cvise", minimize::against_cvise)];
+const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("hit", speed::hit),
+    ("new-kernel", speed::new_kernel),
+    ("many-kernels", speed::many_kernels),
+    ("large-kernel", speed::large_kernel),
+    ("large-store", speed::large_store),
+    ("run", speed::run),
+    ("prewarm", prewarm::against_jit),
+    ("cvise", minimize::against_cvise),
+];
 
 fn main() {
     let names: Vec<String> =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::survey::Survey;
 use crate::job::Text;
-use crate::job::recipe::{BUILTIN_HEADER, hiprtc_options};
+use crate::job::recipe::{SYSTEM_WRAPPER, hiprtc_options};
 use crate::toolchain::{BuiltinHeader, SystemHeaders};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -47,7 +47,8 @@ const STAND_INS: [(&[&str], &str); 5] = [
 #[derive(Default)]
 pub struct HeaderSet {
     pub options: Vec<Text>,
-    /// Passed to comgr by name.
+    pub has_builtin: bool,
+    /// Passed to comgr by name, after the built-in header.
     pub includes: Vec<(Text, Arc<[u8]>)>,
     /// What the compiler must be allowed to read.
     pub folders: Vec<Text>,
@@ -67,9 +68,13 @@ impl HeaderSet {
             let text = standard.or(BUILT_IN.iter().any(|known| name == *known).then_some("\n"))?;
             Some((name.clone(), text.as_bytes().into()))
         };
-        let mut includes = vec![(BUILTIN_HEADER.into(), header.text.clone())];
-        includes.extend(survey.system_headers.iter().filter_map(stand_in));
-        Self { options: hiprtc_options(header.version), includes, folders: Vec::new() }
+        let includes = survey.system_headers.iter().filter_map(stand_in).collect();
+        Self {
+            options: hiprtc_options(header.version),
+            includes,
+            has_builtin: true,
+            ..Self::default()
+        }
     }
 
     /// Inside comgr, clang's driver finds neither its own headers nor HIP's, so this spells out
@@ -83,10 +88,10 @@ impl HeaderSet {
         if headers.include != Path::new("/usr/include") {
             options.extend(["-isystem".into(), include.clone()]);
         }
-        options.extend(Text::words("-include __clang_hip_runtime_wrapper.h"));
+        options.extend(["-include", SYSTEM_WRAPPER].map(Text::from));
         if !survey.system_headers.contains(&"hip/hip_runtime.h".into()) {
             options.extend(Text::words("-include hip/hip_runtime.h"));
         }
-        Self { options, includes: Vec::new(), folders: vec![resource, include] }
+        Self { options, folders: vec![resource, include], ..Self::default() }
     }
 }

@@ -13,8 +13,8 @@ use crate::job::opencl_header::use_stand_in;
 use crate::job::options::groups;
 use crate::job::recipe::Pipeline;
 use crate::job::{
-    ActionKind, Contents, DataKind, Digest, Environment, Input, Job, Language, Product, Target,
-    Text,
+    ActionKind, Contents, DataKind, Digest, Environment, Input, Job, Language, Product, Stamp,
+    Target, Text,
 };
 use crate::toolchain::{Hip, Toolchain, compiler_environment};
 
@@ -61,12 +61,16 @@ impl<'a> Planner<'a> {
         let toolchain = engine.toolchain();
         let mut contents = Contents::default();
         let precompiled_header = match &settings.precompiled_header {
-            Some(path) => Some(Input {
-                kind: DataKind::PrecompiledHeader,
-                name: file_name(&path.clone().into()),
-                content: contents.add(read_precompiled_header(path)?),
-                path: None,
-            }),
+            Some(path) => {
+                let (stamp, bytes) = (Stamp::lasting(path), read_precompiled_header(path)?);
+                let content = contents
+                    .add_hashed(engine.store().digest_of(&bytes, path, stamp), bytes.into());
+                Some(Input::named(
+                    DataKind::PrecompiledHeader,
+                    file_name(&path.clone().into()),
+                    content,
+                ))
+            }
             None => None,
         };
         let environment = compiler_environment(toolchain.library());
@@ -107,6 +111,12 @@ impl<'a> Planner<'a> {
             content,
             path: Some(source.path.clone()),
         }];
+        let builtin = self
+            .hip
+            .get()
+            .and_then(|hip| hip.builtin.as_ref())
+            .filter(|_| recipe.headers.has_builtin);
+        inputs.extend(builtin.map(|header| self.engine.builtin_input(header, &mut contents)));
         for (name, text) in recipe.headers.includes {
             inputs.push(Input::named(DataKind::Include, name, contents.add(text)));
         }

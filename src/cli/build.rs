@@ -3,6 +3,7 @@
 mod replay;
 mod report;
 
+use std::cmp::Reverse;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -162,11 +163,23 @@ impl Build {
 
         let pairs =
             (0..paths.len()).flat_map(|index| targets.iter().map(move |target| (index, target)));
+        let mut work: Vec<_> = pairs.zip(&destinations).collect();
+        let threads = if work.len() > 1 {
+            self.jobs.unwrap_or_else(available_cores)
+        } else {
+            NonZeroUsize::MIN
+        };
+        if (2..work.len()).contains(&threads.get()) {
+            // The longest job should not be the last to start.
+            work.sort_by_cached_key(|((index, target), _)| {
+                Reverse(plan(*index, target).map_or(0, |plan| plan.request.cost()))
+            });
+        }
         let mut exit = Exit::Done;
         let reporter = Reporter { common, verbose: self.verbose };
         in_parallel(
-            pairs.zip(&destinations),
-            self.jobs.unwrap_or_else(available_cores),
+            work.into_iter(),
+            threads,
             |((index, target), destination)| {
                 plan(index, target).map(|plan| (engine.compile(&plan.request), plan, destination))
             },

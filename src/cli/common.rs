@@ -29,6 +29,9 @@ pub struct Common {
     /// The address space of each job [default: 16G]
     #[arg(long, global = true, value_name = "SIZE", value_parser = nonzero_size)]
     pub memory: Option<Size>,
+    /// Do not precompile the HIP headers
+    #[arg(long, global = true)]
+    pub no_pch: bool,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub json: bool,
@@ -89,7 +92,7 @@ impl Common {
         let named = self.comgr.clone().or_else(|| variable("COMGR_SANDBOX_COMGR"));
         let Found { library, origin } =
             discover(named.as_deref().or(preferred.filter(|path| path.is_file())))?;
-        let engine = Engine::new(store, &library, self.limits())?;
+        let engine = Engine::new(store, &library, self.limits())?.precompiling(!self.no_pch);
         let Compiler { comgr, clang, library, .. } = &engine.toolchain().compiler;
         let note = format!("using comgr {comgr} (clang {clang}) from {origin}: {library}");
         Ok((engine, (origin != Origin::NamedLibrary).then_some(note)))

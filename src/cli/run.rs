@@ -14,7 +14,9 @@ use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
 use crate::engine::{Gate, available_cores};
-use crate::intercept::{Event, Interposer, Listener, Recorder, Supervisor, die_like, run_command};
+use crate::intercept::{
+    Event, Interposer, Listener, Recorder, Settings, Supervisor, die_like, run_command,
+};
 use crate::job::Text;
 use summary::Summary;
 
@@ -55,8 +57,9 @@ impl Run {
             summary().iter_mut().zip([event]).for_each(|(summary, event)| summary.add(event))
         };
         let gate = Gate::new(self.jobs.unwrap_or_else(available_cores));
-        let supervisor =
-            Supervisor::new(&store, common.limits(), gate, self.rescue, recorder.as_ref(), &report);
+        let settings =
+            Settings { limits: common.limits(), precompiles: !common.no_pch, gate: gate.into() };
+        let supervisor = Supervisor::new(&store, settings, self.rescue, recorder.as_ref(), &report);
         let status = std::thread::scope(|scope| {
             scope.spawn(|| supervisor.serve(&listener));
             let status = run_command(&mut command);

@@ -7,7 +7,7 @@ use amd_comgr_sys::{self as sys, libloading};
 
 use super::handles::{ActionInfo, DataSet};
 use super::numbering::Numbering;
-use crate::job::{Action, ComgrVersion, Language, Target};
+use crate::job::{Action, ActionKind, ComgrVersion, Language, Target};
 
 pub struct Comgr {
     pub(super) functions: sys::Functions,
@@ -105,6 +105,13 @@ impl Comgr {
             });
         }
         Ok(targets)
+    }
+
+    /// Has comgr set up LLVM, which it does in its first action, even in one that it then refuses.
+    pub fn initialize(&self) {
+        let action = Action::new(ActionKind::AddPrecompiledHeaders, &[]);
+        let _ = DataSet::new(self)
+            .and_then(|nothing| self.run(&action, None, &Target::fallback(), &nothing));
     }
 
     /// Calls `amd_comgr_do_action`, which may crash, hang or exit instead of returning.

@@ -44,6 +44,25 @@ pub fn answer(
     }
 }
 
+/// A success of this very job, in any working folder, without reading its result.
+pub fn same_job(
+    store: &Store,
+    key: Digest,
+    request: &Request,
+) -> Result<Option<Record>, store::Error> {
+    let mut files = Files::new(request);
+    for candidate in store.candidates(key)?.iter().filter(|candidate| candidate.succeeded) {
+        let record = unless_damaged(store.record(candidate.record))?;
+        if let Some(record) =
+            record.filter(|record| record.job == request.job && files.match_manifest(record))
+        {
+            store.touch(candidate);
+            return Ok(Some(record));
+        }
+    }
+    Ok(None)
+}
+
 /// To be called when the request has succeeded: its earlier failures were chance.
 pub fn supersede_failures(
     store: &Store,
@@ -112,7 +131,13 @@ impl<'a> Files<'a> {
             let Some(path) = relocation.new_path(&then.path) else { return false };
             let (answer, stamp) =
                 self.answers.entry((then.question, path)).or_insert_with_key(|(question, path)| {
-                    question.ask(&request.working_folder.join(path.as_path()))
+                    let file = request.working_folder.join(path.as_path());
+                    match then.stamp {
+                        Some(stamp) if Stamp::of(&file) == then.stamp => {
+                            (then.answer.clone(), Some(stamp))
+                        }
+                        _ => question.ask(&file),
+                    }
                 });
             // What a hermetic worker was denied, it would be denied again.
             let is_denied_again =

@@ -2,6 +2,8 @@
 
 mod key;
 mod lookup;
+mod precompiled;
+mod prefix;
 mod probe;
 mod relocation;
 mod schedule;
@@ -74,6 +76,7 @@ pub struct Engine<'a> {
     sandbox: Sandbox,
     limits: Limits,
     gate: Option<Arc<Gate>>,
+    precompiles: bool,
     lacks: Mutex<BTreeSet<Confinement>>,
 }
 
@@ -96,12 +99,25 @@ impl<'a> Engine<'a> {
     ) -> Result<Self, Error> {
         let sandbox = Sandbox::new(library, loader_path);
         let toolchain = probe::toolchain(store, &sandbox, library)?;
-        Ok(Self { store, toolchain, sandbox, limits, gate: None, lacks: Mutex::default() })
+        Ok(Self {
+            store,
+            toolchain,
+            sandbox,
+            limits,
+            gate: None,
+            precompiles: true,
+            lacks: Mutex::default(),
+        })
     }
 
     /// For a caller that does not limit its own threads.
     pub fn behind(self, gate: Arc<Gate>) -> Self {
         Self { gate: Some(gate), ..self }
+    }
+
+    /// Whether to precompile the headers that jobs begin with, as is the default.
+    pub fn precompiling(self, precompiles: bool) -> Self {
+        Self { precompiles, ..self }
     }
 
     /// Makes every job that is running, or comes later, fail at once.
@@ -143,7 +159,13 @@ impl<'a> Engine<'a> {
             return Ok(hit);
         }
 
-        let mut run = self.run(self.task(request))?;
+        let run =
+            self.run_with_header(request)?.map_or_else(|| self.run(self.task(request)), Ok)?;
+        self.keep(request, run)
+    }
+
+    fn keep(&self, request: &Request, mut run: Run) -> Result<Finished, Error> {
+        let key = self.key(request);
         let (result, diagnostics) = (run.result().map(Vec::from), log::diagnostics(&run.log));
         let record = Record {
             key,
@@ -175,6 +197,7 @@ impl<'a> Engine<'a> {
             limits,
             readable: None,
             replay: None,
+            trusted_file: None,
             is_recorded: false,
         })
     }
@@ -191,6 +214,7 @@ impl<'a> Engine<'a> {
             limits: self.limits,
             readable: request.readable.as_deref(),
             replay: None,
+            trusted_file: None,
             is_recorded: true,
         }
     }

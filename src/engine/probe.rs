@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use super::{Engine, Error};
+use crate::job::recipe::BUILTIN_HEADER;
 use crate::job::{
     Action, ActionKind, ClangVersion, Compiler, Contents, DataKind, Digest, Environment, Input,
     Job, Language, Limits, Product, Stamp, Target, Text, log,
 };
 use crate::sandbox::{Run, Sandbox, Server, Task};
 use crate::store::Store;
-use crate::toolchain::{Toolchain, compiler_environment};
+use crate::toolchain::{BuiltinHeader, Toolchain, compiler_environment};
 
 pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Toolchain, Error> {
     let loader_path = sandbox.loader_path.as_ref();
@@ -72,12 +73,7 @@ fn try_source(
         target: Target::fallback(),
         language: Some(Language::OpenCl20),
         actions: actions.iter().map(|kind| Action::new(*kind, &[])).collect(),
-        inputs: vec![Input {
-            kind: DataKind::Source,
-            name: "probe.cl".into(),
-            content,
-            path: None,
-        }],
+        inputs: vec![Input::named(DataKind::Source, "probe.cl", content)],
         environment,
     };
     Ok(server.run(Task {
@@ -87,6 +83,7 @@ fn try_source(
         limits: Limits::default(),
         readable: None,
         replay: None,
+        trusted_file: None,
         is_recorded: true,
     })?)
 }
@@ -117,6 +114,15 @@ fn clang_version(
 }
 
 impl Engine<'_> {
+    pub fn builtin_input(&self, header: &BuiltinHeader, contents: &mut Contents) -> Input {
+        let digest = self.store.digest_of(&header.text, &header.library, header.stamp);
+        Input::named(
+            DataKind::Include,
+            BUILTIN_HEADER,
+            contents.add_hashed(digest, header.text.clone()),
+        )
+    }
+
     /// Every comgr library that has been used with this store.
     pub fn known_libraries(&self) -> Result<Vec<Text>, Error> {
         let known: Vec<Toolchain> = self.store.memos()?;

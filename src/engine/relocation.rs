@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use super::Request;
 use super::key::{Root, roots, without_roots};
-use crate::job::skim::without_comments;
+use crate::job::skim::{is_name_part, without_comments};
 use crate::job::{Job, Product, Record, Text};
 
 /// Through these a path can shape the code without appearing in it, as in `sizeof(__FILE__)`.
@@ -165,10 +165,6 @@ pub fn records_its_invocation(job: &Job) -> bool {
 
 fn below<'p>(path: &'p [u8], root: &Root) -> Option<&'p [u8]> {
     path.strip_prefix(&*root.folder).filter(|rest| rest.is_empty() || rest.starts_with(b"/"))
-}
-
-fn is_name_part(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || *byte == b'_'
 }
 
 fn has_word(text: &[u8], word: &str) -> bool {

@@ -52,6 +52,7 @@ impl Engine<'_> {
             limits,
             readable: None,
             replay: Some(&record.manifest),
+            trusted_file: None,
             is_recorded: false,
         })
     }

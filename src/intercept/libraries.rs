@@ -36,10 +36,16 @@ pub struct Library<'a> {
 
 type Choice<'a> = Result<Arc<Library<'a>>, String>;
 
+/// What every engine gets.
+pub struct Settings {
+    pub limits: Limits,
+    pub precompiles: bool,
+    pub gate: Arc<Gate>,
+}
+
 pub struct Libraries<'a> {
     store: &'a Store,
-    limits: Limits,
-    gate: Arc<Gate>,
+    settings: Settings,
     by_compiler: Mutex<HashMap<Loaded, Choice<'a>>>,
 }
 
@@ -82,8 +88,8 @@ impl Loaded {
 }
 
 impl<'a> Libraries<'a> {
-    pub fn new(store: &'a Store, limits: Limits, gate: Gate) -> Self {
-        Self { store, limits, gate: gate.into(), by_compiler: Mutex::default() }
+    pub fn new(store: &'a Store, settings: Settings) -> Self {
+        Self { store, settings, by_compiler: Mutex::default() }
     }
 
     /// The one that has this address in this process, or why a worker cannot use it.
@@ -106,8 +112,12 @@ impl<'a> Libraries<'a> {
 
     fn load(&self, loaded: &Loaded) -> Choice<'a> {
         let engine_with = |loader_path: Option<Text>| {
-            let engine =
-                Engine::with_loader_path(self.store, &loaded.comgr, loader_path, self.limits);
+            let engine = Engine::with_loader_path(
+                self.store,
+                &loaded.comgr,
+                loader_path,
+                self.settings.limits,
+            );
             let engine = engine.map_err(|error| error.to_string())?;
             let mut ours = engine
                 .toolchain()
@@ -135,7 +145,12 @@ impl<'a> Libraries<'a> {
         let engine = engine_with(loaded.loader_path.clone())
             .or_else(|reason| engine_with(Some(widened[..].into())).map_err(|_| reason))?;
         let has_unknown_setter = has_unknown_setter(&loaded.comgr).unwrap_or(true);
-        Ok(Arc::new(Library { engine: engine.behind(self.gate.clone()), has_unknown_setter }))
+        Ok(Arc::new(Library {
+            engine: engine
+                .behind(self.settings.gate.clone())
+                .precompiling(self.settings.precompiles),
+            has_unknown_setter,
+        }))
     }
 }
 

@@ -15,6 +15,7 @@ use std::io;
 
 pub use child::{die_like, run_command};
 pub use interposer::Interposer;
+pub use libraries::Settings;
 pub use recording::{Recorder, Recording};
 pub use replay::{Chain, chains};
 pub use supervisor::{Bypass, Event, Listener, Supervisor};

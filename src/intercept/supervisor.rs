@@ -10,12 +10,12 @@ use rustix::net::sockopt::socket_peercred;
 
 use super::call::{Call, Datum, send_answer};
 use super::interposer::own_descriptor;
-use super::libraries::Libraries;
+use super::libraries::{Libraries, Settings};
 use super::rescue::{Rescued, rescue};
 use super::{Error, Recorder, wire};
 use crate::comgr::numbering::{self, ERROR, LOG, SUCCESS};
-use crate::engine::{Engine, Finished, Gate, Request};
-use crate::job::{Limits, Outcome, Record, Text};
+use crate::engine::{Engine, Finished, Request};
+use crate::job::{Outcome, Record, Text};
 use crate::sandbox::Scratch;
 use crate::store::Store;
 
@@ -98,14 +98,13 @@ impl Listener {
 impl<'a> Supervisor<'a> {
     pub fn new(
         store: &'a Store,
-        limits: Limits,
-        gate: Gate,
+        settings: Settings,
         rescues: bool,
         recorder: Option<&'a Recorder>,
         report: &'a (dyn Fn(Event) + Sync),
     ) -> Self {
         Self {
-            libraries: Libraries::new(store, limits, gate),
+            libraries: Libraries::new(store, settings),
             rescues,
             recorder,
             report,

@@ -64,6 +64,12 @@ impl Contents {
         digest
     }
 
+    /// For bytes whose digest is known.
+    pub fn add_hashed(&mut self, digest: Digest, bytes: Arc<[u8]>) -> Digest {
+        self.0.insert(digest, bytes);
+        digest
+    }
+
     pub fn extend(&mut self, other: &Self) {
         self.0.extend(other.0.iter().map(|(digest, bytes)| (*digest, bytes.clone())));
     }

@@ -1,6 +1,6 @@
 //! What a compile asked of the file system, and what it was told.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -10,6 +10,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, Text};
+
+/// A smaller file is always read, since that is surer and costs little.
+const LARGE_FILE: u64 = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -28,6 +31,9 @@ pub struct Observation {
     /// the header search tell a link from a copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub same_as: Option<usize>,
+    /// Of a large file, which need not be read again while it has this stamp.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<Stamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,7 +45,7 @@ pub enum Question {
     Resolve,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Answer {
     Absent,
@@ -77,6 +83,16 @@ pub struct Stamp {
 impl Stamp {
     pub fn of(path: &Path) -> Option<Self> {
         fs::metadata(path).ok().as_ref().map(Self::from)
+    }
+
+    /// None unless [`Self::may_stand_for_content`].
+    pub fn lasting(path: &Path) -> Option<Self> {
+        Self::of(path).filter(Self::may_stand_for_content)
+    }
+
+    /// Whether the file is large enough to be known by this stamp, and old enough.
+    pub fn may_stand_for_content(&self) -> bool {
+        self.size >= LARGE_FILE && self.is_settled()
     }
 
     /// Whether any further edit must change this stamp. Two edits in one tick of the file
@@ -156,6 +172,33 @@ impl Aliases {
 }
 
 impl Manifest {
+    /// What the compiler learned, without how to check it quickly.
+    pub fn without_stamps(&self) -> Self {
+        let observations =
+            self.observations.iter().map(|it| Observation { stamp: None, ..it.clone() });
+        Self { observations: observations.collect(), gap: self.gap.clone() }
+    }
+
+    /// Adds what another compile asked, whose result this one has used.
+    pub fn include(&mut self, other: &Self, working_folder: &Path) {
+        let mut seen: HashSet<_> = self
+            .observations
+            .iter()
+            .map(|it| (it.question, it.path.clone(), it.answer.clone()))
+            .collect();
+        let new = other
+            .observations
+            .iter()
+            .filter(|it| seen.insert((it.question, it.path.clone(), it.answer.clone())));
+        self.observations.extend(new.cloned());
+        let mut aliases = Aliases::default();
+        for (index, observation) in self.observations.iter_mut().enumerate() {
+            let stamp = (observation.answer != Answer::Absent)
+                .then(|| Stamp::of(&working_folder.join(observation.path.as_path())));
+            observation.same_as = aliases.note(index, stamp.flatten());
+        }
+    }
+
     /// Every file that was read, with its content's digest.
     pub fn files(&self) -> impl Iterator<Item = (&Text, Digest)> {
         self.observations.iter().filter_map(|observation| match observation.answer {

@@ -1,5 +1,6 @@
 //! Plain data that every other module speaks: jobs, outcomes, records, and the formats in them.
 
+mod bitstream;
 mod chain;
 pub mod code_object;
 mod digest;

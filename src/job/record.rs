@@ -61,7 +61,13 @@ impl Record {
         let crash = self.outcome.crash();
         let limits = crash.filter(|crash| crash.death.is_limit()).map(|_| self.limits);
         let ending = (self.outcome.name(), crash.map(|crash| &crash.signature), limits);
-        Digest::of_value(&(self.key, &self.job, &self.working_folder, &self.manifest, ending))
+        Digest::of_value(&(
+            self.key,
+            &self.job,
+            &self.working_folder,
+            self.manifest.without_stamps(),
+            ending,
+        ))
     }
 
     /// Says so if the job's precompiled header was written by another clang than the one that read it.

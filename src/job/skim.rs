@@ -13,6 +13,18 @@ pub fn included_name(line: &[u8]) -> Option<(&[u8], bool)> {
     }
 }
 
+pub fn is_name_part(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_'
+}
+
+/// Whether the name is there as a whole word.
+pub fn has_name(text: &[u8], name: &[u8]) -> bool {
+    text.find_iter(name).any(|at| {
+        !text[..at].last().is_some_and(is_name_part)
+            && !text.get(at + name.len()).is_some_and(is_name_part)
+    })
+}
+
 pub fn without_comments(mut text: &[u8]) -> Vec<u8> {
     let mut code = Vec::with_capacity(text.len());
     while let Some(at) = text.find_byteset(b"/\"") {

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use super::{Error, Miopen};
 use crate::engine::{Engine, Request};
 use crate::job::miopen_recipe::{self, MiopenVersion};
-use crate::job::recipe::{BUILTIN_HEADER, HipVersion, Pipeline, hiprtc_options};
-use crate::job::{Contents, DataKind, Environment, Input, Job, Language, Target, Text};
+use crate::job::recipe::{HipVersion, Pipeline, hiprtc_options};
+use crate::job::{Contents, Environment, Input, Job, Language, Target, Text};
 use crate::toolchain::{Hip, compiler_environment};
 
 pub struct Cook<'a> {
@@ -27,7 +27,7 @@ impl<'a> Cook<'a> {
     pub fn new(engine: &'a Engine, miopen: &'a Miopen) -> Self {
         let builtin = Hip::find(engine.toolchain()).builtin.map(|header| {
             let mut contents = Contents::default();
-            let input = Input::named(DataKind::Include, BUILTIN_HEADER, contents.add(header.text));
+            let input = engine.builtin_input(&header, &mut contents);
             Builtin { input, contents, version: header.version }
         });
         let environment = compiler_environment(engine.toolchain().library());

@@ -24,7 +24,7 @@ pub use protocol::Confinement;
 pub use server::Server;
 pub use task::{Run, Task};
 pub use worker::serve_if_asked;
-pub use workspace::sweep;
+pub use workspace::{PREFIX as WORKSPACE_PREFIX, sweep};
 
 use crate::job::{Environment, Text};
 

@@ -22,6 +22,8 @@ const MOST_EVENT_BYTES: usize = 256 << 20;
 const GRACE: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(250);
 
+const NAP: Duration = Duration::from_millis(5);
+
 pub struct Worker {
     pub leash: UnixStream,
     pub log: PipeReader,
@@ -42,13 +44,19 @@ impl Worker {
         let (mut log, mut events, mut status) = (Log::default(), Vec::new(), Vec::new());
         let mut open = vec![Stream::Log, Stream::Events, Stream::Leash];
         let mut clock = Clock::start();
-        let mut timed_out = false;
+        let (mut timed_out, mut is_quiet) = (false, false);
         let mut buffer = vec![0; 64 << 10];
         while !open.is_empty() {
             let wait = if timed_out { TICK } else { limit.saturating_sub(clock.elapsed).min(TICK) };
+            // The compiler writes a word at a time, and waking for each would take a tenth of a core.
+            if is_quiet && open.contains(&Stream::Leash) {
+                self.ready(&[Stream::Leash], wait.min(NAP))?;
+            }
+            is_quiet = true;
             for stream in self.ready(&open, wait)? {
                 // A reset leash means what a closed one does.
                 let length = self.read(stream, &mut buffer).unwrap_or(0);
+                is_quiet &= (1..buffer.len() / 4).contains(&length);
                 match (stream, &buffer[..length]) {
                     (_, []) => open.retain(|other| *other != stream),
                     (Stream::Log, bytes) => log.extend(bytes),

@@ -24,14 +24,17 @@ use crate::job::{Environment, Text, signal_name};
 const LOAD_TIMEOUT: Duration = Duration::from_secs(120);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
-const COMGR_SETTINGS: [(&str, &str); 4] = [
+const COMGR_SETTINGS: [(&str, &str); 3] = [
     ("AMD_COMGR_EMIT_VERBOSE_LOGS", "1"),
     // Any other destination is buffered, and a crash loses the line that matters.
     ("AMD_COMGR_REDIRECT_LOGS", "stderr"),
-    // The logged lines must name real files, and comgr's own cache would hide the compile.
-    ("AMD_COMGR_USE_VFS", "0"),
+    // comgr's own cache would hide the compile.
     ("AMD_COMGR_CACHE", "0"),
 ];
+
+/// Huge pages for the heap: a small compile otherwise spends a tenth of its time in page faults.
+const HEAP_SETTINGS: &str = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x800000:\
+    glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x4000000:";
 
 pub struct Server {
     pub greeting: Greeting,
@@ -92,6 +95,8 @@ impl Process {
         )?;
         // In no key: it only moves `__TIME__`, which is never a hit.
         let time_zone = std::env::var_os("TZ").map(|zone| ("TZ", zone));
+        let users = environment.get("GLIBC_TUNABLES").map_or(&[][..], |tunables| tunables);
+        let tunables = Text::concat(&[HEAP_SETTINGS.as_bytes(), users]);
         // This names the running program even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
         command
@@ -101,6 +106,7 @@ impl Process {
             .envs(time_zone)
             .envs(environment.iter().map(|(name, value)| (name, Text::as_path(value))))
             .envs(COMGR_SETTINGS)
+            .env("GLIBC_TUNABLES", tunables.as_path())
             .stdin(far_control)
             .stdout(Stdio::null())
             .stderr(Stdio::null())

@@ -23,6 +23,8 @@ pub struct Task<'a> {
     pub readable: Option<&'a [Text]>,
     /// If given, the compiler finds the files as this earlier run did, whatever is there now.
     pub replay: Option<&'a Manifest>,
+    /// A file of ours that the compiler may read, and that belongs in no manifest.
+    pub trusted_file: Option<&'a Path>,
     /// Whether the run will be stored. Only then is it worth a manifest, and names in a backtrace.
     pub is_recorded: bool,
 }
@@ -100,12 +102,14 @@ impl Task<'_> {
             // The compiler must see the very bytes that were hashed, whatever happens to the file.
             overlay.extend(input.path.clone().map(|path| (path, file.into())));
         }
+        let trusted = self.trusted_file.map(Text::from);
+        overlay.extend(trusted.clone().zip(trusted.clone()));
         let folder_is_gone = self.replay.is_some() && !self.working_folder.is_dir();
         let order = Order {
             job: self.job.clone(),
             working_folder: if folder_is_gone { folder.0 } else { self.working_folder }.into(),
             memory: self.limits.memory,
-            readable: self.readable.map(<[Text]>::to_vec),
+            readable: self.readable.map(|folders| folders.iter().cloned().chain(trusted).collect()),
             overlay,
             is_watched: self.is_recorded,
         };

@@ -20,6 +20,10 @@ pub fn manifest(events: &[Event], task: Task, contents: &mut Contents) -> Manife
             Event::Gap(gap) => _ = manifest.gap.get_or_insert_with(|| gap.clone()),
             Event::Asked { path, question, answer, stamp } => {
                 let file = task.working_folder.join(path.as_path());
+                // Asked before reading: an edit in the same tick as the last would leave the stamp as it is.
+                let lasting = stamp.filter(|stamp| {
+                    matches!(answer, Answer::Content(_)) && stamp.may_stand_for_content()
+                });
                 let is_unchanged = match answer {
                     Answer::Unstable => false,
                     // Confinement may deny the worker what we can read.
@@ -35,7 +39,13 @@ pub fn manifest(events: &[Event], task: Task, contents: &mut Contents) -> Manife
                 }
                 let same_as = aliases.note(manifest.observations.len(), *stamp);
                 let (path, question, answer) = (path.clone(), *question, answer.clone());
-                manifest.observations.push(Observation { path, question, answer, same_as });
+                manifest.observations.push(Observation {
+                    path,
+                    question,
+                    answer,
+                    same_as,
+                    stamp: lasting,
+                });
             }
             _ => {}
         }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-const PREFIX: &str = "comgr-sandbox-workers-";
+pub const PREFIX: &str = "comgr-sandbox-workers-";
 const RANDOM_LENGTH: usize = 10;
 
 pub struct Workspace {

@@ -45,6 +45,7 @@ impl Store {
 
     /// Evicts down to the cap, and gives the free space back to the file system.
     pub fn collect_garbage(&self) -> Result<Evicted, Error> {
+        self.prune_unpacked(0);
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let evicted = evict(&transaction, self.max_size, None)?;

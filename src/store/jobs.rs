@@ -48,7 +48,10 @@ impl Store {
         let record_digest = Digest::of(&json);
         let read = record.manifest.files().map(|(_, digest)| (digest, "read"));
         let at_hand = |(digest, role)| Some((digest, role, contents.get(&digest)?));
-        let mut held: Vec<_> = essential_blobs(record).chain(read).filter_map(at_hand).collect();
+        let all = essential_blobs(record).chain(read);
+        let (held, shared): (Vec<_>, Vec<_>) =
+            all.partition(|(digest, _)| contents.get(digest).is_some());
+        let mut held: Vec<_> = held.into_iter().filter_map(at_hand).collect();
         held.push((record_digest, "record", &json));
 
         // Compressing is the slow part, so it is done before the store is locked.
@@ -77,6 +80,12 @@ impl Store {
             };
             let hold = "INSERT OR IGNORE INTO job_blobs VALUES (?, ?, ?)";
             transaction.prepare_cached(hold)?.execute(params![job, blob, role])?;
+        }
+        // What was read through a precompiled header is here already, unless it was too large to keep.
+        for (digest, role) in shared {
+            let hold =
+                "INSERT OR IGNORE INTO job_blobs SELECT ?, number, ? FROM blobs WHERE digest = ?";
+            transaction.prepare_cached(hold)?.execute(params![job, role, digest.0])?;
         }
         blobs::delete_unheld(&transaction, &released)?;
         let newcomer = eviction::Newcomer { job, is_crash: record.outcome.crash().is_some() };

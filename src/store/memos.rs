@@ -1,11 +1,15 @@
 //! Values that are slow to work out, and harmless to lose.
 
+use std::path::Path;
+
 use rusqlite::{OptionalExtension, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Error, Store};
-use crate::job::Digest;
+use super::{Error, Store, schema};
+use crate::job::{Digest, Stamp};
+
+const SET: &str = "REPLACE INTO memos VALUES (?, ?)";
 
 impl Store {
     pub fn memo<T: DeserializeOwned>(&self, name: Digest) -> Result<Option<T>, Error> {
@@ -13,6 +17,23 @@ impl Store {
         let json: Option<String> =
             self.connection().query_row(select, [name.0], |row| row.get(0)).optional()?;
         Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
+    }
+
+    /// The digest of bytes that were taken from a file, which had this stamp before they were.
+    pub fn digest_of(&self, bytes: &[u8], file: &Path, before: Option<Stamp>) -> Digest {
+        let stamp = before.filter(|stamp| Stamp::of(file) == Some(*stamp));
+        let Some(name) = stamp.map(|stamp| Digest::of_value(&("content", stamp, bytes.len())))
+        else {
+            return Digest::of(bytes);
+        };
+        self.memo(name).ok().flatten().unwrap_or_else(|| {
+            let digest = Digest::of(bytes);
+            let connection = self.connection();
+            schema::if_idle(&connection, || {
+                connection.execute(SET, params![name.0, format!("\"{digest}\"")])
+            });
+            digest
+        })
     }
 
     /// All the memos that are of this type.
@@ -23,9 +44,22 @@ impl Store {
         Ok(all.iter().filter_map(|json| serde_json::from_str(json).ok()).collect())
     }
 
+    /// The memo if there is one; otherwise sets it. Of several callers at once, only one gets none.
+    pub fn memo_or_set<T: Serialize + DeserializeOwned>(
+        &self,
+        name: Digest,
+        value: &T,
+    ) -> Result<Option<T>, Error> {
+        let json = serde_json::to_string(value).expect("a memo is plain data");
+        let added = self
+            .connection()
+            .execute("INSERT OR IGNORE INTO memos VALUES (?, ?)", params![name.0, json])?;
+        if added > 0 { Ok(None) } else { self.memo(name) }
+    }
+
     pub fn set_memo(&self, name: Digest, value: &impl Serialize) -> Result<(), Error> {
         let json = serde_json::to_string(value).expect("a memo is plain data");
-        self.connection().execute("REPLACE INTO memos VALUES (?, ?)", params![name.0, json])?;
+        self.connection().execute(SET, params![name.0, json])?;
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ mod lineage;
 mod memos;
 mod reductions;
 mod schema;
+mod unpacked;
 mod verify;
 
 use std::collections::HashSet;

@@ -9,8 +9,8 @@ use super::Toolchain;
 use super::layout::{
     entries_named, find_library, llvm_roots, path_variable, prefix_of, version_numbers,
 };
-use crate::job::ComgrVersion;
 use crate::job::recipe::HipVersion;
+use crate::job::{ComgrVersion, Stamp};
 use crate::mapped::map_file;
 
 pub struct Hip {
@@ -22,6 +22,9 @@ pub struct Hip {
 pub struct BuiltinHeader {
     pub text: Arc<[u8]>,
     pub version: HipVersion,
+    pub library: PathBuf,
+    /// Of the library, from before it was read.
+    pub stamp: Option<Stamp>,
 }
 
 /// What hipcc compiles against.
@@ -53,13 +56,14 @@ impl BuiltinHeader {
     fn find(root: &Path, comgr: ComgrVersion) -> Option<Self> {
         ["libhiprtc-builtins", "libhiprtc", "libamdhip64"].into_iter().find_map(|stem| {
             let library = find_library(root, stem)?;
+            let stamp = Stamp::lasting(&library);
             let text = embedded_header(&map_file(&library).ok()?)?.into();
             let name = library.file_name()?.to_str()?;
             let version = match version_numbers(name.split_once(".so")?.1)[..] {
                 [major, minor, patch, ..] => HipVersion { major, minor, patch },
                 _ => first_hip_with(comgr),
             };
-            Some(Self { text, version })
+            Some(Self { text, version, library, stamp })
         })
     }
 }

@@ -1,7 +1,7 @@
 //! What is known of one comgr. It is identified by content, and recognised again by `stat`.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{distributed_llvms, prefix_of};
 use crate::job::{Compiler, Digest, Stamp, Target, Text};
+use crate::mapped::map_file;
+
+const PIECE: usize = 32 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Toolchain {
@@ -48,18 +51,23 @@ impl Toolchain {
         Self { compiler, targets, libraries, shadows }
     }
 
-    /// One digest of all the libraries' content, whatever their names.
+    /// One digest of all the libraries' content, whatever their names. They are hundreds of
+    /// megabytes, so this takes a faster hash than keys do, and every core.
     pub fn hash_libraries(libraries: &[(Text, Stamp)]) -> io::Result<Digest> {
-        let hash = |path: &Text| Digest::of_reader(File::open(path.as_path())?);
-        let digests = std::thread::scope(|scope| {
+        let files = libraries
+            .iter()
+            .map(|(path, _)| map_file(path.as_path()))
+            .collect::<io::Result<Vec<_>>>()?;
+        let hashes: Vec<[u8; 32]> = std::thread::scope(|scope| {
+            let pieces = files.iter().flat_map(|file| file.chunks(PIECE));
             let threads: Vec<_> =
-                libraries.iter().map(|(path, _)| scope.spawn(move || hash(path))).collect();
-            let join = |thread: std::thread::ScopedJoinHandle<_>| {
-                thread.join().expect("hashing does not panic")
-            };
-            threads.into_iter().map(join).collect::<io::Result<Vec<_>>>()
-        })?;
-        Ok(Digest::of_value(&digests))
+                pieces.map(|piece| scope.spawn(|| blake3::hash(piece).into())).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().expect("hashing does not panic"))
+                .collect()
+        });
+        Ok(Digest::of(hashes.as_flattened()))
     }
 
     /// Whether the libraries are still those that were hashed.

@@ -8,6 +8,7 @@ mod crashes;
 mod discovery;
 mod headers;
 mod minimize;
+mod precompiled;
 mod prewarm_inputs;
 mod prewarm_miopen;
 mod prewarm_output;

@@ -269,3 +269,19 @@ fn the_manifest_has_every_path_that_the_worker_asked_for() {
         assert_eq!(asked.iter().filter(missed).collect::<Vec<_>>(), [&""; 0]);
     }
 }
+
+#[test]
+fn a_large_header_that_is_edited_in_place_with_its_time_restored() {
+    let Some(project) = Project::any() else { return };
+    let header = |value| format!("#define VALUE {value}\n{}", "// padding\n".repeat(10_000));
+    project.write("large.h", header(111111));
+    project.kernel("k.hip", "#include \"large.h\"");
+    // Only a file that has settled is known by its stamp.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    project.built("k.hip", false);
+    project.built("k.hip", true);
+    let modified = std::fs::metadata(project.path("large.h")).unwrap().modified().unwrap();
+    project.write("large.h", header(222222));
+    std::fs::File::open(project.path("large.h")).unwrap().set_modified(modified).unwrap();
+    assert!(crate::support::elf::stores(&project.built("k.hip", false), 222222));
+}

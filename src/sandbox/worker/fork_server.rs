@@ -64,6 +64,7 @@ fn load(library: &Path) -> Result<(Comgr, Greeting), String> {
         }
     }
     faults::prepare();
+    comgr.initialize();
     let targets = comgr.targets().map_err(|error| error.to_string())?;
     let greeting = Greeting { version: comgr.version(), targets, modules };
     Ok((comgr, greeting))

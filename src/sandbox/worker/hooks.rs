@@ -52,6 +52,16 @@ unsafe fn asked(question: Question, folder: c_int, path: CPath) -> CPath {
     watch::ask(question, text).map_or(path, CStr::as_ptr)
 }
 
+/// Gives the path to write in this one's place.
+unsafe fn written(path: CPath) -> CPath {
+    // SAFETY: the caller was given a C string.
+    if !path.is_null() && watch::is_never_read(unsafe { CStr::from_ptr(path) }) {
+        c"/dev/null".as_ptr()
+    } else {
+        path
+    }
+}
+
 unsafe extern "C" fn open(path: CPath, flags: c_int, mode: c_uint) -> c_int {
     // SAFETY: see the module's comment. If the caller passed no mode, the kernel reads none.
     unsafe { openat(libc::AT_FDCWD, path, flags, mode) }
@@ -66,7 +76,7 @@ unsafe extern "C" fn openat(folder: c_int, path: CPath, flags: c_int, mode: c_ui
         let is_read = flags & libc::O_ACCMODE != libc::O_WRONLY && !is_seed;
         libc::openat(
             folder,
-            if is_read { asked(Question::Read, folder, path) } else { path },
+            if is_read { asked(Question::Read, folder, path) } else { written(path) },
             flags,
             mode,
         )

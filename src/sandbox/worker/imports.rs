@@ -71,10 +71,20 @@ impl Imports {
         let header = FileHeader64::<LE>::parse(bytes)?;
         let sections = header.sections(LE, bytes)?;
         let symbols = sections.symbols(LE, bytes, elf::SHT_DYNSYM)?;
+        let tags = sections.dynamic(LE, bytes)?.map_or(&[][..], |(tags, _)| tags);
+        let relative_count = tags
+            .iter()
+            .find(|tag| tag.d_tag.get(LE) == elf::DT_RELACOUNT)
+            .map_or(0, |tag| tag.d_val.get(LE) as usize);
         let mut slots = Vec::new();
         for section in sections.iter() {
             let Some((relocations, link)) = section.rela(LE, bytes)? else { continue };
-            for relocation in relocations.iter().filter(|_| link == symbols.section()) {
+            // Hundreds of thousands of relative ones come first, and name no symbol.
+            let is_relative = |it: &elf::Rela64<LE>| it.r_type(LE, false) == elf::R_X86_64_RELATIVE;
+            let skipped =
+                if relocations.first().is_some_and(is_relative) { relative_count } else { 0 };
+            for relocation in relocations.iter().skip(skipped).filter(|_| link == symbols.section())
+            {
                 let kinds = [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_64];
                 if !kinds.contains(&relocation.r_type(LE, false)) {
                     continue;

@@ -5,8 +5,10 @@ use std::ffi::{CStr, CString};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
+use bstr::ByteSlice;
+
 use super::events;
-use crate::job::{Gap, Question, Text};
+use crate::job::{Gap, Job, Question, Text};
 use crate::sandbox::protocol::{Event, Order};
 
 /// How comgr finds its own folder, which is in the key, and how LLVM names an open file.
@@ -16,6 +18,8 @@ struct Watch {
     own_folder: PathBuf,
     overlay: HashMap<Text, CString>,
     is_watched: bool,
+    /// How the name of the target's own ISA library ends, unless an option names another target.
+    isa_library: Option<String>,
     asked: Mutex<HashSet<(Question, Text)>>,
 }
 
@@ -29,6 +33,7 @@ pub fn start(own_folder: &Path, order: &Order) {
         own_folder: own_folder.into(),
         overlay,
         is_watched: order.is_watched,
+        isa_library: isa_library(&order.job),
         asked: Mutex::default(),
     });
 }
@@ -56,6 +61,25 @@ pub fn ask(question: Question, path: &CStr) -> Option<&'static CStr> {
         events::send(&Event::Asked { path, question, answer, stamp });
     }
     None
+}
+
+/// Before each compile, comgr writes out a small library for every processor that it knows.
+pub fn is_never_read(path: &CStr) -> bool {
+    let name = path
+        .to_bytes()
+        .rsplit_once_str("/rocm/amdgcn/bitcode/oclc_isa_version_")
+        .map(|(_, name)| name);
+    name.zip(WATCH.get().and_then(|watch| watch.isa_library.as_ref()))
+        .is_some_and(|(name, own)| name != own.as_bytes())
+}
+
+fn isa_library(job: &Job) -> Option<String> {
+    let model = job.target.processor.strip_prefix("gfx").filter(|model| !model.contains('-'))?;
+    let names_another = |option: &Text| {
+        option.find_iter("gfx").any(|at| !option[at + 3..].starts_with(model.as_bytes()))
+    };
+    (!job.options().chain(job.environment.values()).any(names_another))
+        .then(|| format!("{model}.bc"))
 }
 
 pub fn gap(gap: Gap) {

@@ -1,0 +1,141 @@
+//! `build` and `run` against compiling without them. All use comgr 2.8, but for ccache's compiler.
+
+use std::fs;
+
+use crate::support::{Comgr, PROGRAM, Project, Ran, corpus, installed_program};
+use crate::{compare, seconds};
+
+const TARGET: &str = "--offload-arch=gfx90a";
+
+/// Writes a small kernel that no other has been, and returns its name.
+fn small_kernel(project: &Project, number: usize) -> String {
+    let text = format!(
+        "extern \"C\" __global__ void saxpy(float *y, const float *x, float a, int n) {{\n  \
+         int i = blockIdx.x * blockDim.x + threadIdx.x;\n  if (i < n) y[i] = a * x[i] + y[i] + {number};\n}}\n"
+    );
+    project.write(format!("k{number}.hip"), text);
+    format!("k{number}.hip")
+}
+
+fn small_kernels(project: &Project, count: usize) -> String {
+    (0..count).map(|number| small_kernel(project, number)).collect::<Vec<_>>().join(" ")
+}
+
+fn time(project: &Project, line: &str) -> f64 {
+    seconds(&mut project.plain(line))
+}
+
+/// What the hiprtc client says that it spent in compiling.
+fn time_inside(project: &Project, line: &str) -> f64 {
+    let said = Ran::of(&mut project.plain(line)).exits(0).stderr;
+    said.lines().find_map(|line| line.strip_prefix("compiling took ")).unwrap().parse().unwrap()
+}
+
+pub fn hit() -> Option<()> {
+    let (_, project) = installed_program("ccache").zip(Project::with(Comgr::V2_4))?;
+    fs::copy(corpus("naive_conv.cpp"), project.path("k.hip")).unwrap();
+    let flags = "--rocm-path=/usr -nogpulib --cuda-device-only -x hip -O3 -c";
+    let peer = format!(
+        "env CCACHE_DIR=ccache ccache clang-15 {flags} -include hip/hip_runtime.h {TARGET} k.hip -o k.o"
+    );
+    for (what, more) in [("a hit", ""), ("a hit with the system's headers", "--headers system")] {
+        let ours = format!("env {PROGRAM} build k.hip {TARGET} {more}");
+        // ccache does not trust a file that has just been written.
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        compare(what, "ccache's direct hit", 101, |_| {
+            (time(&project, &ours), time(&project, &peer))
+        });
+    }
+    Ran::of(&mut project.plain("env CCACHE_DIR=ccache ccache --print-stats"))
+        .prints("direct_cache_hit\t201");
+    Some(())
+}
+
+pub fn new_kernel() -> Option<()> {
+    let project = Project::with(Comgr::V2_8)?;
+    let client = project.hiprtc_client();
+    time(&project, &format!("{PROGRAM} build {} {TARGET}", small_kernels(&project, 2)));
+    compare("a new small kernel, header precompiled", "a program calling hiprtc", 21, |round| {
+        let kernel = small_kernel(&project, 100 + round);
+        (
+            time(&project, &format!("{PROGRAM} build {kernel} {TARGET}")),
+            time(&project, &format!("{client} 1 {kernel} {TARGET}")),
+        )
+    });
+    Some(())
+}
+
+pub fn many_kernels() -> Option<()> {
+    let project = Project::with(Comgr::V2_8)?;
+    let (client, kernels) = (project.hiprtc_client(), small_kernels(&project, 40));
+    compare("40 small kernels, empty store", "hiprtc in a loop", 3, |round| {
+        let ours =
+            time(&project, &format!("{PROGRAM} build {kernels} {TARGET} --store store-{round}"));
+        (ours, time(&project, &format!("{client} 1 {kernels} {TARGET}")))
+    });
+    Some(())
+}
+
+pub fn large_kernel() -> Option<()> {
+    let project = Project::with(Comgr::V2_8)?;
+    let body: String = (0..160)
+        .map(|size| format!("template __global__ void convolve<{}>(float *, const float *, const float *, int);\n", size + 1))
+        .collect();
+    let template = "template <int N> __global__ void convolve(float *out, const float *in, const float *w, int n) {\n\
+        float sum = 0;\nfor (int y = 0; y < n; y++)\n#pragma unroll\n\
+        for (int x = 0; x < N % 16 + 8; x++) sum += w[x + N] * __expf(in[y * n + x + threadIdx.x]) / (y % N + x + 1);\n\
+        out[threadIdx.x] = sum;\n}\n";
+    project.write("large.hip", template.to_owned() + &body);
+    let peer = format!("{} 1 large.hip {TARGET}", project.hiprtc_client());
+    compare("a large kernel, empty store", "the same actions in-process", 7, |round| {
+        (
+            time(&project, &format!("{PROGRAM} run --store store-{round} -- {peer}")),
+            time(&project, &peer),
+        )
+    });
+    Some(())
+}
+
+pub fn large_store() -> Option<()> {
+    let project = Project::with(Comgr::V2_8)?;
+    let kernel = small_kernel(&project, 0);
+    let build = |store: &str| format!("{PROGRAM} build {kernel} {TARGET} --store {store}");
+    for (store, jobs) in [("small", 100), ("large", 100_000)] {
+        time(&project, &build(store));
+        // Compiling this many would take an hour. Made-up jobs fill the same tables and indexes.
+        let fill = format!(
+            "WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 3 * {jobs})
+             INSERT INTO blobs (digest, size, data) SELECT randomblob(32), 2000, randomblob(2000) FROM n;
+             INSERT INTO jobs (id, key, record, outcome, can_answer, runs, streak, first_run, last_used)
+             SELECT lower(hex(randomblob(32))), randomblob(32), digest, 'ok', 1, 1, 1, number, number FROM blobs LIMIT {jobs} - 1;
+             INSERT OR IGNORE INTO job_blobs SELECT number % {jobs} + 1, number, 'output' FROM blobs"
+        );
+        rusqlite::Connection::open(project.path(store).join("store.sqlite"))
+            .unwrap()
+            .execute_batch(&fill)
+            .unwrap();
+    }
+    compare("a hit among 100,000 jobs", "among 100", 101, |_| {
+        (time(&project, &build("large")), time(&project, &build("small")))
+    });
+    Some(())
+}
+
+pub fn run() -> Option<()> {
+    let project = Project::with(Comgr::V2_8)?;
+    let (client, kernels) = (project.hiprtc_client(), small_kernels(&project, 12));
+    let under_run = |store: &str, line: &str| format!("{PROGRAM} run --store {store} -- {line}");
+    let (serial, threaded) =
+        (format!("{client} 1 {kernels} {TARGET}"), format!("{client} 4 {kernels} {TARGET}"));
+    time(&project, &under_run("warm", &serial));
+    compare("12 warm compiles under run", "plain hiprtc", 3, |_| {
+        (time_inside(&project, &under_run("warm", &serial)), time_inside(&project, &serial))
+    });
+    compare("12 cold compiles on four threads under run", "plain hiprtc", 3, |round| {
+        (time(&project, &under_run(&format!("cold-{round}"), &threaded)), time(&project, &threaded))
+    });
+    compare("`true` under run", "by itself", 101, |_| {
+        (time(&project, &under_run("warm", "true")), time(&project, "true"))
+    });
+    Some(())
+}
