@@ -1,10 +1,13 @@
 //! Compiles with the job's first headers precompiled, where that pays.
 
+use std::path::Path;
+
+use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use super::prefix::Prefix;
 use super::{Engine, Error, Request, lookup};
-use crate::job::{Digest, Outcome, Record, log, pch};
+use crate::job::{Answer, Digest, Manifest, Outcome, Record, log, pch};
 use crate::sandbox::{Run, Task, WORKSPACE_PREFIX};
 
 /// What is remembered of a header that the store does not hold.
@@ -46,13 +49,12 @@ impl Engine<'_> {
             ..self.task(request)
         })?;
         // A note that points into the header would name the folder that it was made in.
-        let names_its_origin =
-            bstr::ByteSlice::contains_str(&log::diagnostics(&run.log)[..], WORKSPACE_PREFIX);
+        let names_its_origin = log::diagnostics(&run.log).contains_str(WORKSPACE_PREFIX);
         if run.outcome != Outcome::Ok || names_its_origin {
             return Ok(None);
         }
+        forget_origin(&mut run.manifest, &file);
         run.manifest.include(&header.manifest, &request.working_folder);
-
         Ok(Some(run))
     }
 
@@ -85,4 +87,18 @@ impl Engine<'_> {
     fn is_quiet(&self, record: &Record) -> bool {
         self.store.blob(record.log).is_ok_and(|log| log::diagnostics(&log).is_empty())
     }
+}
+
+/// clang looks for the folder that a header was made in, and at the one that holds it. The result
+/// depends on neither, and they may be gone by the next run.
+fn forget_origin(manifest: &mut Manifest, header: &Path) {
+    let paths = manifest.observations.iter().map(|it| it.path.clone());
+    let origins: Vec<_> = paths.filter(|path| path.contains_str(WORKSPACE_PREFIX)).collect();
+    let leads_there = |folder: &Path| {
+        header.starts_with(folder) || origins.iter().any(|it| it.as_path().starts_with(folder))
+    };
+    manifest.observations.retain(|it| match it.answer {
+        Answer::Absent | Answer::Folder => !leads_there(it.path.as_path()),
+        _ => true,
+    });
 }

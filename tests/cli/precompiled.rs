@@ -24,11 +24,19 @@ fn the_corpus_is_the_same_with_and_without(comgr: Comgr) {
     let mut names = vec!["naive_conv.cpp", "hip/softmax.hip", "hip/histogram.cu"];
     // conda has no headers for host code.
     names.extend((comgr != Comgr::V2_8).then_some("hip/saxpy_program.cpp"));
-    let files = names.iter().map(|name| corpus(name)).collect::<Vec<_>>().join(" ");
+    let [files, hiprtc_files] = [&names[..], &names[..2]]
+        .map(|names| names.iter().map(|name| corpus(name)).collect::<Vec<_>>().join(" "));
     // The everyday suite takes the changes in turn. With SOAK set, each version takes all.
     let is_chosen =
         |index: usize| std::env::var_os("SOAK").is_some() || index % 3 == comgr as usize;
     for (_, change) in CHANGES.iter().enumerate().filter(|(index, _)| is_chosen(*index)) {
+        // The system's HIP headers refuse a wave size that the runtime does not support.
+        let files = if change.contains("wavefront") && comgr == Comgr::V3_0 {
+            &hiprtc_files
+        } else {
+            &files
+        };
+        let _ = ["off", "on"].map(|folder| fs::remove_dir_all(project.path(folder)));
         for (folder, more) in [("off", "--no-pch"), ("on", ""), ("on", "")] {
             project.run(&format!("build {files} {change} --retry -o {folder}/ {more}")).exits(0);
         }
@@ -69,6 +77,22 @@ fn a_header_is_made_for_the_second_job_and_shared_across_their_own_macros() {
             assert!(elf::stores(&project.read("out"), value));
         }
         assert_eq!(headers_made(&project), 1);
+    }
+}
+
+#[test]
+fn what_was_compiled_beside_the_headers_making_is_a_hit_later() {
+    for project in Project::each() {
+        ["a", "b", "c"]
+            .iter()
+            .for_each(|name| project.kernel(&format!("{name}.hip"), "#define VALUE 1"));
+        fs::create_dir(project.path("scratch")).unwrap();
+        let mut build = project.command(&["build", "a.hip", "b.hip", "c.hip", "-j1", "--json"]);
+        Ran::of(build.env("TMPDIR", project.path("scratch"))).exits(0);
+        assert_eq!(headers_made(&project), 1);
+        fs::remove_dir(project.path("scratch")).unwrap();
+        project.run("cache gc").exits(0);
+        assert!(Ran::of(&mut build).exits(0).rows().iter().all(|row| row["cached"] == true));
     }
 }
 

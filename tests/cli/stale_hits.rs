@@ -258,8 +258,13 @@ fn the_manifest_has_every_path_that_the_worker_asked_for() {
             .lines()
             .filter(|line| !line.starts_with("readlink(") && !line.starts_with("getcwd("));
         let asked: BTreeSet<&str> = calls.filter_map(|line| line.split('"').nth(1)).collect();
-        let own = [project.temporary_folder().to_str().unwrap(), "/proc/self/", "/dev/urandom"]
-            .map(String::from);
+        let own = [
+            project.temporary_folder().to_str().unwrap(),
+            "/proc/self/",
+            "/dev/urandom",
+            "/dev/null",
+        ]
+        .map(String::from);
         let missed = |path: &&&str| {
             !path.is_empty()
                 && !recorded.contains(**path)
