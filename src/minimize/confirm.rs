@@ -55,8 +55,9 @@ pub fn confirm(
         Rate { crashes: crashes as u32, runs: runs.len() as u32 }
     };
 
-    // Under another comgr the same bug is at other addresses.
-    if engine.toolchain().compiler.content != record.compiler.content {
+    // The same bug is at other addresses under another comgr, or if it has corrupted the heap.
+    let has_moved = matches!(crash.death, Death::Signal(_)) && rate(&bug, &runs).crashes == 0;
+    if has_moved || engine.toolchain().compiler.content != record.compiler.content {
         let alike = |run: &Run| {
             Some(Bug::new(
                 run.outcome.crash().filter(|new| new.death == crash.death)?,
