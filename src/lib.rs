@@ -10,15 +10,19 @@ compile_error!("comgr-sandbox runs where ROCm does: on Linux, on x86-64");
 mod build;
 pub mod cli;
 mod comgr;
+mod doctor;
 mod engine;
+mod file_system;
 mod intercept;
 mod job;
+mod lines;
 mod mapped;
 mod minimize;
 mod miopen;
 mod sandbox;
 mod store;
 mod toolchain;
+mod triage;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -7,7 +7,7 @@ use super::failure::{Exit, Failure};
 use crate::engine::Engine;
 use crate::job::{Compiler, Limits, Size, Text};
 use crate::store::{DEFAULT_MAX_SIZE, Store};
-use crate::toolchain::{Found, Origin, discover};
+use crate::toolchain::{Found, Installation, Origin, discover};
 
 const LONGEST_TIMEOUT: f64 = 1e9;
 
@@ -60,13 +60,29 @@ impl Common {
         }
     }
 
-    pub fn open_store(&self) -> Result<Store, Failure> {
-        let folder = self
-            .store
+    fn store_folder(&self) -> Option<PathBuf> {
+        self.store
             .clone()
             .or_else(|| variable("COMGR_SANDBOX_STORE"))
-            .or_else(Store::default_folder);
-        let folder = folder
+            .or_else(Store::default_folder)
+    }
+
+    /// For a command that can do without one.
+    pub fn existing_store(&self) -> Option<Store> {
+        self.store_folder().filter(|folder| folder.is_dir()).and_then(|_| self.open_store().ok())
+    }
+
+    fn named_comgr(&self) -> Option<PathBuf> {
+        self.comgr.clone().or_else(|| variable("COMGR_SANDBOX_COMGR"))
+    }
+
+    pub fn named_installation(&self) -> Result<Option<Installation>, Failure> {
+        Ok(self.named_comgr().as_deref().map(Installation::named).transpose()?)
+    }
+
+    pub fn open_store(&self) -> Result<Store, Failure> {
+        let folder = self
+            .store_folder()
             .ok_or(Failure::new(Exit::Environment, "there is no home folder; give --store"))?;
         let max_size = match (self.max_size, variable("COMGR_SANDBOX_MAX_SIZE")) {
             (None, Some(text)) => (text.to_string_lossy().parse()).map_err(|error| {
@@ -89,7 +105,7 @@ impl Common {
         store: &'a Store,
         preferred: Option<&Path>,
     ) -> Result<(Engine<'a>, Option<String>), Failure> {
-        let named = self.comgr.clone().or_else(|| variable("COMGR_SANDBOX_COMGR"));
+        let named = self.named_comgr();
         let Found { library, origin } =
             discover(named.as_deref().or(preferred.filter(|path| path.is_file())))?;
         let engine = Engine::new(store, &library, self.limits())?.precompiling(!self.no_pch);

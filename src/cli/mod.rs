@@ -7,6 +7,7 @@ mod common;
 mod compile_flags;
 mod crashes;
 mod describe;
+mod doctor;
 mod failure;
 mod minimize;
 mod prewarm;
@@ -14,6 +15,7 @@ mod print;
 mod progress;
 mod run;
 mod show;
+mod triage;
 
 use std::process::ExitCode;
 
@@ -41,6 +43,8 @@ enum Command {
     Minimize(minimize::Minimize),
     Prewarm(prewarm::Prewarm),
     Run(run::Run),
+    Triage(triage::Triage),
+    Doctor(doctor::Doctor),
     #[command(subcommand)]
     Cache(cache::Cache),
 }
@@ -72,6 +76,8 @@ pub fn main() -> ExitCode {
         Command::Minimize(minimize) => minimize.run(&common),
         Command::Prewarm(prewarm) => prewarm.run(&common),
         Command::Run(run) => run.run(&common),
+        Command::Triage(triage) => triage.run(&common),
+        Command::Doctor(doctor) => doctor.run(&common),
         Command::Cache(cache) => cache.run(&common),
     };
     let exit: Exit = done.unwrap_or_else(|failure| failure.report());

@@ -176,10 +176,5 @@ fn write_temps(
 
 fn derive(engine: &Engine, record: &Record, job: &Job) -> Result<Result<Vec<u8>, String>, Failure> {
     let run = engine.replay(record, job, engine.limits())?;
-    Ok(run.result().map(Vec::from).ok_or_else(|| {
-        let said = log::last_diagnostics(&run.log);
-        let first_error = said.lines().find(|line| line.contains("error"));
-        let reason = run.outcome.crash().map(|crash| &*crash.signature).or(first_error);
-        Text::from(reason.unwrap_or("the compiler gave none")).to_string()
-    }))
+    Ok(run.result().map(Vec::from).ok_or_else(|| log::reason(&run.outcome, &run.log)))
 }

@@ -10,7 +10,7 @@ use crate::job::{
 };
 use crate::sandbox::{Run, Sandbox, Server, Task};
 use crate::store::Store;
-use crate::toolchain::{BuiltinHeader, Toolchain, compiler_environment};
+use crate::toolchain::{BuiltinHeader, Toolchain, compiler_environment, hash_files};
 
 pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Toolchain, Error> {
     let loader_path = sandbox.loader_path.as_ref();
@@ -27,7 +27,7 @@ pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Too
     let unusable = |reason: String| Error::Unusable { library: library.into(), reason };
     let compiler = Compiler {
         library: library.into(),
-        content: Toolchain::hash_libraries(&libraries)
+        content: hash_files(libraries.iter().map(|(path, _)| path.as_path()))
             .map_err(|error| unusable(error.to_string()))?,
         comgr: server.greeting.version,
         clang: clang_version(&server, environment)?.map_err(unusable)?,
@@ -105,11 +105,7 @@ fn clang_version(
     let line = text.lines().find_map(|line| line.strip_prefix("version ")).unwrap_or_default();
     Ok(match line.split_whitespace().map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
         Ok(&[major, minor, patch]) => Ok(ClangVersion { major, minor, patch }),
-        _ => {
-            let said = log::last_diagnostics(&run.log);
-            let how = run.outcome.crash().map(|crash| &*crash.signature).or(said.lines().next());
-            Err(format!("a one-line source gave: {}", how.unwrap_or(run.outcome.name())))
-        }
+        _ => Err(format!("a one-line source gave: {}", log::reason(&run.outcome, &run.log))),
     })
 }
 

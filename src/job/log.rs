@@ -2,6 +2,8 @@
 
 use bstr::ByteSlice;
 
+use super::{Outcome, Text};
+
 /// Stands for the worker's temporary folder in everything that is kept.
 pub const TEMPORARY_FOLDER: &str = "$TMPDIR";
 
@@ -77,6 +79,14 @@ pub fn diagnostics(log: &[u8]) -> Vec<u8> {
 pub fn last_diagnostics(log: &[u8]) -> String {
     let start = log.rfind(ACTION_START).unwrap_or(0);
     diagnostics(&log[start..]).to_str_lossy().into_owned()
+}
+
+/// Why a job gave no result, in a line.
+pub fn reason(outcome: &Outcome, log: &[u8]) -> String {
+    let said = last_diagnostics(log);
+    let first_error = said.lines().find(|line| line.contains("error")).or(said.lines().next());
+    let reason = outcome.crash().map(|crash| &*crash.signature).or(first_error);
+    Text::from(reason.unwrap_or("the compiler gave no reason")).to_string()
 }
 
 /// Leaves the bare name of each file in `$TMPDIR/comgr-*/{input,include,output}/`.

@@ -81,6 +81,32 @@ pub fn comgr_beside(library: &Path) -> Option<PathBuf> {
     library.ancestors().skip(1).take(3).find_map(|root| find_library(root, COMGR))
 }
 
+/// A folder that may hold ROCm's libraries.
+pub struct Installation {
+    pub root: PathBuf,
+    pub origin: Origin,
+    /// If the user named the very file.
+    comgr: Option<PathBuf>,
+}
+
+impl Installation {
+    pub fn named(path: &Path) -> Result<Self, NotFound> {
+        let Found { library, origin } = discover(Some(path))?;
+        let root =
+            if origin == Origin::NamedFolder { path } else { library.parent().unwrap_or(path) };
+        Ok(Self { root: root.into(), origin, comgr: Some(library) })
+    }
+
+    pub fn library(&self, stem: &str) -> Option<PathBuf> {
+        self.comgr.clone().filter(|_| stem == COMGR).or_else(|| find_library(&self.root, stem))
+    }
+}
+
+/// In the order in which they are searched.
+pub fn installations() -> Vec<Installation> {
+    places().into_iter().map(|(root, origin)| Installation { root, origin, comgr: None }).collect()
+}
+
 /// Every comgr that [`discover`] could have found, perhaps with repeats.
 pub fn discover_all() -> Vec<PathBuf> {
     places().iter().filter_map(|(root, _)| find_library(root, COMGR)).collect()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::layout::{entries_named, version_numbers};
 use crate::job::Target;
@@ -28,21 +28,34 @@ fn kinds(gpus: Vec<(Target, Option<u32>)>) -> Vec<Target> {
     BTreeSet::from_iter(gpus.into_iter().map(|(gpu, _)| gpu)).into_iter().collect()
 }
 
-fn on_this_machine() -> Vec<(Target, Option<u32>)> {
-    let topology = TOPOLOGIES.map(Path::new).into_iter().find(|topology| topology.is_dir());
-    let override_version = std::env::var("HSA_OVERRIDE_GFX_VERSION").ok();
-    topology.map(|topology| listed_in(topology, override_version.as_deref())).unwrap_or_default()
+pub fn topology() -> Option<PathBuf> {
+    TOPOLOGIES.map(PathBuf::from).into_iter().find(|topology| topology.is_dir())
 }
 
-fn listed_in(topology: &Path, override_version: Option<&str>) -> Vec<(Target, Option<u32>)> {
+fn on_this_machine() -> Vec<(Target, Option<u32>)> {
+    topology().map(|topology| listed_in(&topology)).unwrap_or_default()
+}
+
+/// Each GPU with its count of compute units.
+pub fn listed_in(topology: &Path) -> Vec<(Target, Option<u32>)> {
+    listed_as(topology, std::env::var("HSA_OVERRIDE_GFX_VERSION").ok().as_deref())
+}
+
+/// From the text of a node's `properties`.
+pub fn property(properties: &str, name: &str) -> Option<u64> {
+    properties
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?
+        .trim()
+        .parse()
+        .ok()
+}
+
+fn listed_as(topology: &Path, override_version: Option<&str>) -> Vec<(Target, Option<u32>)> {
     let gpu = |node: &Path| {
         // A node that a container hides cannot be read, and a CPU's version is 0.
         let properties = fs::read_to_string(node.join("properties")).ok()?;
-        let number = |name: &str| {
-            let value =
-                properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?;
-            value.trim().parse::<u64>().ok().filter(|value| *value > 0)
-        };
+        let number = |name| property(&properties, name).filter(|value| *value > 0);
         let version = number("gfx_target_version")?;
         let (major, minor, stepping) = match override_version.map(version_numbers).as_deref() {
             Some(&[major, minor, stepping]) => (major, minor, stepping),
@@ -78,7 +91,7 @@ mod tests {
             )
             .unwrap();
         }
-        listed_in(topology.path(), override_version)
+        listed_as(topology.path(), override_version)
     }
 
     #[test]

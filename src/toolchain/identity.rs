@@ -32,6 +32,19 @@ pub enum UnknownTarget {
     Feature { target: Target, feature: &'static str },
 }
 
+/// One digest of all the files' content, whatever their names. They are hundreds of megabytes, so
+/// this takes a faster hash than keys do, and every core.
+pub fn hash_files<'a>(paths: impl IntoIterator<Item = &'a Path>) -> io::Result<Digest> {
+    let files = paths.into_iter().map(map_file).collect::<io::Result<Vec<_>>>()?;
+    let hashes: Vec<[u8; 32]> = std::thread::scope(|scope| {
+        let pieces = files.iter().flat_map(|file| file.chunks(PIECE));
+        let threads: Vec<_> =
+            pieces.map(|piece| scope.spawn(|| blake3::hash(piece).into())).collect();
+        threads.into_iter().map(|thread| thread.join().expect("hashing does not panic")).collect()
+    });
+    Ok(Digest::of(hashes.as_flattened()))
+}
+
 impl Toolchain {
     pub fn new(
         compiler: Compiler,
@@ -49,25 +62,6 @@ impl Toolchain {
         let stamped = |path: PathBuf| (Text::from(&*path), Stamp::of(&path));
         let shadows = rivals.chain(["/etc/ld.so.cache".into()]).map(stamped).collect();
         Self { compiler, targets, libraries, shadows }
-    }
-
-    /// One digest of all the libraries' content, whatever their names. They are hundreds of
-    /// megabytes, so this takes a faster hash than keys do, and every core.
-    pub fn hash_libraries(libraries: &[(Text, Stamp)]) -> io::Result<Digest> {
-        let files = libraries
-            .iter()
-            .map(|(path, _)| map_file(path.as_path()))
-            .collect::<io::Result<Vec<_>>>()?;
-        let hashes: Vec<[u8; 32]> = std::thread::scope(|scope| {
-            let pieces = files.iter().flat_map(|file| file.chunks(PIECE));
-            let threads: Vec<_> =
-                pieces.map(|piece| scope.spawn(|| blake3::hash(piece).into())).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("hashing does not panic"))
-                .collect()
-        });
-        Ok(Digest::of(hashes.as_flattened()))
     }
 
     /// Whether the libraries are still those that were hashed.

@@ -8,9 +8,14 @@ mod identity;
 mod layout;
 mod llvm;
 
-pub use discover::{Found, NotFound, Origin, comgr_beside, discover, discover_all, find_anywhere};
+pub use discover::{
+    Found, Installation, NotFound, Origin, comgr_beside, discover, discover_all, find_anywhere,
+    installations,
+};
 pub use environment::{compiler_environment, environment_among, own_environment};
 pub use hip::{BuiltinHeader, Hip, SystemHeaders};
-pub use identity::{Toolchain, UnknownTarget};
-pub use layout::{entries_named, find_library, path_variable, prefix_of, version_numbers};
+pub use identity::{Toolchain, UnknownTarget, hash_files};
+pub use layout::{
+    entries_named, find_library, path_list_variable, path_variable, prefix_of, version_numbers,
+};
 pub use llvm::llvm_programs;

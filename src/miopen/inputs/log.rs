@@ -1,15 +1,11 @@
 //! Logs written with `MIOPEN_LOG_LEVEL=6`.
 
-use std::borrow::Cow;
-use std::sync::LazyLock;
-
 use bstr::{ByteSlice, Finder};
-use regex_lite::Regex;
 
 use super::Reader;
-use super::stream::{Line, Stream};
 use crate::job::Target;
 use crate::job::options::takes_separate_value;
+use crate::lines::{Line, Stream};
 use crate::miopen::{Error, Gpu, Key};
 
 pub const ADVICE: &str = "run the program with MIOPEN_LOG_LEVEL=6, and keep its stderr";
@@ -30,7 +26,7 @@ impl Reader<'_> {
         let marks = ["binary for", "device name", ".ukdb", "MIOpen version"].map(Finder::new);
         let (mut is_miopens, mut is_detailed) = (false, false);
         let (mut torn, mut torn_lines) = (0_u64, Vec::new());
-        self.each_line(stream, |reader, number, line| {
+        self.each_line(stream, |reader, line| {
             is_miopens = is_miopens || line.text.contains_str("MIOpen");
             is_detailed = is_detailed || (is_miopens && line.text.contains_str("Info2"));
             if !marks.iter().any(|mark| mark.find(line.text).is_some()) {
@@ -42,7 +38,7 @@ impl Reader<'_> {
                     Fact::Key(_) | Fact::Torn => {
                         torn += 1;
                         torn_lines.extend(
-                            (torn_lines.len() < NAMED_TORN_LINES).then(|| number.to_string()),
+                            (torn_lines.len() < NAMED_TORN_LINES).then(|| line.number.to_string()),
                         );
                     }
                     Fact::Device(target) => reader.sightings.add(target, None),
@@ -72,26 +68,9 @@ impl Reader<'_> {
     }
 }
 
-/// Without Docker's JSON around it, and without colours.
-fn plain(line: &[u8]) -> String {
-    static COLOUR: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("\x1b\\[[0-9;?]*[A-Za-z]").expect("the pattern is fixed"));
-    let json = line
-        .starts_with(b"{\"")
-        .then(|| serde_json::from_slice::<serde_json::Value>(line).ok())
-        .flatten();
-    let text =
-        json.as_ref().and_then(|json| json["log"].as_str()).map_or(line.to_str_lossy(), Cow::from);
-    if text.contains('\x1b') {
-        COLOUR.replace_all(&text, "").into_owned()
-    } else {
-        text.into_owned()
-    }
-}
-
 /// One rank's message may land in the middle of another's, which tears only the first.
 fn facts(line: &Line) -> Vec<Fact> {
-    let text = plain(line.text);
+    let text = line.plain();
     let mut messages = text.split("MIOpen(").peekable();
     let mut facts = Vec::new();
     while let Some(message) = messages.next() {
@@ -146,7 +125,10 @@ mod tests {
             Fact::Key(key) if key.target().is_some() => Some(key),
             _ => None,
         };
-        facts(&Line { text: text.as_bytes(), is_ended }).into_iter().filter_map(whole).collect()
+        facts(&Line { text: text.as_bytes(), number: 1, is_ended })
+            .into_iter()
+            .filter_map(whole)
+            .collect()
     }
 
     fn any_key() -> impl Strategy<Value = Key> {

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::Reader;
-use super::stream::Stream;
 use crate::job::Target;
+use crate::lines::Stream;
 use crate::miopen::{Error, Key};
 
 const SCHEMA: u32 = 1;
@@ -34,13 +34,14 @@ pub fn begins(head: &[u8]) -> bool {
 
 impl Reader<'_> {
     pub(super) fn manifest(&mut self, stream: Stream) -> Result<(), Error> {
-        self.each_line(stream, |reader, number, line| {
+        self.each_line(stream, |reader, line| {
             let text = line.text.strip_suffix(b"\x1a").unwrap_or(line.text).trim_ascii();
             if text.is_empty() {
                 return Ok(());
             }
-            let (key, arch, cus) = entry(text)
-                .map_err(|flaw| reader.bad(format!("has a bad entry on line {number}: {flaw}")))?;
+            let (key, arch, cus) = entry(text).map_err(|flaw| {
+                reader.bad(format!("has a bad entry on line {}: {flaw}", line.number))
+            })?;
             arch.into_iter().for_each(|arch| reader.sightings.add(arch, cus));
             reader.take(&key).map(drop)
         })

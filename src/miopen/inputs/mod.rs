@@ -2,10 +2,9 @@
 
 mod log;
 mod manifest;
-mod stream;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 pub use manifest::manifest_line;
@@ -13,7 +12,7 @@ pub use manifest::manifest_line;
 use super::kern_db::{self, Row, SQLITE_MAGIC};
 use super::{Error, Gpu, Key, Sightings, Worklist};
 use crate::job::{ObjectTarget, Text};
-use stream::Stream;
+use crate::lines::{Line, Stream, name_of};
 
 /// A cache's objects say which features its GPU has; this many are enough to tell.
 const SAMPLED_OBJECTS: u32 = 64;
@@ -41,15 +40,9 @@ pub fn read_input(
     worklist: &Worklist,
     sightings: &mut Sightings,
 ) -> Result<Remarks, Error> {
-    let is_stdin = path == Path::new("-");
-    let name = if is_stdin { "stdin".into() } else { Text::from(path) };
+    let name = name_of(path);
     let unreadable = |source| Error::Unreadable { path: name.clone(), source };
-    let raw: Box<dyn Read> = if is_stdin {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path).map_err(unreadable)?)
-    };
-    let mut stream = Stream::open(raw).map_err(unreadable)?;
+    let mut stream = Stream::open(path).map_err(unreadable)?;
     let mut reader = Reader {
         path: name.clone(),
         worklist,
@@ -62,7 +55,7 @@ pub fn read_input(
         return Err(Error::bad_input(name, format!("is empty; {}", log::ADVICE)));
     } else if !stream.head.starts_with(SQLITE_MAGIC) {
         if manifest::begins(&stream.head) { reader.manifest(stream) } else { reader.log(stream) }?;
-    } else if !stream.is_compressed && !is_stdin && path.is_file() {
+    } else if !stream.is_compressed && path != Path::new("-") && path.is_file() {
         reader.cache(path)?;
     } else {
         let scratch = crate::sandbox::Scratch::create().map_err(crate::engine::Error::from)?;
@@ -139,19 +132,19 @@ impl Reader<'_> {
         }
     }
 
-    /// Numbers the lines from 1. A compressed stream that breaks off still gives what came before.
+    /// A compressed stream that breaks off still gives what came before.
     fn each_line(
         &mut self,
         mut stream: Stream,
-        mut visit: impl FnMut(&mut Self, u64, stream::Line) -> Result<(), Error>,
+        mut visit: impl FnMut(&mut Self, Line) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut buffer = Vec::new();
-        for number in 1.. {
+        loop {
             match stream.next_line(&mut buffer) {
-                Ok(Some(line)) => visit(self, number, line)?,
+                Ok(Some(line)) => visit(self, line)?,
                 Ok(None) => break,
                 Err(error) if stream.is_compressed => {
-                    self.warn(format!("it breaks off at line {number}: {error}"));
+                    self.warn(format!("it breaks off at line {}: {error}", stream.number));
                     break;
                 }
                 Err(source) => return Err(Error::Unreadable { path: self.path.clone(), source }),

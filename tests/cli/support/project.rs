@@ -96,6 +96,11 @@ impl Project {
         self.absolute(output)
     }
 
+    /// A library to preload, under which a folder named `nfs` seems to be on NFS.
+    pub fn pretend_nfs(&self) -> String {
+        self.cc("shared_file_system.c", "shared_file_system.so", &["-shared", "-fPIC"])
+    }
+
     /// The program, started through `launcher` if that is not empty.
     pub fn launched_by(&self, launcher: &[&str]) -> Command {
         self.program(&[launcher, &[PROGRAM]].concat())

@@ -1,0 +1,113 @@
+//! `triage`: say whose crash a log shows.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::common::Common;
+use super::failure::{Exit, Failure};
+use super::print;
+use crate::lines::{Stream, name_of};
+use crate::triage::{self, Certainty, Evidence, Finding, Kind};
+
+const MOST_SHOWN: usize = 5;
+
+/// Say whose crash a log shows, and what to do next
+///
+/// Reads the output of gdb, lldb, dmesg, UCX, coredumpctl, Python, LLVM, comgr, MIOpen and hiprtc,
+/// also several at once and amid other text.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  dmesg | comgr-sandbox triage -")]
+pub struct Triage {
+    /// The log, or - for stdin
+    #[arg(value_name = "FILE")]
+    log: PathBuf,
+}
+
+impl Triage {
+    pub fn run(self, common: &Common) -> Result<Exit, Failure> {
+        let name = name_of(&self.log);
+        let unreadable = |error| Failure::new(Exit::Usage, format!("cannot read {name}: {error}"));
+        let stream = Stream::open(&self.log).map_err(unreadable)?;
+        if stream.head.is_empty() {
+            return Err(Failure::new(Exit::Usage, format!("{name} is empty")));
+        } else if stream.head.starts_with(b"\x7fELF") {
+            return Err(Failure::new(
+                Exit::Usage,
+                format!("{name} is a program or a core file; triage what gdb's `bt` prints for it"),
+            ));
+        }
+        let mut findings = triage::read(stream).map_err(unreadable)?;
+        let (store, named) = (common.existing_store(), common.named_installation()?);
+        for finding in &mut findings {
+            triage::resolve_address(finding, named.as_ref());
+            store.iter().for_each(|store| triage::name_stored_crash(finding, store));
+            let minimize = finding
+                .stored_crash
+                .as_ref()
+                .map(|id| common.suggest(&format!("minimize {id:.12} --out crash-{id:.6}")));
+            finding.next_steps.splice(
+                ..0,
+                minimize.map(|command| command + "    # the same crash is in the store"),
+            );
+        }
+        if findings.is_empty() {
+            let text = format!("cannot tell: {name} shows no crash in a format that is known");
+            if common.json { print::aside(text) } else { print::line(text) }
+        } else if common.json {
+            findings.iter().for_each(print_json);
+        } else {
+            let more = findings.len().saturating_sub(MOST_SHOWN);
+            let more = (more > 0).then(|| format!("and {more} more; --json lists them all"));
+            print::line(
+                findings
+                    .iter()
+                    .take(MOST_SHOWN)
+                    .map(describe)
+                    .chain(more)
+                    .collect::<Vec<_>>()
+                    .join("\n\n"),
+            );
+        }
+        Ok(Exit::Done)
+    }
+}
+
+fn print_json(finding: &Finding) {
+    print::json([json!({
+        "component": finding.component, "compiler_crash": finding.is_compiler, "kind": finding.kind,
+        "certainty": finding.certainty, "reasons": finding.reasons, "evidence": finding.evidence,
+        "next_steps": finding.next_steps, "count": finding.count, "stored_crash": finding.stored_crash,
+        "address": finding.address.map(|address| format!("{address:#x}")),
+    })]);
+}
+
+fn describe(finding: &Finding) -> String {
+    let what = match finding.kind {
+        Kind::Crash => "a crash",
+        Kind::Hang => "a hang",
+        Kind::CompileError => "a compile error",
+        Kind::GpuFault => "a fault on the GPU",
+        Kind::LoadConflict => "a conflict between libraries",
+    };
+    let place =
+        finding.component.as_ref().map(|component| format!(" in {component}")).unwrap_or_default();
+    let verdict = match (finding.certainty, finding.is_compiler) {
+        (Certainty::CannotTell, _) => "cannot tell whose, or whether the compiler's",
+        (Certainty::Likely, true) => "probably the compiler",
+        (Certainty::Likely, false) => "probably so, and not a compiler crash",
+        (Certainty::Sure, true) => "it is the compiler",
+        (Certainty::Sure, false) => "not a compiler crash",
+    };
+    let times =
+        if finding.count > 1 { format!(", seen {} times", finding.count) } else { String::new() };
+    let mut lines = vec![
+        format!("{what}{place}{times}: {verdict}"),
+        Evidence::printable(&finding.reasons.join("; ")),
+    ];
+    lines.extend(
+        finding.evidence.iter().map(|Evidence { line, text }| format!("line {line}: {text}")),
+    );
+    lines.extend(finding.next_steps.iter().map(|step| format!("next: {step}")));
+    lines.join("\n  ")
+}

@@ -1,0 +1,126 @@
+//! Tries one comgr, in the sandbox.
+
+use std::time::Duration;
+
+use super::libraries::Library;
+use super::{Fact, Warning};
+use crate::engine::{Engine, Error};
+use crate::job::recipe::Pipeline;
+use crate::job::{Contents, DataKind, Input, Job, Limits, Product, Target, Text, log};
+use crate::store::Store;
+use crate::toolchain::{Hip, Toolchain, compiler_environment};
+
+const KERNEL: &str = "extern \"C\" __attribute__((global)) void k(float *x) { *x *= 2; }\n";
+const LONGEST_TRIAL: Duration = Duration::from_secs(30);
+
+pub fn try_out(
+    store: &Store,
+    comgr: &Library,
+    limits: Limits,
+    gpus: &[Target],
+    warnings: &mut Vec<Warning>,
+) -> (Fact, Option<Toolchain>) {
+    let limits = Limits { time: limits.time.min(LONGEST_TRIAL), ..limits };
+    let engine = Engine::new(store, &comgr.path, limits).map_err(|error| error.to_string());
+    let failure = engine
+        .as_ref()
+        .map_err(String::clone)
+        .and_then(|engine| check(engine, gpus, warnings).map_err(|error| error.to_string())?);
+    if let Err(reason) = &failure {
+        let problem = format!("{} cannot compile a small kernel: {reason}", comgr.shown());
+        warnings.push(Warning::new(
+            "broken-comgr",
+            problem,
+            "install it again, with the LLVM that it was built with",
+        ));
+    }
+    let toolchain = engine.ok().map(|engine| engine.toolchain().clone());
+    let (version, clang) = toolchain
+        .as_ref()
+        .map(|it| (it.compiler.comgr.to_string(), it.compiler.clang.to_string()))
+        .unzip();
+    (
+        Fact::Compiler {
+            path: comgr.shown().to_string(),
+            comgr: version,
+            clang,
+            works: failure.is_ok(),
+        },
+        toolchain,
+    )
+}
+
+fn check(
+    engine: &Engine,
+    gpus: &[Target],
+    warnings: &mut Vec<Warning>,
+) -> Result<Result<(), String>, Error> {
+    let toolchain = engine.toolchain();
+    let (library, clang) = (&toolchain.compiler.library, toolchain.compiler.clang.major);
+    let (known, unknown): (Vec<_>, Vec<_>) =
+        gpus.iter().partition(|gpu| toolchain.check(gpu).is_ok());
+    warnings.extend(unknown.iter().map(|gpu| {
+        let remedy = "install a newer ROCm, or set HSA_OVERRIDE_GFX_VERSION to a supported GPU of its family";
+        Warning::new("unknown-gpu", format!("{library} does not know this machine's {gpu}"), remedy)
+    }));
+    let target = known.first().map_or_else(Target::fallback, |gpu| (*gpu).clone());
+    let compiled = compile(engine, &target, KERNEL, Product::CodeObject)?;
+    if compiled.is_ok()
+        && compile(
+            engine,
+            &target,
+            "#if !__has_include(<limits>)\n#error\n#endif\n",
+            Product::Preprocessed,
+        )?
+        .is_err()
+    {
+        let problem = format!(
+            "{library} finds no C++ standard headers, which some of MIOpen's kernels include"
+        );
+        warnings.push(Warning::new(
+            "c++-headers",
+            problem,
+            "install the libstdc++ development package of the newest GCC that is installed",
+        ));
+    }
+    if Hip::find(toolchain).system.is_none() {
+        let problem = format!(
+            "HIP's and clang {clang}'s headers are not both installed with {library}, so only hiprtc's built-in header can be used"
+        );
+        warnings.push(Warning::new("clang-headers", problem, format!("for code that is written for hipcc, install HIP's development files and clang {clang}")));
+    }
+    warnings.extend(engine.lacks().iter().map(|lack| {
+        Warning::new(
+            "confinement",
+            format!("this kernel has no {lack}"),
+            "use Linux 5.13 or later, and a container profile that allows it",
+        )
+    }));
+    Ok(compiled)
+}
+
+fn compile(
+    engine: &Engine,
+    target: &Target,
+    source: &str,
+    product: Product,
+) -> Result<Result<(), String>, Error> {
+    let (toolchain, mut contents) = (engine.toolchain(), Contents::default());
+    let job = Job {
+        target: target.clone(),
+        language: Pipeline::Hip.language(),
+        actions: Pipeline::Hip.actions(
+            toolchain.compiler.comgr,
+            target,
+            &Text::words("-Qunused-arguments -nogpuinc -O3"),
+        ),
+        inputs: vec![Input::named(DataKind::Source, "doctor.hip", contents.add(source.as_bytes()))],
+        environment: compiler_environment(toolchain.library()),
+    };
+    let run = engine.trial(
+        &job.stopping_at(product).expect("the job has a front end"),
+        &contents,
+        engine.limits(),
+    )?;
+    Ok(run.result().map(drop).ok_or_else(|| log::reason(&run.outcome, &run.log)))
+}

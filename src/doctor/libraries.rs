@@ -1,0 +1,128 @@
+//! ROCm's libraries in one installation, read without loading any.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use super::{Fact, Warning};
+use crate::job::{Digest, Stamp, Target, Text};
+use crate::miopen::Miopen;
+use crate::store::Store;
+use crate::toolchain::{Installation, entries_named, hash_files, path_variable, version_numbers};
+
+const NAMES: [&str; 9] = [
+    "libamd_comgr",
+    "libamdhip64",
+    "libhiprtc",
+    "libhsa-runtime64",
+    "libMIOpen",
+    "librocblas",
+    "librocprofiler-sdk",
+    "librocprofiler64",
+    "libroctracer64",
+];
+
+/// ROCm's major and minor version.
+pub type Release = (u64, u64);
+
+#[derive(Clone)]
+pub struct Library {
+    pub name: &'static str,
+    pub path: PathBuf,
+    version: Option<String>,
+    hash: Option<Digest>,
+    /// Those that it may be from.
+    pub releases: Option<RangeInclusive<Release>>,
+}
+
+pub fn within(installation: &Installation, store: Option<&Store>) -> Vec<Library> {
+    let library = |name| Library::at(name, installation.library(name)?).hashed(store).into();
+    NAMES.into_iter().filter_map(library).collect()
+}
+
+impl Library {
+    pub fn at(name: &'static str, path: PathBuf) -> Self {
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let mut version = file_name.split_once(".so.").map(|(_, version)| version.to_owned());
+        let mut releases =
+            match (name, &version_numbers(version.as_deref().unwrap_or_default())[..]) {
+                // AMD's own builds end in ROCm's version, as 60302 for 6.3.2.
+                ("libamdhip64" | "libhiprtc", &[major, minor, _, ..]) => {
+                    Some((major, minor)..=(major, minor))
+                }
+                (_, &[.., packed @ 30_000..100_000]) => {
+                    Some((packed / 10_000, packed / 100 % 100)).map(|it| it..=it)
+                }
+                ("libamd_comgr", &[2, minor, ..]) => {
+                    Some(if minor < 6 { (4, 0)..=(5, 7) } else { (6, 0)..=(6, 3) })
+                }
+                ("libamd_comgr", &[3, ..]) => Some((6, 4)..=(u64::MAX, 0)),
+                _ => None,
+            };
+        if let Some(Ok(miopen)) = (name == "libMIOpen").then(|| Miopen::open(Some(&path))) {
+            version =
+                miopen.version.as_deref().map(|own| own.trim_end_matches('.').into()).or(version);
+            releases =
+                miopen.hip.map(|hip| (hip.major, hip.minor)..=(hip.major, hip.minor)).or(releases);
+        }
+        Self { name, path, version, hash: None, releases }
+    }
+
+    fn hashed(self, store: Option<&Store>) -> Self {
+        let memo = store
+            .zip(Stamp::lasting(&self.path).map(|stamp| Digest::of_value(&("library", stamp))));
+        let hash = memo.and_then(|(store, name)| store.memo(name).ok().flatten()).or_else(|| {
+            let hash = hash_files([&*self.path]).ok()?;
+            memo.iter().for_each(|(store, name)| _ = store.set_memo(*name, &hash));
+            Some(hash)
+        });
+        Self { hash, ..self }
+    }
+
+    pub fn is_comgr(&self) -> bool {
+        self.name == NAMES[0]
+    }
+
+    pub fn shown(&self) -> Text {
+        Text::from(&*self.path)
+    }
+
+    pub fn fact(&self, installation: &Installation) -> Fact {
+        Fact::Library {
+            name: self.name.into(),
+            version: self.version.clone(),
+            hash: self.hash.map(|hash| hash.to_string()),
+            path: self.shown().to_string(),
+            installation: Text::from(&*installation.root).to_string(),
+            origin: installation.origin.to_string(),
+        }
+    }
+
+    /// rocBLAS has a folder of kernels, whose files are named for their processors.
+    pub fn lacks_kernels(&self, gpus: &[Target]) -> Vec<Warning> {
+        let own = self.path.with_file_name("rocblas");
+        let versioned = entries_named(&own, "").into_iter().map(|folder| folder.join("library"));
+        let mut folders = path_variable("ROCBLAS_TENSILE_LIBPATH")
+            .into_iter()
+            .chain([own.join("library")])
+            .chain(versioned);
+        let folder = folders.find(|folder| folder.is_dir()).unwrap_or(own.join("library"));
+        let names = |gpu: &Target, file: &Path| {
+            file.file_name().is_some_and(|name| {
+                name.to_string_lossy().split(['_', '-', '.']).any(|part| part == gpu.processor)
+            })
+        };
+        let lacking = gpus.iter().filter(|gpu| {
+            self.name == "librocblas"
+                && !entries_named(&folder, "").iter().any(|file| names(gpu, file))
+        });
+        let warn = |gpu| {
+            let remedy = "install a rocBLAS that was built for it, or set HSA_OVERRIDE_GFX_VERSION to a supported GPU of its family";
+            Warning::new(
+                "rocblas-kernels",
+                format!("rocBLAS has no kernels for {gpu} in {}", Text::from(&*folder)),
+                remedy,
+            )
+        };
+        lacking.map(warn).collect()
+    }
+}

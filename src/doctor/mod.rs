@@ -1,0 +1,61 @@
+//! Lists what is installed, tries each compiler, and warns of what is known to go wrong.
+
+mod compare;
+mod compiler;
+mod fact;
+mod libraries;
+mod machine;
+mod mixture;
+mod variables;
+
+use std::path::{Path, PathBuf};
+
+pub use compare::{Difference, differences, read_facts};
+pub use fact::{Fact, Warning};
+
+use crate::job::Limits;
+use crate::store::Store;
+use crate::toolchain::{Installation, gpus, installations};
+use libraries::Library;
+
+pub struct Options<'a> {
+    /// None if it cannot be opened; no compiler is tried then.
+    pub store: Option<&'a Store>,
+    pub limits: Limits,
+    /// To look at before the usual places.
+    pub named: Option<Installation>,
+    pub topology: Option<&'a Path>,
+}
+
+/// The warnings come last.
+pub fn examine(Options { store, limits, named, topology }: Options) -> Vec<Fact> {
+    let topology: Option<PathBuf> = topology.map(Into::into).or_else(gpus::topology);
+    let (gpus, mut warnings) = machine::gpus(topology.as_deref());
+    let mut facts = vec![machine::kernel()];
+    let mut seen = Vec::new();
+    for installation in named.into_iter().chain(installations()) {
+        let libraries: Vec<Library> = libraries::within(&installation, store);
+        if libraries.iter().all(|library| seen.contains(&library.path)) {
+            continue;
+        }
+        seen.extend(libraries.iter().map(|library| library.path.clone()));
+        facts.extend(libraries.iter().map(|library| library.fact(&installation)));
+        let targets: Vec<_> = gpus.iter().map(|(target, _)| target.clone()).collect();
+        let tried = libraries.iter().find(|library| library.is_comgr()).zip(store);
+        let (trial, toolchain) = tried
+            .map(|(comgr, store)| compiler::try_out(store, comgr, limits, &targets, &mut warnings))
+            .unzip();
+        facts.extend(trial);
+        warnings.extend(mixture::warnings(&libraries, toolchain.flatten().as_ref()));
+        warnings.extend(libraries.iter().flat_map(|library| library.lacks_kernels(&targets)));
+    }
+    facts.extend(gpus.into_iter().map(|(arch, cus)| Fact::Gpu { arch, cus }));
+    facts.extend(variables::facts());
+    warnings.extend(machine::temporary_folder().into_iter().chain(machine::miopen_caches()));
+    for warning in warnings.into_iter().map(Fact::Warning) {
+        if !facts.contains(&warning) {
+            facts.push(warning);
+        }
+    }
+    facts
+}

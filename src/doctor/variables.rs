@@ -1,0 +1,63 @@
+//! The variables that change what ROCm does. A report is made to be posted, so none may be a secret.
+
+use super::Fact;
+use crate::job::Text;
+use crate::toolchain::own_environment;
+
+const FAMILIES: [&str; 12] = [
+    "AMD_COMGR_",
+    "AMD_LOG",
+    "AMD_SERIALIZE_",
+    "GPU_",
+    "HIP_",
+    "HIPBLASLT_",
+    "HIPRTC_",
+    "HSA_",
+    "MIOPEN_",
+    "ROCBLAS_",
+    "ROCM_",
+    "ROCR_",
+];
+const OTHERS: [&str; 7] = [
+    "CUDA_VISIBLE_DEVICES",
+    "LD_AUDIT",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "OCL_ICD_VENDORS",
+    "PYTORCH_ROCM_ARCH",
+    "TMPDIR",
+];
+const SECRET_WORDS: [&str; 7] = ["TOKEN", "SECRET", "KEY", "PASS", "CRED", "AUTH", "LICENSE"];
+const LONGEST_SETTING: usize = 12;
+
+pub fn facts() -> Vec<Fact> {
+    let compilers = own_environment();
+    let mut variables: Vec<(String, String)> = std::env::vars_os()
+        .map(|(name, value)| (Text::from(name).to_string(), Text::from(value).to_string()))
+        .collect();
+    variables.retain(|(name, _)| {
+        let matters = FAMILIES.iter().any(|start| name.starts_with(start))
+            || OTHERS.contains(&&**name)
+            || compilers.contains_key(name);
+        matters && !SECRET_WORDS.iter().any(|word| name.contains(word))
+    });
+    variables.sort();
+    let fact = |(name, value): (String, String)| Fact::Variable {
+        name,
+        value: if is_plain(&value) { value } else { "(set)".into() },
+    };
+    variables.into_iter().map(fact).collect()
+}
+
+/// A list of paths, or of short words and numbers.
+fn is_plain(value: &str) -> bool {
+    let is_setting = |part: &str| {
+        part.len() <= LONGEST_SETTING || part.chars().all(|c| c.is_ascii_uppercase() || c == '_')
+    };
+    let is_library = |part: &str| part.starts_with("lib") && part.contains(".so");
+    !value.contains("://")
+        && !value.contains('@')
+        && value
+            .split([':', ',', ';', ' '])
+            .all(|part| part.starts_with(['/', '.']) || is_library(part) || is_setting(part))
+}

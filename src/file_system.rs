@@ -1,0 +1,35 @@
+//! Tells a file system that several hosts share, on which SQLite's locks are not safe.
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+const SHARED: [(u32, &str); 12] = [
+    (0x6969, "NFS"),
+    (0x0bd0_0bd0, "Lustre"),
+    (0x4750_4653, "GPFS"),
+    (0x1983_0326, "BeeGFS"),
+    (0x00c3_6400, "Ceph"),
+    (0xff53_4d42, "CIFS"),
+    (0xfe53_4d42, "SMB"),
+    (0x5346_414f, "AFS"),
+    (0x7461_636f, "OCFS2"),
+    (0x0116_1970, "GFS2"),
+    (0xaad7_aaea, "PanFS"),
+    (0x1803_1977, "WekaFS"),
+];
+
+/// The name of the file system that holds the path, or will hold it, if it is a shared one.
+pub fn shared_kind(path: &Path) -> Option<&'static str> {
+    let path = std::path::absolute(path).ok()?;
+    let existing =
+        CString::new(path.ancestors().find(|folder| folder.exists())?.as_os_str().as_bytes())
+            .ok()?;
+    #[allow(unsafe_code)]
+    // SAFETY: the structure is plain numbers, and the path is a C string.
+    let magic = unsafe {
+        let mut found: libc::statfs = std::mem::zeroed();
+        (libc::statfs(existing.as_ptr(), &mut found) == 0).then_some(found.f_type as u32)?
+    };
+    SHARED.iter().find(|(known, _)| *known == magic).map(|(_, name)| *name)
+}

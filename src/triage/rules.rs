@@ -1,0 +1,328 @@
+//! All that triage knows of ROCm, as data. A pattern may have a `*` at either end.
+
+use super::finding::{Certainty, Kind};
+
+pub const COMGR: &str = "libamd_comgr";
+const HIP: &str = "libamdhip64";
+
+pub const RUN: &str =
+    "comgr-sandbox run -- COMMAND    # survives the crash, and records it for `minimize`";
+pub const COMPARE: &str =
+    "comgr-sandbox doctor --compare good.json    # from `doctor --json` where it works";
+pub const DOCTOR: &str = "comgr-sandbox doctor";
+pub const BACKTRACE: &str =
+    "gdb -batch -ex run -ex bt --args COMMAND    # for a native backtrace to triage";
+pub const REDUCE: &str = "comgr-sandbox minimize FILE --out DIR    # with the source's flags, if comgr crashes on it too";
+pub const SERIALIZE: &str = "AMD_SERIALIZE_KERNEL=3 AMD_LOG_LEVEL=3 COMMAND    # the last kernel logged is the one that faults";
+
+pub fn matches(text: &str, patterns: &[&str]) -> bool {
+    patterns.iter().any(|pattern| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+        (Some(rest), Some(_)) => text.contains(rest.trim_end_matches('*')),
+        (Some(end), None) => text.ends_with(end),
+        (None, Some(start)) => text.starts_with(start),
+        (None, None) => text == *pattern,
+    })
+}
+
+/// The C and C++ runtimes only carry out what their caller asked.
+pub const RUNTIME_MODULES: &[&str] = &[
+    "libc",
+    "libpthread",
+    "libm",
+    "libdl",
+    "libstdc++",
+    "libc++*",
+    "libgcc_s",
+    "ld",
+    "ld-linux*",
+    "linux-vdso",
+    "libunwind",
+];
+pub const RUNTIME_FUNCTIONS: &[&str] = &[
+    "raise",
+    "gsignal",
+    "abort",
+    "kill",
+    "*pthread_kill*",
+    "__GI_*",
+    "__libc_*",
+    "__assert*",
+    "__fortify_fail",
+    "__stack_chk_fail",
+    "__mem*",
+    "__str*",
+    "memcpy",
+    "memmove",
+    "memset",
+    "strlen",
+    "malloc*",
+    "_int_*",
+    "free",
+    "cfree",
+    "operator new*",
+    "operator delete*",
+    "__cxa_throw",
+    "__cxa_rethrow",
+    "__cxxabiv1::*",
+    "__gnu_cxx::*",
+    "std::*",
+    "_Unwind_*",
+    "__futex*",
+    "futex_wait*",
+];
+pub const RUNTIME_SOURCES: &[&str] =
+    &["*sysdeps/*", "./nptl/*", "./malloc/*", "./stdlib/*", "./elf/*", "*libstdc++-v3/*"];
+
+/// The kernel's way back from a handler; the fault is in the frame below.
+pub const SIGNAL_RETURNS: &[&str] = &[
+    "<signal handler called>",
+    "__restore_rt",
+    "__sigaction",
+    "killpg",
+    "__funlockfile",
+    "funlockfile",
+];
+pub const HANDLER_MODULES: &[&str] = &["libucs", "libSegFault", "libopen-pal"];
+pub const HANDLER_FUNCTIONS: &[&str] = &[
+    "ucs_*",
+    "*PrintStackTrace*",
+    "*SignalHandler*",
+    "*signal_handler*",
+    "faulthandler_*",
+    "backtrace",
+];
+/// A thread that is in one of these did not cause a crash.
+pub const WAITS: &[&str] = &[
+    "*futex*",
+    "*cond_wait*",
+    "*cond_timedwait*",
+    "*poll",
+    "*epoll_wait",
+    "*nanosleep*",
+    "*ioctl",
+    "syscall",
+    "*select",
+    "*sem_wait*",
+];
+
+pub const LLVM_MODULES: &[&str] = &["libLLVM*", "libclang*", "liblld*"];
+pub const LLVM_FUNCTIONS: &[&str] = &["*llvm::*", "*clang::*", "lld::*"];
+pub const COMPILER_PROGRAMS: &[&str] =
+    &["clang", "clang++", "amdclang*", "lld", "ld.lld", "llc", "opt", "llvm-link"];
+/// Any of these on the stack shows that a compile was under way.
+pub const COMPILES: &[&str] = &[
+    "amd_comgr_do_action*",
+    "COMGR::AMDGPUCompiler::*",
+    "hiprtcCompileProgram*",
+    "hiprtcLinkComplete*",
+    "clBuildProgram*",
+    "clCompileProgram*",
+    "miopen::comgr::Build*",
+    "miopen::hiprtc::Build*",
+    "*PassManager*",
+    "clang::*",
+    "cc1_main*",
+];
+pub const LOADS: &[&str] =
+    &["_GLOBAL__sub_I*", "__static_initialization*", "call_init*", "_dl_init*"];
+pub const EXITS: &[&str] = &["__run_exit_handlers*", "__cxa_finalize*", "_dl_fini*"];
+pub const GPU_FAULT_HANDLERS: &[&str] =
+    &["*::VMFaultHandler*", "*::HwExceptionHandler*", "*roc::callbackQueue*"];
+
+/// Whose a frame is that names no library, by its function or its source. Code that several
+/// libraries hold is taken for that of the first of them to be found further down the stack.
+pub const OWNERS: &[(&[&str], &[&str])] = &[
+    (&["amd_comgr_*", "COMGR::*", "*/comgr/src/*"], &[COMGR]),
+    (&["*llvm::*", "*clang::*", "lld::*"], &["libLLVM"]),
+    (&["hiprtc::*", "*/hiprtc/*"], &["libhiprtc"]),
+    (&["hiprtc*"], &["libhiprtc", HIP]),
+    (&["hipblasLt*", "rocblaslt*", "TensileLite::*"], &["libhipblaslt"]),
+    (&["hipblas*"], &["libhipblas"]),
+    (&["hipfft*", "rocfft*"], &["librocfft"]),
+    (&["hipsparse*", "rocsparse*"], &["librocsparse"]),
+    (&["hipsolver*", "rocsolver*"], &["librocsolver"]),
+    (&["*/rocclr/*", "amd::*", "roc::*", "device::*"], &[HIP, "libhiprtc", "libamdocl64"]),
+    (&["hip*", "ihip*", "__hip*", "*/hipamd/*"], &[HIP]),
+    (&["*/amdocl/*"], &["libamdocl64"]),
+    (&["rocr::*", "hsa_*", "hsaKmt*", "*/hsa-runtime/*"], &["libhsa-runtime64"]),
+    (&["rocblas_*", "Tensile::*"], &["librocblas"]),
+    (&["miopen*"], &["libMIOpen"]),
+    (&["rocprofiler*"], &["librocprofiler-sdk"]),
+    (&["roctracer*"], &["libroctracer64"]),
+    (&["nccl*"], &["librccl"]),
+    (&["uct_*"], &["libuct"]),
+    (&["ucp_*"], &["libucp"]),
+];
+
+/// What to try if a module or a function anywhere on the stack, or a kernel's name, matches.
+pub const HINTS: &[(&[&str], &str)] = &[
+    (
+        &["librocprofiler*", "libroctracer*", "*rocprofiler::*"],
+        "run without the profiler, which is on the stack",
+    ),
+    (
+        &["*topology*", "*Topology*"],
+        "comgr-sandbox doctor    # checks each node of the KFD topology",
+    ),
+    (&["libuct*"], "UCX_TLS=^rocm COMMAND    # leaves out UCX's ROCm transports"),
+    (
+        &["*CallGemm*", "*::GemmFwd*", "*::GemmBwd*", "*::GemmWrw*"],
+        "MIOPEN_DEBUG_CONV_GEMM=0 COMMAND    # turns off MIOpen's GEMM solvers",
+    ),
+    (
+        &["*Winograd*", "miopenSp3AsmConv*"],
+        "MIOPEN_DEBUG_CONV_WINOGRAD=0 COMMAND    # turns off MIOpen's Winograd solvers",
+    ),
+    (
+        &["*ImplicitGemm*", "*implicit_gemm*", "igemm_*"],
+        "MIOPEN_DEBUG_CONV_IMPLICIT_GEMM=0 COMMAND    # turns off MIOpen's implicit GEMM solvers",
+    ),
+    (
+        &["MIOpenConvFFT*", "*conv::fft::*"],
+        "MIOPEN_DEBUG_CONV_FFT=0 COMMAND    # turns off MIOpen's FFT solver",
+    ),
+    (
+        &["naive_conv*", "*ConvDirect*", "*ConvOclDirect*", "MIOpenConvDir*", "MIOpenConv1x1*"],
+        "MIOPEN_DEBUG_CONV_DIRECT=0 COMMAND    # turns off MIOpen's direct solvers",
+    ),
+];
+
+/// A line that tells by itself what happened.
+pub struct Message {
+    /// It must hold one of the first, and all of the second.
+    pub words: (&'static [&'static str], &'static [&'static str]),
+    pub kind: Kind,
+    pub component: Option<&'static str>,
+    pub is_compiler: bool,
+    pub certainty: Certainty,
+    pub meaning: &'static str,
+    pub step: &'static str,
+}
+
+const fn gpu_fault(any: &'static [&'static str], all: &'static [&'static str]) -> Message {
+    let meaning = "a kernel faulted on the GPU; the log does not say whose";
+    Message {
+        words: (any, all),
+        kind: Kind::GpuFault,
+        component: None,
+        is_compiler: false,
+        certainty: Certainty::Sure,
+        meaning,
+        step: SERIALIZE,
+    }
+}
+
+const fn compile_error(
+    any: &'static [&'static str],
+    all: &'static [&'static str],
+    component: Option<&'static str>,
+) -> Message {
+    let meaning = "the compiler rejected a source, and did not crash";
+    Message { kind: Kind::CompileError, component, meaning, step: DOCTOR, ..gpu_fault(any, all) }
+}
+
+const fn llvm_death(any: &'static [&'static str], all: &'static [&'static str]) -> Message {
+    Message {
+        kind: Kind::Crash,
+        component: Some(COMGR),
+        is_compiler: true,
+        certainty: Certainty::Likely,
+        meaning: "LLVM gave up; in a ROCm program that is usually the one inside comgr",
+        step: RUN,
+        words: (any, all),
+    }
+}
+
+const fn lacks_kernels(
+    any: &'static [&'static str],
+    all: &'static [&'static str],
+    component: &'static str,
+) -> Message {
+    let meaning = "it has no kernels for this GPU";
+    Message {
+        kind: Kind::Crash,
+        component: Some(component),
+        meaning,
+        step: DOCTOR,
+        ..gpu_fault(any, all)
+    }
+}
+
+/// The first that matches counts.
+pub const MESSAGES: &[Message] = &[
+    Message {
+        kind: Kind::LoadConflict,
+        is_compiler: false,
+        meaning: "two copies of LLVM met in one process while loading; one is usually comgr's",
+        step: DOCTOR,
+        ..llvm_death(
+            &["registered more than once", "inconsistency in registered CommandLine options"],
+            &[],
+        )
+    },
+    Message {
+        kind: Kind::LoadConflict,
+        meaning: "the loader joined libraries that do not belong together",
+        step: COMPARE,
+        ..gpu_fault(&["undefined symbol: ", "' not found (required by "], &[".so"])
+    },
+    llvm_death(&["LLVM ERROR: ", "error: error in backend: ", "UNREACHABLE executed"], &[]),
+    llvm_death(&["Assertion `"], &["llvm", "' failed"]),
+    gpu_fault(
+        &[
+            "Memory access fault by GPU",
+            "HW Exception by GPU",
+            "an illegal memory access was encountered",
+        ],
+        &[],
+    ),
+    gpu_fault(&["aborting with error"], &["HSA_STATUS_ERROR"]),
+    gpu_fault(&["page fault (src_id", "VM_L2_PROTECTION_FAULT_STATUS"], &["amdgpu"]),
+    compile_error(
+        &["HIPRTC_ERROR_COMPILATION", "comgr status = ERROR"],
+        &["MIOpen"],
+        Some("libMIOpen"),
+    ),
+    compile_error(&["Code object build failed"], &[], Some("libMIOpen")),
+    compile_error(&["HIPRTC_ERROR_COMPILATION"], &[], Some("libhiprtc")),
+    compile_error(
+        &["error generated when compiling for ", "errors generated when compiling for "],
+        &[],
+        None,
+    ),
+    compile_error(&["ReturnStatus: AMD_COMGR_STATUS_ERROR"], &[], None),
+    lacks_kernels(&["rocBLAS error: "], &["TensileLibrary"], "librocblas"),
+    lacks_kernels(&["hipErrorNoBinaryForGpu"], &[], HIP),
+];
+
+/// What shells and launchers say when a process dies.
+pub const DEATHS: &[&str] = &[
+    "Segmentation fault",
+    "segmentation fault",
+    "(core dumped)",
+    "Aborted",
+    "Bus error",
+    "Illegal instruction",
+    "SIGSEGV",
+    "SIGABRT",
+    "Speicherzugriffsfehler",
+    "Erreur de segmentation",
+    "exit code 139",
+    "exit code 134",
+    "exitcode: -11",
+    "exitcode: -6",
+];
+
+/// A line with one of these adds to a finding of this kind that is near it, or in its file.
+pub const REMARKS: &[(Kind, &str, &str)] = &[
+    (
+        Kind::CompileError,
+        "' file not found",
+        "install the missing header; for a standard one, your distribution's libstdc++ development package",
+    ),
+    (
+        Kind::Crash,
+        "-fno-validate-pch",
+        "comgr-sandbox doctor    # a precompiled header was used unchecked, and may be another clang's",
+    ),
+];

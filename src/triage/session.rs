@@ -1,0 +1,351 @@
+//! What one process has said so far, and the findings that its lines add up to.
+
+use super::blame::{blame, is_waiting};
+use super::finding::{Certainty, Evidence, Finding, Kind};
+use super::formats::{self, Item};
+use super::frame::{Format, Frame, module_name};
+use super::rules::{self, COMGR, Message, matches};
+use super::trace::Trace;
+use crate::job::normalize;
+
+/// How many lines may lie between two that belong together.
+const NEAR_FRAMES: u64 = 12;
+const NEAR_DEATH: u64 = 6;
+const NEAR_BACKTRACE: u64 = 60;
+const INTERRUPTIONS: [&str; 4] = ["SIGINT", "SIGSTOP", "SIGTSTP", "SIGQUIT"];
+
+#[derive(Default)]
+pub struct Session {
+    pub findings: Vec<Finding>,
+    trace: Option<Trace>,
+    signal: String,
+    stopped_thread: Option<String>,
+    thread: Option<String>,
+    /// A message that the backtrace or the death after it may be about, and its last line.
+    message: Option<(Finding, u64)>,
+    /// A death that nothing has explained yet.
+    death: Option<Finding>,
+    awaits_python_frame: bool,
+    /// What the logs of MIOpen and of comgr say that it was doing, and their last line.
+    doing: Option<Doing>,
+    last_logged: u64,
+}
+
+enum Doing {
+    Action(Evidence),
+    MiopenCompile(Evidence, String),
+    Gemm(Evidence, &'static str),
+    Kernel(Evidence, String),
+}
+
+impl Session {
+    /// Whether the next line may go on with a frame, whatever it holds.
+    pub fn is_in_trace(&self, line: u64) -> bool {
+        self.trace.as_ref().is_some_and(|trace| line <= trace.last_line() + NEAR_FRAMES)
+    }
+
+    pub fn read(&mut self, line: u64, text: &str) {
+        if self.read_logs(line, text) {
+            return;
+        }
+        match formats::parse(text) {
+            Some(Item::Frame(format, frame)) => self.frame(format, Frame { line, ..frame }, text),
+            Some(item) => self.heading(item, line, text),
+            None => match rules::MESSAGES.iter().find(|rule| rule.applies_to(text)) {
+                Some(rule) => self.message(rule, line, text),
+                None if rules::DEATHS.iter().any(|words| text.contains(words)) => {
+                    self.died(line, text)
+                }
+                None if self.is_in_trace(line) => {
+                    self.trace.iter_mut().for_each(|trace| trace.continue_line(text))
+                }
+                None => {}
+            },
+        }
+    }
+
+    /// Returns whether the line says nothing else.
+    fn read_logs(&mut self, line: u64, text: &str) -> bool {
+        let evidence = || Evidence::new(line, text);
+        if text.trim() == "amd_comgr_do_action:" || text.contains("ActionKind: AMD_COMGR_ACTION_") {
+            self.doing = Some(Doing::Action(evidence()));
+        } else if text.contains("ReturnStatus: AMD_COMGR_") {
+            self.doing = None;
+            return false;
+        } else if let Some((_, said)) =
+            text.split_once("MIOpen(").filter(|_| !matches!(self.doing, Some(Doing::Action(_))))
+        {
+            let name_after = |mark| {
+                said.split_once(mark).and_then(|(_, rest): (_, &str)| {
+                    rest.trim_start_matches('"').split(['"', ';', ',']).next()
+                })
+            };
+            if let Some(name) = name_after("Unable to load binary for: ") {
+                self.doing = Some(Doing::MiopenCompile(evidence(), name.into()));
+            } else if let Some(name) =
+                name_after("kernel_name = ").filter(|_| said.contains("global_work_dim"))
+            {
+                self.doing = Some(Doing::Kernel(evidence(), name.into()));
+            } else if said.contains("CallGemm") {
+                self.doing = Some(Doing::Gemm(evidence(), "librocblas"));
+            } else if let (Some(Doing::Gemm(_, library)), true) =
+                (&mut self.doing, said.contains("hipBLASLt"))
+            {
+                *library = "libhipblaslt";
+            } else if said.contains("] ")
+                && !(matches!(self.doing, Some(Doing::MiopenCompile(..)))
+                    && said.contains("Version"))
+            {
+                self.doing = None;
+            }
+            self.last_logged = line;
+            return !said.contains("Error") && !said.contains("Warning");
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn frame(&mut self, format: Format, frame: Frame, text: &str) {
+        let is_near = self.is_in_trace(frame.line) || frame.number.is_some();
+        match &mut self.trace {
+            Some(trace) if is_near && trace.goes_on_with(format, &frame) => trace.push(frame, text),
+            _ => {
+                self.end_trace();
+                self.trace = Some(Trace::new(format, frame, text));
+            }
+        }
+    }
+
+    fn heading(&mut self, item: Item, line: u64, text: &str) {
+        if item != Item::PythonFrame {
+            self.end_trace();
+        }
+        match item {
+            Item::Stop { signal, thread } => {
+                if !signal.is_empty() {
+                    self.signal = signal;
+                }
+                (self.stopped_thread, self.thread) = (thread, None);
+                if !INTERRUPTIONS.contains(&&*self.signal) {
+                    self.died(line, text);
+                }
+            }
+            Item::Current(thread) => self.stopped_thread = Some(thread),
+            Item::Thread(thread) => self.thread = Some(thread),
+            Item::FirstThread(thread) => {
+                self.stopped_thread.get_or_insert(thread.clone());
+                self.thread = Some(thread);
+            }
+            Item::PythonThread => self.awaits_python_frame = true,
+            Item::PythonFrame if std::mem::take(&mut self.awaits_python_frame) => {
+                let latest =
+                    self.death.as_mut().or(self.message.as_mut().map(|(finding, _)| finding));
+                latest.into_iter().for_each(|finding| finding.cite([Evidence::new(line, text)]));
+            }
+            Item::PythonFrame | Item::Frame(..) => {}
+        }
+    }
+
+    fn message(&mut self, rule: &Message, line: u64, text: &str) {
+        self.end_trace();
+        let in_line = || {
+            text.split([' ', ':', '(', ')'])
+                .filter(|word| word.contains(".so"))
+                .find_map(|path| path.rsplit('/').next())
+        };
+        let component = rule
+            .component
+            .or_else(|| in_line().filter(|_| rule.kind == Kind::LoadConflict).map(module_name));
+        let mut finding = Finding {
+            is_compiler: rule.is_compiler,
+            ..Finding::new(rule.kind, component, rule.certainty, rule.meaning)
+        };
+        let words = text
+            .split_once("LLVM ERROR: ")
+            .or(text.split_once("error in backend: "))
+            .filter(|_| rule.is_compiler);
+        finding.message =
+            words.map(|(_, words)| normalize(&format!("LLVM ERROR: {}", words.trim_end())));
+        finding.cite([Evidence::new(line, text)]);
+        finding.advise([rule.step]);
+        if let (true, Some(Doing::Action(evidence) | Doing::MiopenCompile(evidence, _))) =
+            (rule.is_compiler, self.doing.take())
+        {
+            (finding.certainty, finding.reasons) = (
+                Certainty::Sure,
+                vec!["LLVM gave up during a compile that comgr had begun".into()],
+            );
+            finding.evidence.insert(0, evidence);
+        }
+        match &mut self.message {
+            Some((earlier, last))
+                if earlier.repeats(&finding)
+                    && line <= *last + NEAR_BACKTRACE
+                    && !finding.is_compiler =>
+            {
+                earlier.absorb(finding);
+                *last = line;
+            }
+            _ => self
+                .findings
+                .extend(self.message.replace((finding, line)).map(|(earlier, _)| earlier)),
+        }
+    }
+
+    fn died(&mut self, line: u64, text: &str) {
+        let is_explained = self.message.as_ref().is_some_and(|(message, last)| {
+            line <= last + NEAR_BACKTRACE
+                && (message.kind != Kind::CompileError
+                    || text.contains("bort")
+                    || text.contains("ABRT"))
+        });
+        let is_recent = line <= self.last_logged + NEAR_DEATH;
+        let doing =
+            self.doing.take().filter(|doing| is_recent || matches!(doing, Doing::Action(_)));
+        if is_explained || self.is_in_trace(line) {
+            return;
+        }
+        let mut finding = doing.map(Doing::finding).unwrap_or_else(|| {
+            let mut finding = Finding::new(
+                Kind::Crash,
+                None,
+                Certainty::CannotTell,
+                "the process died, and no native frame shows where",
+            );
+            finding.advise([rules::BACKTRACE, rules::RUN]);
+            finding
+        });
+        finding.cite([Evidence::new(line, text)]);
+        // A shell reports again what the process has just said itself.
+        match &self.death {
+            Some(earlier)
+                if earlier.evidence.iter().any(|it| line <= it.line + NEAR_BACKTRACE)
+                    && finding.component.is_none() => {}
+            _ => self.findings.extend(self.death.replace(finding)),
+        }
+    }
+
+    fn end_trace(&mut self) {
+        let Some(trace) = self.trace.take().map(Trace::finished) else { return };
+        let is_interrupted =
+            INTERRUPTIONS.contains(&&*self.signal) && trace.format != Format::Kernel;
+        let mut finding = blame(&trace, is_interrupted);
+        let is_bystander = match (&self.stopped_thread, &self.thread) {
+            (Some(stopped), Some(thread)) => stopped != thread,
+            (None, Some(_)) => is_waiting(&trace),
+            _ => false,
+        };
+        // An interrupt stops whichever thread it finds, but only one may be compiling.
+        if is_bystander
+            && !(is_interrupted && finding.is_compiler)
+            && trace.format != Format::Kernel
+        {
+            return;
+        }
+        let first = trace.frames[0].0.line;
+        if let Some(death) = self
+            .death
+            .take_if(|death| death.component.is_none() || death.component == finding.component)
+        {
+            finding.advise(
+                death
+                    .next_steps
+                    .iter()
+                    .map(String::as_str)
+                    .filter(|step| step.starts_with("MIOPEN_")),
+            );
+        }
+        let is_about = |(message, last): &mut (Finding, u64)| {
+            (*last..=*last + NEAR_BACKTRACE).contains(&first)
+                && (message.kind != Kind::CompileError || self.signal == "SIGABRT")
+        };
+        match self.message.take_if(is_about) {
+            // The backtrace says whose LLVM it was. Any other message says more than an abort's frames.
+            Some((message, _)) if message.is_compiler && finding.is_compiler => {
+                finding.message = message.message;
+                finding.evidence.splice(..0, message.evidence.into_iter().take(2));
+            }
+            Some((mut message, _)) => {
+                message.cite(finding.evidence.into_iter().take(1));
+                finding = message;
+            }
+            None => {}
+        }
+        self.findings.push(finding);
+    }
+
+    pub fn finish(mut self) -> Vec<Finding> {
+        self.end_trace();
+        let cut_off =
+            self.doing.filter(|doing| matches!(doing, Doing::Action(_))).map(Doing::finding);
+        let cut_off = cut_off.map(|finding| Finding { certainty: Certainty::Likely, ..finding });
+        self.findings
+            .into_iter()
+            .chain(self.message.map(|(finding, _)| finding))
+            .chain(self.death)
+            .chain(cut_off)
+            .collect()
+    }
+}
+
+impl Message {
+    fn applies_to(&self, text: &str) -> bool {
+        let (any, all) = self.words;
+        any.iter().any(|words| text.contains(words)) && all.iter().all(|words| text.contains(words))
+    }
+}
+
+impl Doing {
+    /// For a process that died doing this.
+    fn finding(self) -> Finding {
+        let (component, certainty, reason, evidence, name) = match self {
+            Self::Action(evidence) => (
+                Some(COMGR),
+                Certainty::Sure,
+                "comgr's log ends inside an action",
+                evidence,
+                String::new(),
+            ),
+            Self::MiopenCompile(evidence, name) => (
+                Some(COMGR),
+                Certainty::Likely,
+                "MIOpen had just set out to compile a kernel",
+                evidence,
+                name,
+            ),
+            Self::Gemm(evidence, library) => (
+                Some(library),
+                Certainty::Likely,
+                "the last call that MIOpen logged goes into it",
+                evidence,
+                "CallGemm".into(),
+            ),
+            Self::Kernel(evidence, name) => (
+                None,
+                Certainty::CannotTell,
+                "MIOpen had just launched a kernel, and was not compiling",
+                evidence,
+                name,
+            ),
+        };
+        let mut finding = Finding {
+            is_compiler: component == Some(COMGR),
+            ..Finding::new(Kind::Crash, component, certainty, reason)
+        };
+        finding.cite([evidence]);
+        finding.advise(finding.is_compiler.then_some(rules::RUN));
+        finding.advise(
+            rules::HINTS
+                .iter()
+                .filter(|(patterns, _)| matches(&name, patterns))
+                .map(|(_, hint)| *hint),
+        );
+        finding.advise((!finding.is_compiler).then_some(if component.is_some() {
+            rules::COMPARE
+        } else {
+            rules::BACKTRACE
+        }));
+        finding
+    }
+}

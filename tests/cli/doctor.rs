@@ -1,0 +1,252 @@
+//! `doctor` on the real toolchains, and on installations that are broken in each known way.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{Comgr, Project, Ran, stale_header};
+
+fn doctor(project: &Project) -> Command {
+    project.command(&["doctor", "--json"])
+}
+
+/// The problems that this check reports.
+fn problems(command: &mut Command, check: &str) -> Vec<String> {
+    let warnings = Ran::of(command).rows().into_iter().filter(|row| row["check"] == check);
+    warnings
+        .inspect(|row| assert_ne!(row["remedy"], ""))
+        .map(|row| row["problem"].as_str().unwrap().into())
+        .collect()
+}
+
+#[track_caller]
+fn warns(command: &mut Command, check: &str, words: &str) {
+    let found = problems(command, check);
+    assert!(found.iter().any(|problem| problem.contains(words)), "no {words:?} in {found:?}");
+}
+
+/// A library with nothing of note in it.
+fn library(project: &Project, name: &str, options: &[&str]) -> String {
+    fs::create_dir_all(project.path(name).parent().unwrap()).unwrap();
+    project.cc("odd_comgr.c", name, &[&["-shared", "-fPIC", "-DMAJOR=9"], options].concat())
+}
+
+/// An installation in `rocm` that has the project's real comgr.
+fn installation(project: &Project) -> Command {
+    fs::create_dir_all(project.path("rocm/lib")).unwrap();
+    let _ = symlink(project.comgr.library(), project.path("rocm/lib/libamd_comgr.so"));
+    let mut command = doctor(project);
+    command.env("COMGR_SANDBOX_COMGR", project.path("rocm"));
+    command
+}
+
+fn gpu_node(project: &Project, node: u32, version: u32) {
+    let properties = format!(
+        "cpu_cores_count 0\nsimd_count 416\nsimd_per_cu 4\nwave_front_size 64\narray_count 8\ndrm_render_minor 128\ngfx_target_version {version}\n"
+    );
+    for (name, text) in [("properties", &*properties), ("gpu_id", "1\n"), ("name", "gpu\n")] {
+        project.write(format!("topology/nodes/{node}/{name}"), text);
+    }
+}
+
+#[test]
+fn the_real_toolchains_are_described_truly() {
+    for (project, (clang, hip)) in
+        Project::each().zip([("15.", "5.2."), ("19.", "6.3."), ("21.", "6.4.")])
+    {
+        let rows = Ran::of(&mut doctor(&project)).exits(0).rows();
+        let first = |field: &str, value: &str| rows.iter().find(|row| row[field] == value).unwrap();
+        let compiler = first("kind", "compiler");
+        assert_eq!(
+            json!([compiler["comgr"], compiler["works"]]),
+            json!([project.comgr.version(), true])
+        );
+        assert!(compiler["clang"].as_str().unwrap().starts_with(clang));
+        assert!(first("name", "libamdhip64")["version"].as_str().unwrap().starts_with(hip));
+        let checks: Vec<&str> = rows.iter().filter_map(|row| row["check"].as_str()).collect();
+        // conda has no clang.
+        assert_eq!(
+            checks,
+            Vec::from_iter((project.comgr == Comgr::V2_8).then_some("clang-headers"))
+        );
+    }
+}
+
+#[test]
+fn a_broken_library_is_reported_and_survived() {
+    let Some(project) = Project::any() else { return };
+    library(&project, "rocm/lib/libamd_comgr.so.2", &["-UMAJOR", "-DMAJOR=0"]);
+    for name in ["libMIOpen.so.1", "libamdhip64.so.6", "librocblas.so.4"] {
+        project.write(format!("rocm/lib/{name}"), b"\x7fELF\x02\x01\x01 and no more");
+    }
+    warns(doctor(&project).args(["--comgr", "rocm"]), "broken-comgr", "SIGABRT");
+}
+
+#[test]
+fn gpus_are_listed_and_checked_against_comgr_and_rocblas() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    gpu_node(&project, 1, 90010);
+    gpu_node(&project, 2, 120001);
+    library(&project, "rocm/lib/librocblas.so.4", &[]);
+    project.write("rocm/lib/rocblas/library/TensileLibrary_lazy_gfx90a.dat", "");
+    let mut command = installation(&project);
+    command.args(["--topology", "topology"]);
+    Ran::of(&mut command).exits(0).prints(r#""arch":"gfx90a","cus":104"#);
+    for check in ["unknown-gpu", "rocblas-kernels"] {
+        let found = problems(&mut command, check);
+        assert!(
+            !found.is_empty() && found.iter().all(|problem| problem.contains("gfx1201")),
+            "{found:?}"
+        );
+    }
+    assert_eq!(problems(&mut command, "topology").len(), 0);
+    project.write("topology/nodes/1/properties", "simd_count 416\n");
+    fs::remove_file(project.path("topology/nodes/2/gpu_id")).unwrap();
+    warns(&mut command, "topology", "nodes/1 is incomplete");
+    warns(&mut command, "topology", "nodes/2 has no readable `gpu_id`");
+}
+
+#[test]
+fn libraries_of_two_releases_and_two_llvms() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    library(&project, "rocm/lib/libamdhip64.so.5.2.21153", &[]);
+    library(&project, "rocm/lib/librocblas.so.4.1.50200", &[]);
+    assert_eq!(problems(&mut installation(&project), "mixed-releases").len(), 0);
+    symlink(
+        library(&project, "other/librocblas.so.4.3.60302", &[]),
+        project.path("other/librocblas.so.4"),
+    )
+    .unwrap();
+    warns(
+        installation(&project).env("LD_LIBRARY_PATH", project.path("other")),
+        "mixed-releases",
+        "other/librocblas",
+    );
+
+    let llvm = library(&project, "other/libLLVM-13.so.1", &["-Wl,-soname,libLLVM-13.so.1"]);
+    project.write(
+        "vendors/other.icd",
+        library(&project, "other/libOtherOpenCL.so", &["-Wl,--no-as-needed", &llvm]),
+    );
+    warns(
+        doctor(&project).env("OCL_ICD_VENDORS", project.path("vendors")),
+        "two-llvms",
+        "LLVM 13 for",
+    );
+}
+
+#[test]
+fn an_embedded_header_from_another_clang() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    let Some(_) = stale_header(&project, "old.pch") else { return };
+    project.write(
+        "embed.s",
+        format!(".section .rodata\n.incbin \"{}\"\n", project.absolute("old.pch")),
+    );
+    library(
+        &project,
+        "rocm/lib/libamdhip64.so.5",
+        &["-Wl,-z,noexecstack", &project.absolute("embed.s")],
+    );
+    warns(
+        &mut installation(&project),
+        "foreign-header",
+        "clang 14 precompiled, but comgr has clang 15",
+    );
+}
+
+#[test]
+fn missing_cxx_headers_and_no_comgr_at_all() {
+    let Some(project) = Project::with(Comgr::V3_0) else { return };
+    let hiding = |script: &str| {
+        let script = format!("{script} && exec \"$0\" doctor --json");
+        project.launched_by(&["unshare", "--map-root-user", "--mount", "sh", "-c", &script])
+    };
+    warns(
+        &mut hiding("mount -t tmpfs none /usr/include/c++"),
+        "c++-headers",
+        "no C++ standard headers",
+    );
+    let mut bare =
+        hiding("for file in /usr/lib/*/libamd_comgr.so.*.*; do mount --bind /dev/null $file; done");
+    bare.env_remove("COMGR_SANDBOX_COMGR");
+    Ran::of(&mut bare).exits(5).prints("no-comgr");
+}
+
+#[test]
+fn an_old_kernel_and_unusable_folders() {
+    let Some(project) = Project::any() else { return };
+    let launcher = project.cc("old_kernel.c", "old-kernel", &[]);
+    warns(
+        project.launched_by(&[&launcher]).args(["doctor", "--json"]),
+        "confinement",
+        "no Landlock",
+    );
+    warns(
+        doctor(&project).env("TMPDIR", project.path("gone")),
+        "temporary-folder",
+        "cannot be written",
+    );
+    project.write("file", "");
+    warns(doctor(&project).args(["--store", "file"]), "store", "cannot use the store");
+}
+
+#[test]
+fn miopens_cache_corrupt_or_shared() {
+    let Some(project) = Project::with(Comgr::V2_4).map(Project::with_tree) else { return };
+    project.run("prewarm a.log --miopen tree --out nfs").exits(0);
+    let mut command = doctor(&project);
+    command.env("MIOPEN_CUSTOM_CACHE_DIR", project.path("nfs"));
+    assert!(Ran::of(&mut command).rows().iter().all(|row| row["kind"] != "warning"));
+    let cache = rusqlite::Connection::open(project.path("nfs/gfx90a68.ukdb")).unwrap();
+    cache.execute("UPDATE kern_db SET kernel_blob = x'00' WHERE id = 1", []).unwrap();
+    warns(&mut command, "miopen-cache-corrupt", "gfx90a68.ukdb");
+    warns(command.env("LD_PRELOAD", project.pretend_nfs()), "miopen-cache-shared", "on NFS");
+}
+
+#[test]
+fn no_secret_is_printed() {
+    let Some(project) = Project::any() else { return };
+    let secret = "s3cr3tT0kenOfSomeLength";
+    let url = format!("https://me:{secret}@example.org");
+    let variables = [
+        ("HF_TOKEN", secret),
+        ("ROCM_API_KEY", secret),
+        ("HIP_SOMETHING", secret),
+        ("MIOPEN_MIRROR", &url),
+        ("HIP_VISIBLE_DEVICES", "0,1"),
+    ];
+    let ran = Ran::of(project.command(&["doctor"]).envs(variables))
+        .exits(0)
+        .prints("HIP_VISIBLE_DEVICES=0,1");
+    assert!(!(ran.stdout + &ran.stderr).contains(secret));
+}
+
+#[test]
+fn a_comparison_shows_just_what_differs() {
+    let Some(project) = Project::any() else { return };
+    library(&project, "rocm/lib/librocblas.so.4.1", &[]);
+    let good = Ran::of(&mut installation(&project)).exits(0).stdout;
+    // As PowerShell's `>` saves it.
+    project.write(
+        "good.json",
+        format!("\u{feff}{}", good.replace('\n', "\r\n"))
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
+    let differences = |command: &mut Command| {
+        let rows = Ran::of(command.args(["--compare", "good.json"])).exits(0).rows();
+        Value::from_iter(rows.iter().map(|row| json!([row["subject"], row["is_only_the_build"]])))
+    };
+    assert_eq!(differences(&mut installation(&project)), json!([]));
+    library(&project, "rocm/lib/librocblas.so.4.1", &["-O2"]);
+    assert_eq!(
+        differences(installation(&project).env("HSA_XNACK", "1")),
+        json!([["$HSA_XNACK", false], ["librocblas", true]])
+    );
+    project.write("notes.txt", "it works here\n");
+    project.run("doctor --compare notes.txt").refuses(2, "doctor --json");
+}
