@@ -21,23 +21,18 @@ pub fn against_cvise() -> Option<()> {
 
         case.build(&project, "--emit preprocessed -P -o preprocessed").exits(0);
         project.write("peer/case.cpp", project.read("preprocessed"));
-        // Our reduced command makes its test as cheap as ours.
-        let script = project.text("out/repro.sh");
-        let (clang, _) = script
-            .lines()
-            .last()
-            .unwrap()
-            .strip_prefix("exec ")
-            .unwrap()
-            .split_once(" \"$(dirname")
-            .unwrap();
-        let (flags, same) = (
-            "-Wno-everything -fgnuc-version=4.2.1 -fcxx-exceptions -aux-triple x86_64-linux-gnu",
-            "error in backend\\|^Stack dump",
+        let clang = format!(
+            "clang-15 -x hip --cuda-device-only -nogpuinc -nogpulib --offload-arch={} -O3 -std=c++17 \
+             -Wno-everything -fno-crash-diagnostics -c -o /dev/null case.cpp",
+            case.arch
         );
+        let message =
+            case.expect["2.4"].message.as_deref().and_then(|message| message.split(": ").nth(1));
+        let death = message.unwrap_or("Segmentation fault");
+        // The one error that is allowed comes from the back end, as part of a crash.
         let test = format!(
-            "#!/bin/sh\nulimit -v 4000000\nLLVM_DISABLE_SYMBOLIZATION=1 {clang} {flags} -x hip case.cpp >log 2>&1\n\
-             grep -q '{same}' log && ! grep -q '^case.cpp.*: error: ' log\n"
+            "#!/bin/sh\nulimit -c 0; ulimit -v 4000000\nLLVM_DISABLE_SYMBOLIZATION=1 {clang} >log 2>&1\n\
+             grep -q '{death}' log && ! grep '^case.cpp.*: error: ' log | grep -qv 'illegal SGPR'\n"
         );
         project.write("peer/test.sh", test);
         fs::set_permissions(project.path("peer/test.sh"), fs::Permissions::from_mode(0o755))

@@ -34,7 +34,7 @@ fn time_inside(project: &Project, line: &str) -> f64 {
 pub fn hit() -> Option<()> {
     let (_, project) = installed_program("ccache").zip(Project::with(Comgr::V2_4))?;
     fs::copy(corpus("naive_conv.cpp"), project.path("k.hip")).unwrap();
-    let flags = "--rocm-path=/usr -nogpulib --cuda-device-only -x hip -O3 -c";
+    let flags = "--rocm-path=/usr --rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode --cuda-device-only -x hip -O3 -c";
     let peer = format!(
         "env CCACHE_DIR=ccache ccache clang-15 {flags} -include hip/hip_runtime.h {TARGET} k.hip -o k.o"
     );

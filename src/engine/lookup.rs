@@ -109,7 +109,7 @@ fn serve(
     }
     let diagnostics = relocation.rename_files(log::diagnostics(&store.blob(record.log)?));
     store.touch(candidate);
-    Ok(Some(Finished { id: record.id(), record, cached: true, result, diagnostics }))
+    Ok(Some(Finished { id: candidate.id, record, cached: true, result, diagnostics }))
 }
 
 /// The file system as a request's compile would see it, asked each question once.

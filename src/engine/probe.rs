@@ -25,12 +25,16 @@ pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Too
     // Asked before hashing: an edit in the same tick as the last would leave the stamp as it is.
     let can_be_recognised = libraries.iter().all(|(_, stamp)| stamp.is_settled());
     let unusable = |reason: String| Error::Unusable { library: library.into(), reason };
+    let (content, clang) = std::thread::scope(|scope| {
+        let hashing = scope.spawn(|| hash_files(libraries.iter().map(|(path, _)| path.as_path())));
+        let clang = clang_version(&server, environment);
+        (hashing.join().expect("hashing does not panic"), clang)
+    });
     let compiler = Compiler {
         library: library.into(),
-        content: hash_files(libraries.iter().map(|(path, _)| path.as_path()))
-            .map_err(|error| unusable(error.to_string()))?,
+        content: content.map_err(|error| unusable(error.to_string()))?,
         comgr: server.greeting.version,
-        clang: clang_version(&server, environment)?.map_err(unusable)?,
+        clang: clang?.map_err(unusable)?,
     };
     let toolchain =
         Toolchain::new(compiler, server.greeting.targets.clone(), libraries, loader_path);

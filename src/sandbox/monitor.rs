@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use bstr::ByteSlice;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::protocol::Event;
+use super::protocol::{Event, Reply};
 
 /// How much of each end of a log is kept.
 const LOG_END_SIZE: usize = 1 << 20;
@@ -33,7 +33,7 @@ pub struct Worker {
 pub struct Transcript {
     pub log: Vec<u8>,
     pub events: Vec<Event>,
-    /// None if the fork server died before it could tell.
+    /// None after a success, or if the fork server died before it could tell.
     pub status: Option<ExitStatus>,
     pub timed_out: bool,
     pub duration: Duration,
@@ -46,14 +46,15 @@ impl Worker {
         let mut clock = Clock::start();
         let (mut timed_out, mut is_quiet) = (false, false);
         let mut buffer = vec![0; 64 << 10];
-        while !open.is_empty() {
+        // A worker that has hung up after its success need not be waited for.
+        while !(open.is_empty() || (open == [Stream::Leash] && has_succeeded(&events))) {
             let wait = if timed_out { TICK } else { limit.saturating_sub(clock.elapsed).min(TICK) };
             // The compiler writes a word at a time, and waking for each would take a tenth of a core.
-            if is_quiet && open.contains(&Stream::Leash) {
-                self.ready(&[Stream::Leash], wait.min(NAP))?;
+            if is_quiet && open.contains(&Stream::Events) {
+                self.ready(&[Stream::Events], PollFlags::HUP, wait.min(NAP))?;
             }
             is_quiet = true;
-            for stream in self.ready(&open, wait)? {
+            for stream in self.ready(&open, PollFlags::IN, wait)? {
                 // A reset leash means what a closed one does.
                 let length = self.read(stream, &mut buffer).unwrap_or(0);
                 is_quiet &= (1..buffer.len() / 4).contains(&length);
@@ -86,13 +87,18 @@ impl Worker {
         })
     }
 
-    fn ready(&self, streams: &[Stream], wait: Duration) -> io::Result<Vec<Stream>> {
+    fn ready(
+        &self,
+        streams: &[Stream],
+        flags: PollFlags,
+        wait: Duration,
+    ) -> io::Result<Vec<Stream>> {
         let descriptor = |stream: &Stream| match stream {
             Stream::Log => self.log.as_fd(),
             Stream::Events => self.events.as_fd(),
             Stream::Leash => self.leash.as_fd(),
         };
-        let watch = |stream| PollFd::from_borrowed_fd(descriptor(stream), PollFlags::IN);
+        let watch = |stream| PollFd::from_borrowed_fd(descriptor(stream), flags);
         let mut watched: Vec<_> = streams.iter().map(watch).collect();
         let wait = Timespec::try_from(wait).map_err(io::Error::other)?;
         rustix::io::retry_on_intr(|| poll(&mut watched, Some(&wait)))?;
@@ -107,6 +113,11 @@ impl Worker {
             Stream::Leash => (&self.leash).read(buffer),
         }
     }
+}
+
+fn has_succeeded(events: &[u8]) -> bool {
+    let last = events.lines().next_back().and_then(|line| serde_json::from_slice(line).ok());
+    matches!(last, Some(Event::Done(Reply::Success)))
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -11,6 +11,9 @@ use crate::job::{Aliases, Answer, Contents, Digest, Gap, Manifest, Observation, 
 /// A larger file still counts in the key, but is not copied into the store.
 const LARGEST_KEPT_FILE: u64 = 64 << 20;
 
+/// A package manager replaces the files here, and nobody edits them, so all are known by stamp.
+const INSTALLED: [&str; 3] = ["/usr/include", "/usr/lib", "/opt/rocm"];
+
 /// Also adds the files that were read to `contents`.
 pub fn manifest(events: &[Event], task: Task, contents: &mut Contents) -> Manifest {
     let mut manifest = Manifest::default();
@@ -22,7 +25,10 @@ pub fn manifest(events: &[Event], task: Task, contents: &mut Contents) -> Manife
                 let file = task.working_folder.join(path.as_path());
                 // Asked before reading: an edit in the same tick as the last would leave the stamp as it is.
                 let lasting = stamp.filter(|stamp| {
-                    matches!(answer, Answer::Content(_)) && stamp.may_stand_for_content()
+                    let is_installed =
+                        INSTALLED.iter().any(|root| path.starts_with(root.as_bytes()));
+                    matches!(answer, Answer::Content(_))
+                        && (stamp.may_stand_for_content() || (is_installed && stamp.is_settled()))
                 });
                 let is_unchanged = match answer {
                     Answer::Unstable => false,

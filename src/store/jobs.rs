@@ -22,7 +22,7 @@ pub struct Entry {
 
 /// A job that may answer for a key, if its manifest still holds.
 pub struct Candidate {
-    pub id: String,
+    pub id: Digest,
     pub record: Digest,
     pub succeeded: bool,
     /// Runs since a success superseded it.
@@ -97,12 +97,12 @@ impl Store {
     pub fn candidates(&self, key: Digest) -> Result<Vec<Candidate>, Error> {
         let connection = self.connection();
         let mut select = connection.prepare_cached(
-            "SELECT id, record, signature IS NULL AS succeeded, streak, last_used FROM jobs
+            "SELECT unhex(id), record, signature IS NULL AS succeeded, streak, last_used FROM jobs
              WHERE key = ? AND can_answer ORDER BY succeeded DESC, last_used DESC LIMIT ?",
         )?;
         let rows = select.query_map(params![key.0, MOST_CANDIDATES], |row| {
             let (id, record, succeeded, streak, last_used) = row.try_into()?;
-            Ok(Candidate { id, record: Digest(record), succeeded, streak, last_used })
+            Ok(Candidate { id: Digest(id), record: Digest(record), succeeded, streak, last_used })
         })?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
@@ -136,14 +136,15 @@ impl Store {
             let connection = self.connection();
             let update = "UPDATE jobs SET last_used = ? WHERE id = ?";
             schema::if_idle(&connection, || {
-                connection.execute(update, params![now(), candidate.id])
+                connection.execute(update, params![now(), candidate.id.to_string()])
             });
         }
     }
 
     /// Keeps a failure on record, but stops it from answering.
     pub fn supersede(&self, candidate: &Candidate) -> Result<(), Error> {
-        self.connection().execute("UPDATE jobs SET streak = 0 WHERE id = ?", [&candidate.id])?;
+        self.connection()
+            .execute("UPDATE jobs SET streak = 0 WHERE id = ?", [candidate.id.to_string()])?;
         Ok(())
     }
 }

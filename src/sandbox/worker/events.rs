@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::OnceLock;
 
 use crate::sandbox::protocol::Event;
@@ -29,5 +29,13 @@ pub fn send(event: &Event) {
     // To go on with an event missing could make a stale hit.
     if written.is_err() {
         super::leave(1);
+    }
+}
+
+/// Lets the supervisor go on while the kernel takes this process apart.
+pub fn hang_up() {
+    for descriptor in [1, 2].into_iter().chain(PIPE.get().map(File::as_raw_fd)) {
+        // SAFETY: the worker leaves at once, and uses none of them again.
+        unsafe { libc::close(descriptor) };
     }
 }

@@ -8,6 +8,7 @@ mod events;
 mod faults;
 mod fork_server;
 mod hooks;
+mod huge_pages;
 mod imports;
 mod syscalls;
 mod watch;

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, CString};
+use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
 use bstr::ByteSlice;
 
 use super::events;
-use crate::job::{Gap, Job, Question, Text};
+use crate::job::{Gap, Job, Language, Question, Text};
 use crate::sandbox::protocol::{Event, Order};
 
 /// How comgr finds its own folder, which is in the key, and how LLVM names an open file.
@@ -20,6 +21,7 @@ struct Watch {
     is_watched: bool,
     /// How the name of the target's own ISA library ends, unless an option names another target.
     isa_library: Option<String>,
+    is_hip: bool,
     asked: Mutex<HashSet<(Question, Text)>>,
 }
 
@@ -34,6 +36,7 @@ pub fn start(own_folder: &Path, order: &Order) {
         overlay,
         is_watched: order.is_watched,
         isa_library: isa_library(&order.job),
+        is_hip: order.job.language == Some(Language::Hip),
         asked: Mutex::default(),
     });
 }
@@ -63,14 +66,19 @@ pub fn ask(question: Question, path: &CStr) -> Option<&'static CStr> {
     None
 }
 
-/// Before each compile, comgr writes out a small library for every processor that it knows.
+/// Before each compile, comgr writes out all its device libraries, of which a job reads few.
 pub fn is_never_read(path: &CStr) -> bool {
-    let name = path
-        .to_bytes()
-        .rsplit_once_str("/rocm/amdgcn/bitcode/oclc_isa_version_")
-        .map(|(_, name)| name);
-    name.zip(WATCH.get().and_then(|watch| watch.isa_library.as_ref()))
-        .is_some_and(|(name, own)| name != own.as_bytes())
+    let name = path.to_bytes().rsplit_once_str("/rocm/amdgcn/bitcode/").map(|(_, name)| name);
+    let Some((name, watch)) = name.zip(WATCH.get()) else { return false };
+    match name.strip_prefix(b"oclc_isa_version_") {
+        Some(name) => watch.isa_library.as_ref().is_some_and(|own| name != own.as_bytes()),
+        // The driver insists that this one be there, even for HIP.
+        None => {
+            watch.is_hip
+                && name == b"opencl.bc"
+                && File::create(Text::from(path.to_bytes()).as_path()).is_ok()
+        }
+    }
 }
 
 fn isa_library(job: &Job) -> Option<String> {
