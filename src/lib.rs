@@ -9,6 +9,7 @@ compile_error!("comgr-sandbox runs where ROCm does: on Linux, on x86-64");
 
 mod build;
 pub mod cli;
+mod cluster;
 mod comgr;
 mod doctor;
 mod engine;
@@ -19,6 +20,7 @@ mod lines;
 mod mapped;
 mod minimize;
 mod miopen;
+mod read_only;
 mod sandbox;
 mod store;
 mod toolchain;

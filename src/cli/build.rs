@@ -14,7 +14,7 @@ use super::prewarm::engine_for;
 use super::print::note;
 use crate::build::{Destination, Plan, Planner, Settings, Source, destinations};
 use crate::engine::{Engine, Request, available_cores, in_parallel};
-use crate::job::{Product, Target, Text};
+use crate::job::{Digest, Product, Shard, Target, Text};
 use crate::miopen::{Cook, Miopen};
 use report::Reporter;
 
@@ -49,6 +49,9 @@ pub struct Build {
     /// How many jobs to run at once [default: one for each core]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    /// Take only this share of the jobs
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
     /// Also print each kernel's use of registers, LDS and scratch
     #[arg(short, long)]
     verbose: bool,
@@ -84,6 +87,7 @@ impl Build {
                 recording,
                 &settings.working_folder,
                 self.retry,
+                self.shard,
                 self.jobs.unwrap_or_else(available_cores),
             );
         }
@@ -105,9 +109,10 @@ impl Build {
         let store = common.open_store()?;
         let (engine, origin_note) = common.engine(&store, None)?;
         let planner = Planner::new(&engine, &settings)?;
-        let paths: Vec<&Path> = sources.iter().map(|source| source.path.as_path()).collect();
+        let files: Vec<_> =
+            sources.iter().map(|source| (source.path.as_path(), &source.bytes[..])).collect();
         let plan = |index: usize, target: &Target| Ok(planner.plan(&sources[index], target)?);
-        Ok(exit.max(self.build_all(common, &engine, &settings, &paths, origin_note, &plan)?))
+        Ok(exit.max(self.build_all(common, &engine, &settings, &files, origin_note, &plan)?))
     }
 
     /// The files are the names of kernels inside MIOpen.
@@ -141,21 +146,24 @@ impl Build {
                 lacks_system_headers: false,
             })
         };
-        self.build_all(common, &engine, settings, &names, cook.mismatch(), &plan)
+        let files: Vec<_> =
+            names.iter().map(|name| (*name, name.as_os_str().as_encoded_bytes())).collect();
+        self.build_all(common, &engine, settings, &files, cook.mismatch(), &plan)
     }
 
-    /// `plan` is given a position in `paths`.
+    /// Each file comes with the bytes that decide its shard. `plan` is given a position among them.
     fn build_all(
         &self,
         common: &Common,
         engine: &Engine,
         settings: &Settings,
-        paths: &[&Path],
+        files: &[(&Path, &[u8])],
         remark: Option<String>,
         plan: &(dyn Fn(usize, &Target) -> Result<Plan, Failure> + Sync),
     ) -> Result<Exit, Failure> {
         let (targets, target_notes) = self.compile.targets(settings, engine.toolchain())?;
-        let destinations = destinations(self.output.as_deref(), paths, &targets, settings.emit)?;
+        let paths: Vec<&Path> = files.iter().map(|(path, _)| *path).collect();
+        let destinations = destinations(self.output.as_deref(), &paths, &targets, settings.emit)?;
         if common.json && destinations.contains(&Destination::Stdout) {
             return Err(Failure::new(Exit::Usage, "--json and -o - would both write to stdout"));
         }
@@ -164,6 +172,11 @@ impl Build {
         let pairs =
             (0..paths.len()).flat_map(|index| targets.iter().map(move |target| (index, target)));
         let mut work: Vec<_> = pairs.zip(&destinations).collect();
+        if let Some(shard) = self.shard {
+            work.retain(|((index, target), _)| {
+                shard.holds(Digest::of_value(&(Digest::of(files[*index].1), target)))
+            });
+        }
         let threads = if work.len() > 1 {
             self.jobs.unwrap_or_else(available_cores)
         } else {

@@ -1,27 +1,49 @@
 //! `cache`: look after the store.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::json;
 
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::print::{self, counted};
 use crate::job::Text;
-use crate::store::{Evicted, Stats, Store, Verified};
+use crate::store::{Evicted, Moved, Stats, Store, Verified};
 
 /// Look after the store
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  comgr-sandbox cache gc --max-size 1G")]
 pub enum Cache {
     /// Count what the store holds
+    #[command(after_help = "Example:\n  comgr-sandbox cache stats --json")]
     Stats,
     /// Check every blob against its digest, and every job for missing parts
+    #[command(after_help = "Example:\n  comgr-sandbox cache verify --repair")]
     Verify {
         /// Remove the damaged results, so that they are compiled again; crashes are kept
         #[arg(long)]
         repair: bool,
     },
     /// Evict down to --max-size, crashes last, and give the space back
+    #[command(after_help = "Example:\n  comgr-sandbox cache gc --max-size 1G")]
     Gc,
+    /// Write the results and crashes into a bundle, with the sources that they were made from
+    #[command(after_help = "Example:\n  comgr-sandbox cache export crash.bundle --job 3fa91c")]
+    Export {
+        file: PathBuf,
+        /// Only this job
+        #[arg(long, value_name = "ID")]
+        job: Vec<String>,
+        /// Only the crashes
+        #[arg(long)]
+        crashes: bool,
+    },
+    /// Take in bundles, each whole or not at all; trust one as you would a binary
+    #[command(after_help = "Example:\n  comgr-sandbox cache import shard-*.bundle")]
+    Import {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
 }
 
 impl Cache {
@@ -31,13 +53,48 @@ impl Cache {
             Self::Stats => stats(&store, common.json),
             Self::Verify { repair } => verify(&store, repair, common.json),
             Self::Gc => collect_garbage(&store, common.json),
+            Self::Export { file, job, crashes } => {
+                let mut chosen = if crashes { store.crash_jobs()? } else { Vec::new() };
+                for id in &job {
+                    chosen.push(store.find(id)?.record);
+                }
+                let moved = store.export(&file, (crashes || !job.is_empty()).then_some(&chosen))?;
+                Ok(tell("exported", &file, &moved, common.json))
+            }
+            Self::Import { files } => {
+                let import = |file: &PathBuf| match store.import(file) {
+                    Ok(moved) => tell("imported", file, &moved, common.json),
+                    Err(error) => Failure::from(error).report(),
+                };
+                Ok(files.iter().map(import).fold(Exit::Done, Exit::max))
+            }
         }
     }
 }
 
+fn tell(verb: &str, file: &Path, Moved { results, crashes, damaged }: &Moved, json: bool) -> Exit {
+    let file = Text::from(file);
+    if *damaged > 0 {
+        print::warning(format!(
+            "left out {}; see `cache verify`",
+            counted(*damaged, "damaged job")
+        ));
+    }
+    if json {
+        print::json([json!({ "file": file.lossy(), "results": results, "crashes": crashes })]);
+    } else {
+        print::line(format!(
+            "{file}: {verb} {} and {}",
+            counted(*results, "result"),
+            counted(*crashes, "crash")
+        ));
+    }
+    Exit::Done
+}
+
 fn stats(store: &Store, json: bool) -> Result<Exit, Failure> {
     let Stats { jobs_by_outcome, blobs, uncompressed, size, max_size } = store.stats()?;
-    let (folder, jobs) = (Text::from(store.folder()), jobs_by_outcome.values().sum::<u32>());
+    let (folder, jobs) = (Text::from(store.home()), jobs_by_outcome.values().sum::<u32>());
     if json {
         print::json([json!({
             "store": folder.lossy(), "jobs": jobs, "outcomes": jobs_by_outcome, "blobs": blobs,

@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::failure::{Exit, Failure};
+use super::print;
 use crate::engine::Engine;
 use crate::job::{Compiler, Limits, Size, Text};
-use crate::store::{DEFAULT_MAX_SIZE, Store};
+use crate::store::{self, Store};
 use crate::toolchain::{Found, Installation, Origin, discover};
-
-const LONGEST_TIMEOUT: f64 = 1e9;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -20,6 +19,9 @@ pub struct Common {
     /// Where results are kept [env: COMGR_SANDBOX_STORE] [default: ~/.cache/comgr-sandbox]
     #[arg(long, global = true, value_name = "DIR")]
     store: Option<PathBuf>,
+    /// A store to ask before compiling, and never to write [env: COMGR_SANDBOX_READ_STORE]
+    #[arg(long, global = true, value_name = "DIR")]
+    read_store: Vec<PathBuf>,
     /// The store's size cap [env: COMGR_SANDBOX_MAX_SIZE] [default: 5G]
     #[arg(long, global = true, value_name = "SIZE")]
     max_size: Option<Size>,
@@ -38,7 +40,10 @@ pub struct Common {
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| *seconds > 0.0 && *seconds <= LONGEST_TIMEOUT);
+    let seconds = text
+        .parse()
+        .ok()
+        .filter(|seconds| *seconds > 0.0 && *seconds <= Limits::LONGEST_TIME.as_secs_f64());
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds above 0")
 }
 
@@ -84,18 +89,37 @@ impl Common {
         let folder = self
             .store_folder()
             .ok_or(Failure::new(Exit::Environment, "there is no home folder; give --store"))?;
+        let unusable = |folder: &Path, error| {
+            format!("cannot use the store in {}: {error}", Text::from(folder))
+        };
+        let mut store = Store::open(&folder, self.store_settings()?)
+            .map_err(|error| Failure::new(Exit::Environment, unusable(&folder, error)))?;
+        store.arrangement().into_iter().for_each(print::note);
+        for folder in &self.read_store {
+            store
+                .also_read(folder)
+                .map_err(|error| Failure::new(Exit::Usage, unusable(folder, error)))?;
+        }
+        // A site sets this for everyone, and its store being out of order must stop nobody.
+        let listed = variable("COMGR_SANDBOX_READ_STORE").filter(|_| self.read_store.is_empty());
+        for folder in
+            listed.iter().flat_map(std::env::split_paths).filter(|folder| folder != Path::new(""))
+        {
+            store
+                .also_read(&folder)
+                .unwrap_or_else(|error| print::warning(unusable(&folder, error)));
+        }
+        Ok(store)
+    }
+
+    pub fn store_settings(&self) -> Result<store::Settings, Failure> {
         let max_size = match (self.max_size, variable("COMGR_SANDBOX_MAX_SIZE")) {
             (None, Some(text)) => (text.to_string_lossy().parse()).map_err(|error| {
                 Failure::new(Exit::Usage, format!("COMGR_SANDBOX_MAX_SIZE: {error}"))
             })?,
-            (given, _) => given.unwrap_or(DEFAULT_MAX_SIZE),
+            (given, _) => given.unwrap_or(store::Settings::default().max_size),
         };
-        Store::open(&folder, max_size).map_err(|error| {
-            Failure::new(
-                Exit::Environment,
-                format!("cannot use the store in {}: {error}", Text::from(folder)),
-            )
-        })
+        Ok(store::Settings { max_size, warn: print::warning })
     }
 
     /// Takes the comgr that the user named, else `preferred` if it is there, else the first found.

@@ -10,7 +10,7 @@ use super::print;
 use crate::doctor::{Difference, Fact, Options, Warning, differences, examine, read_facts};
 use crate::job::Text;
 use crate::sandbox::Scratch;
-use crate::store::{DEFAULT_MAX_SIZE, Store};
+use crate::store::Store;
 
 /// List the ROCm installations and GPUs, try each compiler, and warn of known trouble
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ impl Doctor {
             Warning::new("store", failure.to_string(), "give another folder with --store")
         });
         let store =
-            own.ok().or_else(|| Store::open(scratch.as_ref()?.path(), DEFAULT_MAX_SIZE).ok());
+            own.ok().or_else(|| Store::open(scratch.as_ref()?.path(), Default::default()).ok());
         let named = common.named_installation()?;
         let mut facts = examine(Options {
             store: store.as_ref(),

@@ -2,7 +2,7 @@
 
 use super::print;
 use crate::job::Outcome;
-use crate::{build, engine, intercept, minimize, miopen, store, toolchain};
+use crate::{build, cluster, engine, intercept, minimize, miopen, store, toolchain};
 
 /// With several jobs, the highest is the program's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,6 +13,8 @@ pub enum Exit {
     Crashed = 3,
     Limit = 4,
     Environment = 5,
+    /// As a shell reports Ctrl-C.
+    Interrupted = 130,
 }
 
 impl From<&Outcome> for Exit {
@@ -61,9 +63,10 @@ impl From<build::Error> for Failure {
 impl From<store::Error> for Failure {
     fn from(error: store::Error) -> Self {
         match error {
-            store::Error::NoSuchJob(_) | store::Error::AmbiguousId(_) => {
-                Self::new(Exit::Usage, error)
-            }
+            store::Error::NoSuchJob(_)
+            | store::Error::AmbiguousId(_)
+            | store::Error::BadBundle { .. }
+            | store::Error::Unwritable { .. } => Self::new(Exit::Usage, error),
             _ => Self::new(Exit::Environment, format!("cannot use the store: {error}")),
         }
     }
@@ -98,6 +101,17 @@ impl From<miopen::Error> for Failure {
                 Self::new(Exit::Environment, error)
             }
             _ => Self::new(Exit::Usage, error),
+        }
+    }
+}
+
+impl From<cluster::Error> for Failure {
+    fn from(error: cluster::Error) -> Self {
+        match error {
+            cluster::Error::Miopen(error) => error.into(),
+            cluster::Error::OwnOption(_) | cluster::Error::Busy(_) => Self::new(Exit::Usage, error),
+            cluster::Error::Interrupted => Self::new(Exit::Interrupted, error),
+            _ => Self::new(Exit::Environment, error),
         }
     }
 }

@@ -4,16 +4,14 @@ use std::fs;
 use std::num::NonZeroUsize;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::common::{Common, seconds};
 use super::compile_flags::CompileFlags;
 use super::failure::{Exit, Failure};
+use super::interruption::interruption;
 use super::progress::ProgressLine;
 use super::{describe, print};
 use crate::build::{Planner, Source, prepare_folder, write_atomically};
@@ -241,15 +239,4 @@ fn find_program(name: &Path) -> Result<PathBuf, Failure> {
     found.ok_or_else(|| {
         Failure::new(Exit::Usage, format!("--clang {}: there is no such program", Text::from(name)))
     })
-}
-
-/// Set by the first Ctrl-C or SIGTERM. A second ends the program.
-fn interruption() -> Arc<AtomicBool> {
-    let is_interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        // These fail only for signals that cannot be caught.
-        let _ = signal_hook::flag::register_conditional_default(signal, is_interrupted.clone());
-        let _ = signal_hook::flag::register(signal, is_interrupted.clone());
-    }
-    is_interrupted
 }

@@ -9,6 +9,7 @@ mod crashes;
 mod describe;
 mod doctor;
 mod failure;
+mod interruption;
 mod minimize;
 mod prewarm;
 mod print;

@@ -1,17 +1,21 @@
 //! `prewarm`: build MIOpen's kernel cache.
 
 mod check;
+mod slurm;
 mod tally;
 
+use std::ffi::OsString;
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
 use crate::build::prepare_folder;
+use crate::cluster::WorkFolder;
 use crate::engine::{Engine, available_cores};
-use crate::job::{Target, Text};
+use crate::file_system::shared_kind;
+use crate::job::{Shard, Target, Text};
 use crate::miopen::{
     self, Cook, Gpu, Miopen, Output, Sightings, Worklist, manifest_line, read_input,
 };
@@ -30,7 +34,7 @@ pub struct Prewarm {
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// The folder to write the cache into
-    #[arg(short, long, value_name = "DIR", required_unless_present_any = ["list", "check"])]
+    #[arg(short, long, value_name = "DIR", required_unless_present_any = ["list", "check", "shard"])]
     out: Option<PathBuf>,
     /// libMIOpen, its installation, or MIOpen's source tree [default: the first library found]
     #[arg(long, value_name = "LIB")]
@@ -59,27 +63,95 @@ pub struct Prewarm {
     /// How many jobs to run at once [default: one for each core]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    /// Take only this share of the keys; without --out, only fill the store
+    #[arg(long, value_name = "I/N", conflicts_with = "check")]
+    shard: Option<Shard>,
+    /// Compile in a Slurm job array, with -j CPUs for each task; the nodes must see --out
+    #[arg(long, conflicts_with_all = ["shard", "list", "check", "retry"])]
+    slurm: bool,
+    /// The array's size [default: one for every 25 kernels, and at most 64]
+    #[arg(long, value_name = "N", requires = "slurm", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    shards: Option<u32>,
+    /// Passed to sbatch
+    #[arg(last = true, value_name = "SBATCH_OPTION", requires = "slurm")]
+    sbatch_options: Vec<OsString>,
+    #[arg(long, hide = true, requires = "shard")]
+    slurm_task: bool,
 }
+
+/// The version of MIOpen that wrote each log.
+type Versions<'a> = Vec<(&'a Path, String)>;
 
 impl Prewarm {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
-        if self.check {
-            return self.check(common);
+        match self.shard {
+            _ if self.check => return self.check(common),
+            Some(shard) if self.slurm_task => return self.slurm_task(common, shard),
+            _ => {}
         }
+        let (worklist, gpus, versions) = self.read_inputs()?;
+        let assign =
+            |miopen| worklist.assign(&gpus, self.shard.zip(miopen)).map_err(miopen::Error::from);
+        if self.list && self.shard.is_none() {
+            assign(None)?;
+            return Ok(list(&worklist, &gpus)?);
+        }
+        let miopen = self.open_miopen(versions)?;
+        let count = assign(Some(&miopen))?;
+        if self.list {
+            return Ok(list(&worklist, &gpus)?);
+        }
+
+        let (mut store, out) = (common.open_store()?, self.out_folder());
+        let work = out.as_deref().filter(|_| self.slurm).map(WorkFolder::claim).transpose()?;
+        work.iter().try_for_each(|work| store.also_read(work.path()))?;
+        let engine = engine_for(common, &store, &miopen)?;
+        let engine = if self.slurm { engine.believing_crashes() } else { engine };
+        gpus.iter().try_for_each(|gpu| engine.toolchain().check(&gpu.target))?;
+        let cook = Cook::new(&engine, &miopen);
+        let output = out
+            .as_deref()
+            .map(|out| Output::prepare(out, self.system, &cook, &gpus))
+            .transpose()?;
+        out.as_deref().map(prepare_folder).transpose()?;
+        cook.mismatch().iter().for_each(print::warning);
+
+        let (builder, mut tally) =
+            (self.builder(&cook, &worklist, &gpus), Tally::new(common, count));
+        work.iter().try_for_each(|work| self.distribute(common, work, &builder))?;
+        builder.run(|report| {
+            let file =
+                output.as_ref().and_then(|output| output.files(report.gpu).into_iter().next());
+            tally.add(report, file.as_deref());
+        })?;
+        describe::warn_of_lacks(&engine);
+        let (summary, exit) = tally.finish(&miopen);
+        let published =
+            output.as_ref().map(|output| output.publish(&worklist, &gpus)).transpose()?;
+        work.into_iter().for_each(WorkFolder::remove);
+        let say = |text| if common.json { print::aside(text) } else { print::line(text) };
+        say(summary);
+        for (file, rows) in published.into_iter().flatten() {
+            say(format!("{} holds {}", Text::from(file), print::counted(rows, "kernel")));
+        }
+        output.iter().map(Output::export).for_each(say);
+        Ok(exit)
+    }
+
+    fn read_inputs(&self) -> Result<(Worklist, Vec<Gpu>, Versions<'_>), Failure> {
         let (worklist, mut sightings) =
             (Worklist::new().map_err(miopen::Error::from)?, Sightings::default());
         let mut versions = Vec::new();
         for input in &self.inputs {
             let remarks = read_input(input, &worklist, &mut sightings)?;
             remarks.warnings.iter().for_each(print::warning);
-            versions.extend(remarks.version.map(|version| (input, version)));
+            versions.extend(remarks.version.map(|version| (&**input, version)));
         }
         let gpus = self.gpus(&worklist, &sightings)?;
-        let count = worklist.assign(&gpus).map_err(miopen::Error::from)?;
-        let Some(out) = self.out.as_deref().filter(|_| !self.list) else {
-            return Ok(list(&worklist, &gpus)?);
-        };
+        Ok((worklist, gpus, versions))
+    }
 
+    fn open_miopen(&self, versions: Versions) -> Result<Miopen, Failure> {
         let mut miopen = Miopen::open(self.miopen.as_deref())?;
         for (input, version) in versions {
             let is_alike =
@@ -87,7 +159,7 @@ impl Prewarm {
             if !is_alike {
                 print::warning(format!(
                     "{} was written by MIOpen {}, but the sources are those of {miopen}; the cache is right only for the latter",
-                    Text::from(&**input),
+                    Text::from(input),
                     version.trim_end_matches('.')
                 ));
             } else if miopen.library().is_none() {
@@ -95,29 +167,20 @@ impl Prewarm {
                 miopen.version = Some(version);
             }
         }
-        let store = common.open_store()?;
-        let engine = engine_for(common, &store, &miopen)?;
-        gpus.iter().try_for_each(|gpu| engine.toolchain().check(&gpu.target))?;
-        let cook = Cook::new(&engine, &miopen);
-        let output = Output::prepare(out, self.system, &cook, &gpus)?;
-        prepare_folder(out)?;
-        cook.mismatch().iter().for_each(print::warning);
+        Ok(miopen)
+    }
 
-        let mut tally = Tally::new(common, count);
-        self.builder(&cook, &worklist, &gpus).run(|report| {
-            let files = output.files(report.gpu);
-            tally.add(report, files.first().map(PathBuf::as_path));
-        })?;
-        describe::warn_of_lacks(&engine);
-        let (summary, exit) = tally.finish(&miopen);
-        let published = output.publish(&worklist, &gpus)?;
-        let say = |text| if common.json { print::aside(text) } else { print::line(text) };
-        say(summary);
-        for (file, rows) in published {
-            say(format!("{} holds {}", Text::from(file), print::counted(rows, "kernel")));
-        }
-        say(output.export());
-        Ok(exit)
+    /// Shards on several hosts must not write one file.
+    fn out_folder(&self) -> Option<PathBuf> {
+        let out = self.out.clone()?;
+        let Some((Shard { index, count }, kind)) = self.shard.zip(shared_kind(&out)) else {
+            return Some(out);
+        };
+        print::note(format!(
+            "{} is on {kind}, so this shard gets a folder of its own in it; when all are done, run once more without --shard",
+            Text::from(&*out)
+        ));
+        Some(out.join(format!("shard-{index}-of-{count}")))
     }
 
     fn builder<'a>(

@@ -139,7 +139,8 @@ fn write_temps(
     let name = record.job.source().map(|source| source.name.as_path()).unwrap_or(Path::new("job"));
     let mut files = Vec::new();
     let mut write = |extension: &str, bytes: &[u8]| {
-        let file = folder.join(name.file_name().unwrap_or_default()).with_extension(extension);
+        let file =
+            folder.join(name.file_name().unwrap_or("job".as_ref())).with_extension(extension);
         files.push(Text::from(&*file));
         write_atomically(&file, bytes)
     };

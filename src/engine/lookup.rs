@@ -7,20 +7,36 @@ use super::{Finished, Request};
 use crate::job::{Aliases, Answer, Death, Digest, Limits, Question, Record, Stamp, Text, log};
 use crate::store::{self, Candidate, Store};
 
-/// A failure seen once may be chance.
-const FAILURES_TO_BELIEVE: u32 = 2;
-
+/// A success in another store goes before a failure in this one.
 pub fn answer(
     store: &Store,
     key: Digest,
     request: &Request,
     limits: Limits,
+    failures_to_believe: u32,
 ) -> Result<Option<Finished>, store::Error> {
     let mut files = Files::new(request);
+    let own = own_answer(store, key, &mut files, limits, failures_to_believe)?;
+    if own.as_ref().is_none_or(|found| found.result.is_none())
+        && store.fetch(key, &request.contents, |record| files.match_manifest(record))?
+    {
+        return own_answer(store, key, &mut files, limits, failures_to_believe);
+    }
+    Ok(own)
+}
+
+fn own_answer(
+    store: &Store,
+    key: Digest,
+    files: &mut Files,
+    limits: Limits,
+    failures_to_believe: u32,
+) -> Result<Option<Finished>, store::Error> {
+    let request = files.request;
     let (mut failures, mut latest_failure) = (0, None);
     for candidate in store.candidates(key)? {
         let Some(record) = unless_damaged(store.record(candidate.record))? else { continue };
-        if !files.match_manifest(&record) {
+        if record.key != key || !files.match_manifest(&record) {
             continue;
         }
         if candidate.succeeded {
@@ -36,7 +52,7 @@ pub fn answer(
             latest_failure.get_or_insert((candidate, record));
         }
     }
-    match latest_failure.filter(|_| failures >= FAILURES_TO_BELIEVE) {
+    match latest_failure.filter(|_| failures >= failures_to_believe) {
         Some((candidate, record)) => {
             Ok(unless_damaged(serve(store, &candidate, record, request))?.flatten())
         }

@@ -77,6 +77,7 @@ pub struct Engine<'a> {
     limits: Limits,
     gate: Option<Arc<Gate>>,
     precompiles: bool,
+    failures_to_believe: u32,
     lacks: Mutex<BTreeSet<Confinement>>,
 }
 
@@ -106,6 +107,8 @@ impl<'a> Engine<'a> {
             limits,
             gate: None,
             precompiles: true,
+            // A failure seen once may be chance.
+            failures_to_believe: 2,
             lacks: Mutex::default(),
         })
     }
@@ -118,6 +121,11 @@ impl<'a> Engine<'a> {
     /// Whether to precompile the headers that jobs begin with, as is the default.
     pub fn precompiling(self, precompiles: bool) -> Self {
         Self { precompiles, ..self }
+    }
+
+    /// Lets a crash answer after one run, as when a node of a cluster has just had it.
+    pub fn believing_crashes(self) -> Self {
+        Self { failures_to_believe: 1, ..self }
     }
 
     /// Makes every job that is running, or comes later, fail at once.
@@ -144,7 +152,13 @@ impl<'a> Engine<'a> {
 
     /// What the store answers, if anything.
     pub fn lookup(&self, request: &Request) -> Result<Option<Finished>, Error> {
-        Ok(lookup::answer(self.store, self.key(request), request, self.limits)?)
+        Ok(lookup::answer(
+            self.store,
+            self.key(request),
+            request,
+            self.limits,
+            self.failures_to_believe,
+        )?)
     }
 
     /// However the compiler ends, that is an outcome; an error is a fault of the environment.
@@ -161,7 +175,7 @@ impl<'a> Engine<'a> {
 
         let run =
             self.run_with_header(request)?.map_or_else(|| self.run(self.task(request)), Ok)?;
-        self.keep(request, run)
+        self.keep(request, run).inspect(|finished| self.store.share(&finished.record))
     }
 
     fn keep(&self, request: &Request, mut run: Run) -> Result<Finished, Error> {
@@ -202,7 +216,7 @@ impl<'a> Engine<'a> {
         })
     }
 
-    fn key(&self, request: &Request) -> Digest {
+    pub fn key(&self, request: &Request) -> Digest {
         key::key(&request.job, &self.toolchain.compiler, request.readable.is_some())
     }
 

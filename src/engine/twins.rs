@@ -56,6 +56,7 @@ impl Engine<'_> {
         }
         (twin.record.key, twin.record.job) = (self.key(request), request.job.clone());
         self.store.put(&twin.record, &contents)?;
+        self.store.share(&twin.record);
         Ok(Finished { id: twin.record.id(), ..twin })
     }
 }

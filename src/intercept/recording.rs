@@ -214,7 +214,8 @@ impl Recording {
 
 impl Step {
     fn is_plausible(&self, position: usize) -> bool {
-        self.job.actions.len() == 1
+        self.job.is_plausible()
+            && self.job.actions.len() == 1
             && self.job.inputs.iter().all(|input| input.path.is_none())
             && self.parent.is_none_or(|parent| parent < position)
     }

@@ -20,6 +20,22 @@ pub struct Job {
 /// The variables that the compiler sees.
 pub type Environment = BTreeMap<String, Text>;
 
+/// The only ones that it may see.
+pub const VARIABLES: [&str; 12] = [
+    "AMD_COMGR_DRIVER_OPTIONS_APPEND",
+    "AMD_COMGR_USE_EMBEDDED_LIBCXX",
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
+    "C_INCLUDE_PATH",
+    "DEVICE_LIB_PATH",
+    "GLIBC_TUNABLES",
+    "HIP_DEVICE_LIB_PATH",
+    "HIP_PATH",
+    "LLVM_PATH",
+    "ROCM_PATH",
+    "SOURCE_DATE_EPOCH",
+];
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Action {
     pub kind: ActionKind,
@@ -91,6 +107,11 @@ pub enum Stage {
 }
 
 impl Job {
+    /// Whether a job that came from a file could be one of ours. Another might set `LD_PRELOAD`.
+    pub fn is_plausible(&self) -> bool {
+        !self.actions.is_empty() && self.environment.keys().all(|name| VARIABLES.contains(&&**name))
+    }
+
     /// The file being compiled, as opposed to its headers.
     pub fn source(&self) -> Option<&Input> {
         self.inputs.iter().find(|input| input.is_source())

@@ -74,6 +74,10 @@ impl Contents {
         self.0.extend(other.0.iter().map(|(digest, bytes)| (*digest, bytes.clone())));
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (Digest, &[u8])> {
+        self.0.iter().map(|(digest, bytes)| (*digest, &**bytes))
+    }
+
     pub fn get(&self, digest: &Digest) -> Option<&[u8]> {
         self.0.get(digest).map(|bytes| &**bytes)
     }

@@ -13,6 +13,10 @@ pub struct Limits {
     pub memory: Size,
 }
 
+impl Limits {
+    pub const LONGEST_TIME: Duration = Duration::from_secs(1_000_000_000);
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self { time: Duration::from_secs(600), memory: Size(16 << 30) }

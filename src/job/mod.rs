@@ -16,12 +16,15 @@ pub mod pch;
 mod product;
 pub mod recipe;
 mod record;
+mod shard;
 mod signature;
 pub mod skim;
 mod target;
 mod text;
 
-pub use chain::{Action, ActionKind, DataKind, Environment, Input, Job, Language, Stage};
+pub use chain::{
+    Action, ActionKind, DataKind, Environment, Input, Job, Language, Stage, VARIABLES,
+};
 pub use digest::{Contents, Digest};
 pub use limits::{Limits, Size};
 pub use manifest::{Aliases, Answer, Gap, Manifest, Observation, Question, Stamp};
@@ -30,6 +33,7 @@ pub use outcome::{Crash, Death, Frame, Outcome, signal_name};
 pub use product::Product;
 pub use recipe::ComgrVersion;
 pub use record::{ClangVersion, Compiler, Output, Record, same_data};
+pub use shard::Shard;
 pub use signature::{normalize, signature};
 pub use target::Target;
 pub use text::Text;

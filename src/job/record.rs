@@ -56,6 +56,17 @@ pub fn same_data(outputs: &[Output], inputs: &[Input]) -> bool {
 }
 
 impl Record {
+    /// From JSON that another store wrote, or that only claims so.
+    pub fn from_outside(json: &[u8]) -> Option<Self> {
+        let record: Self = serde_json::from_slice(json).ok()?;
+        let mut observations = record.manifest.observations.iter().enumerate();
+        let is_plausible = record.job.is_plausible()
+            && record.outputs.iter().all(|output| output.action < record.job.actions.len())
+            && observations.all(|(index, it)| it.same_as.is_none_or(|first| first < index))
+            && record.duration.max(record.limits.time) <= Limits::LONGEST_TIME;
+        is_plausible.then_some(record)
+    }
+
     /// Runs that read the same files and end the same way share an ID, and are counted together.
     pub fn id(&self) -> Digest {
         let crash = self.outcome.crash();

@@ -113,7 +113,10 @@ impl Audit {
         let file = &self.file.canonicalize()?;
         let backup = back_up(file)?;
         let add = |cache: &Connection| rebuilt.copy_rows(None, cache);
-        if self.damage.is_none() && !self.is_system() {
+        if self.damage.is_none()
+            && !self.is_system()
+            && crate::file_system::shared_kind(file).is_none()
+        {
             let delete = "DELETE FROM kern_db WHERE CAST(kernel_name AS TEXT) = ? AND CAST(kernel_args AS TEXT) = ?";
             update(file, &|cache| {
                 self.bad_rows.iter().try_for_each(|(key, _)| {

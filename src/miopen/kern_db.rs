@@ -7,10 +7,11 @@ use std::time::Duration;
 use bstr::ByteSlice;
 use bzip2::Compression;
 use md5::{Digest, Md5};
-use rusqlite::{Connection, OpenFlags, params};
+use rusqlite::{Connection, params};
 
 use super::Key;
 use crate::job::{ObjectTarget, Target};
+use crate::read_only::{self, Access};
 
 pub const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 const LARGEST_OBJECT: u64 = 1 << 30;
@@ -106,20 +107,17 @@ pub fn open_to_write(path: &Path) -> rusqlite::Result<Connection> {
 }
 
 pub fn open_to_read(path: &Path) -> rusqlite::Result<Connection> {
-    let absolute = std::path::absolute(path).unwrap_or(path.into());
-    let escaped: String =
-        absolute.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
-    let open = |parameters: &str| {
-        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-        let cache = Connection::open_with_flags(format!("file:{escaped}{parameters}"), flags)?;
+    let open = |access| {
+        let cache = read_only::open(path, access)?;
         cache.busy_timeout(BUSY_TIMEOUT)?;
         // Otherwise SQLite refuses all of a file that has lost its end.
         cache.pragma_update(None, "writable_schema", true)?;
         cache.prepare(&format!("SELECT {COLUMNS} FROM kern_db")).map(drop)?;
         Ok(cache)
     };
-    // A file in WAL mode opens in a read-only folder only if it is said never to change.
-    open("").or_else(|error: rusqlite::Error| open("?immutable=1").map_err(|_| error))
+
+    open(Access::Locking)
+        .or_else(|error: rusqlite::Error| open(Access::Immutable).map_err(|_| error))
 }
 
 /// One row at a time, however many there are.

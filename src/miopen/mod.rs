@@ -8,6 +8,7 @@ mod key;
 mod prewarm;
 mod publish;
 mod recipe;
+mod shares;
 mod sources;
 mod vendor;
 mod worklist;
@@ -21,6 +22,7 @@ pub use key::Key;
 pub use prewarm::{Ending, Prewarm, Report};
 pub use publish::Output;
 pub use recipe::Cook;
+pub use shares::Shares;
 pub use sources::Miopen;
 pub use worklist::Worklist;
 

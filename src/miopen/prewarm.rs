@@ -69,6 +69,19 @@ impl Prewarm<'_> {
         Ok(())
     }
 
+    /// The keys that have a source, and no answer in the store.
+    pub fn unanswered(&self) -> Result<impl Iterator<Item = Result<(Key, &Gpu), Error>>, Error> {
+        let check = |task: rusqlite::Result<Task>| {
+            let task = task?;
+            let answer = self
+                .request(&task.key, &task)?
+                .map(|request| self.cook.engine.lookup(&request))
+                .transpose()?;
+            Ok(matches!(answer, Some(None)).then(|| (task.key, &self.gpus[task.gpu])))
+        };
+        Ok(self.worklist.tasks()?.map(check).filter_map(Result::transpose))
+    }
+
     fn request(&self, key: &Key, task: &Task) -> Result<Option<Request>, Error> {
         let request =
             self.cook.request(key.source_name(), &key.options(), &self.gpus[task.gpu].target)?;

@@ -9,6 +9,7 @@ use tempfile::TempPath;
 
 use super::vendor::Vendor;
 use super::{Cook, Error, Gpu, Worklist, kern_db};
+use crate::file_system::shared_kind;
 use crate::job::Text;
 use crate::job::miopen_recipe::MiopenVersion;
 
@@ -113,7 +114,7 @@ impl Output {
             // Not every release from 7.0 on adds the folder. If a file is here, it is in use.
             let name = file.file_name().unwrap_or_default();
             match self.folder.join(name) {
-                plain if plain.is_file() && !plain.is_symlink() => _ = update(&plain, fill)?,
+                plain if plain.is_file() && !plain.is_symlink() => _ = extend(&plain, fill)?,
                 plain => replace_link(&Path::new(version).join(name), &plain)?,
             }
         }
@@ -127,8 +128,7 @@ impl Output {
                 return Ok(rows);
             }
         }
-        // A running MIOpen may have it open, and would go on with the old one after a rename.
-        update(file, fill)
+        extend(file, fill)
     }
 
     fn system_cache(
@@ -181,6 +181,24 @@ fn holds_data(file: &Path) -> bool {
 pub(super) fn journals(file: &Path) -> [PathBuf; 3] {
     ["-wal", "-shm", "-journal"]
         .map(|suffix| [file.as_os_str(), suffix.as_ref()].join("".as_ref()).into())
+}
+
+/// A running MIOpen would go on with the old file after a rename, so it is changed in place. Not
+/// so where another host may write it at the same time.
+fn extend(file: &Path, fill: Fill) -> Result<u32, Trouble> {
+    if shared_kind(file).is_none() {
+        return update(file, fill);
+    }
+    let merge = |cache: &Connection| {
+        if holds_data(file) {
+            kern_db::each_row(&kern_db::open_to_read(file)?, |row| row.write(cache))?;
+        }
+        fill(cache)
+    };
+    let (draft, rows) = draft(file, 0o666, &merge)?;
+    journals(file).iter().for_each(|journal| _ = fs::remove_file(journal));
+    draft.persist(file).map_err(|error| error.error)?;
+    Ok(rows)
 }
 
 /// In one transaction. Returns the file's count of rows.

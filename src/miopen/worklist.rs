@@ -5,8 +5,8 @@ use std::sync::{Mutex, MutexGuard};
 use rusqlite::{Connection, params};
 
 use super::kern_db::Row;
-use super::{Gpu, Key};
-use crate::job::Digest;
+use super::{Gpu, Key, Miopen, Shares};
+use crate::job::{Digest, Shard};
 
 const TABLES: &str = "PRAGMA journal_mode = OFF;
     CREATE TABLE keys (processor TEXT, name TEXT, args TEXT, PRIMARY KEY (processor, name, args)) WITHOUT ROWID;
@@ -76,7 +76,7 @@ impl Worklist {
     }
 
     /// Makes a task of each key for each GPU with its processor, and returns their count.
-    pub fn assign(&self, gpus: &[Gpu]) -> rusqlite::Result<usize> {
+    pub fn assign(&self, gpus: &[Gpu], shard: Option<(Shard, &Miopen)>) -> rusqlite::Result<usize> {
         // An assembly kernel's key may name the setting that it is for.
         let insert = "INSERT INTO tasks (gpu, name, args) SELECT ?, name, args FROM keys
                       WHERE processor = ? AND args NOT LIKE ?";
@@ -84,7 +84,17 @@ impl Worklist {
             let other = if gpu.target.xnack == Some(true) { "%:xnack-" } else { "%:xnack+" };
             self.execute(insert, params![index as i64, gpu.target.processor, other])
         };
-        gpus.iter().enumerate().map(assign).sum()
+        let mut count = gpus.iter().enumerate().map(assign).sum::<rusqlite::Result<usize>>()?;
+        if let Some((shard, miopen)) = shard {
+            let mut shares = Shares::new(miopen);
+            for task in self.tasks()? {
+                let task = task?;
+                if !shard.holds(shares.digest(&task.key)) {
+                    count -= self.execute("DELETE FROM tasks WHERE number = ?", [task.number])?;
+                }
+            }
+        }
+        Ok(count)
     }
 
     /// The round's tasks, and the sum of their costs. One round is read at a time.

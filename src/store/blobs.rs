@@ -2,6 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension, params};
 
+use super::bundle::Blob;
 use super::{Error, Store};
 use crate::job::Digest;
 
@@ -9,7 +10,7 @@ const COMPRESSION_LEVEL: i32 = 1;
 
 impl Store {
     pub fn blob(&self, digest: Digest) -> Result<Vec<u8>, Error> {
-        let data = compressed(&self.connection(), digest)?;
+        let data = self.recovering(|| Ok(compressed(&self.connection(), digest)?))?;
         data.and_then(|data| decompress(&data, digest)).ok_or_else(|| {
             self.damaged().insert(digest);
             Error::Damaged(digest)
@@ -26,6 +27,10 @@ pub fn compress(bytes: &[u8]) -> Vec<u8> {
     zstd::bulk::compress(bytes, COMPRESSION_LEVEL).expect("compressing in memory does not fail")
 }
 
+pub fn pack(digest: Digest, bytes: &[u8]) -> Blob {
+    Blob { digest, size: bytes.len() as u64, frame: compress(bytes) }
+}
+
 pub fn decompress(data: &[u8], digest: Digest) -> Option<Vec<u8>> {
     zstd::decode_all(data).ok().filter(|bytes| Digest::of(bytes) == digest)
 }
@@ -40,17 +45,12 @@ pub fn number(connection: &Connection, digest: Digest) -> rusqlite::Result<Optio
     select.query_row([digest.0], |row| row.get(0)).optional()
 }
 
-pub fn write(
-    connection: &Connection,
-    digest: Digest,
-    size: usize,
-    data: &[u8],
-) -> rusqlite::Result<i64> {
+pub fn write(connection: &Connection, blob: &Blob) -> rusqlite::Result<i64> {
     let mut upsert = connection.prepare_cached(
         "INSERT INTO blobs (digest, size, data) VALUES (?, ?, ?)
          ON CONFLICT DO UPDATE SET size = excluded.size, data = excluded.data RETURNING number",
     )?;
-    upsert.query_row(params![digest.0, size as i64, data], |row| row.get(0))
+    upsert.query_row(params![blob.digest.0, blob.size as i64, blob.frame], |row| row.get(0))
 }
 
 /// Takes a job's hold off its blobs, and returns their numbers for [`delete_unheld`].

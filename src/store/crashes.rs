@@ -1,7 +1,9 @@
 //! The stored crashes, grouped by signature.
 
+use std::collections::BTreeSet;
+
 use super::{Error, Store};
-use crate::job::Digest;
+use crate::job::{Digest, Record};
 
 pub struct CrashGroup {
     pub signature: String,
@@ -18,6 +20,37 @@ pub struct CrashGroup {
 impl Store {
     /// The most frequent first.
     pub fn crashes(&self) -> Result<Vec<CrashGroup>, Error> {
+        self.receive_crashes()?;
+        self.recovering(|| self.group_crashes())
+    }
+
+    /// Of every crash, as far as the database can be read.
+    pub(super) fn crash_records(&self) -> Vec<Digest> {
+        let connection = self.connection();
+        let read = |hint| {
+            let mut select = connection
+                .prepare(&format!("SELECT record FROM jobs {hint} WHERE signature IS NOT NULL"))
+                .ok()?;
+            Some(
+                select
+                    .query_map([], |row| row.get(0).map(Digest))
+                    .ok()?
+                    .map_while(Result::ok)
+                    .collect::<Vec<_>>(),
+            )
+        };
+        // Damage may be in the index or in the table.
+        BTreeSet::from_iter(["", "NOT INDEXED"].into_iter().filter_map(read).flatten())
+            .into_iter()
+            .collect()
+    }
+
+    pub fn crash_jobs(&self) -> Result<Vec<Record>, Error> {
+        self.receive_crashes()?;
+        Ok(self.crash_records().into_iter().filter_map(|digest| self.record(digest).ok()).collect())
+    }
+
+    fn group_crashes(&self) -> Result<Vec<CrashGroup>, Error> {
         let connection = self.connection();
         // With one max() in a query, SQLite takes the bare columns from the row that has it.
         let mut select = connection.prepare(

@@ -24,12 +24,18 @@ pub struct Evicted {
 /// The job that room is being made for.
 #[derive(Clone, Copy)]
 pub struct Newcomer {
-    pub job: i64,
+    /// None for those of a bundle.
+    pub job: Option<i64>,
     pub is_crash: bool,
 }
 
 impl Store {
     pub fn stats(&self) -> Result<Stats, Error> {
+        self.receive_crashes()?;
+        self.recovering(|| self.count())
+    }
+
+    fn count(&self) -> Result<Stats, Error> {
         let mut connection = self.connection();
         let snapshot = connection.transaction()?;
         let jobs_by_outcome = snapshot
@@ -40,7 +46,7 @@ impl Store {
             snapshot
                 .query_row("SELECT count(*), total(size) FROM blobs", [], |row| row.try_into())?;
         let (uncompressed, size) = (Size(bytes as u64), used_size(&snapshot)?);
-        Ok(Stats { jobs_by_outcome, blobs, uncompressed, size, max_size: self.max_size })
+        Ok(Stats { jobs_by_outcome, blobs, uncompressed, size, max_size: self.settings.max_size })
     }
 
     /// Evicts down to the cap, and gives the free space back to the file system.
@@ -48,8 +54,10 @@ impl Store {
         self.prune_unpacked(0);
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let evicted = evict(&transaction, self.max_size, None)?;
+        let mut evicted = evict(&transaction, self.settings.max_size, None)?;
         transaction.commit()?;
+        evicted.results +=
+            self.exchange.as_ref().map_or(0, |exchange| exchange.prune(self.settings.max_size));
         for pragma in ["PRAGMA incremental_vacuum", "PRAGMA wal_checkpoint(TRUNCATE)"] {
             // A vacuum frees one page for each row that is fetched.
             connection.prepare(pragma)?.query_map([], |_| Ok(()))?.collect::<Result<(), _>>()?;
@@ -74,7 +82,7 @@ pub fn evict(
     newcomer: Option<Newcomer>,
 ) -> rusqlite::Result<Evicted> {
     let mut evicted = Evicted::default();
-    let spared = newcomer.map(|newcomer| newcomer.job);
+    let spared = newcomer.and_then(|newcomer| newcomer.job);
     let spares_crashes = newcomer.is_some_and(|newcomer| !newcomer.is_crash);
     while used_size(connection)? > max_size {
         let mut oldest = connection.prepare_cached(

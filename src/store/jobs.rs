@@ -30,7 +30,7 @@ pub struct Candidate {
     last_used: i64,
 }
 
-fn now() -> i64 {
+pub(super) fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }
 
@@ -44,6 +44,11 @@ pub(super) fn essential_blobs(record: &Record) -> impl Iterator<Item = (Digest, 
 impl Store {
     /// Stores one run, all or nothing, and makes room for it.
     pub fn put(&self, record: &Record, contents: &Contents) -> Result<(), Error> {
+        self.connect()?;
+        self.recovering(|| self.write(record, contents))
+    }
+
+    fn write(&self, record: &Record, contents: &Contents) -> Result<(), Error> {
         let json = serde_json::to_vec(record).expect("a record is plain data");
         let record_digest = Digest::of(&json);
         let read = record.manifest.files().map(|(_, digest)| (digest, "read"));
@@ -58,7 +63,7 @@ impl Store {
         let mut fresh = HashMap::new();
         for (digest, _, bytes) in &held {
             if !fresh.contains_key(digest) && !self.has_blob(*digest)? {
-                fresh.insert(*digest, blobs::compress(bytes));
+                fresh.insert(*digest, blobs::pack(*digest, bytes));
             }
         }
 
@@ -67,16 +72,15 @@ impl Store {
         let durability = if record.outcome.crash().is_some() { "FULL" } else { "NORMAL" };
         connection.pragma_update(None, "synchronous", durability)?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let job = count_run(&transaction, record, record_digest)?;
+        let counted = "record = excluded.record, runs = runs + 1, streak = streak + 1";
+        let (job, _) = insert_job(&transaction, record, record_digest, (1, 1), counted)?;
         let released = blobs::release(&transaction, job)?;
         for (digest, role, bytes) in held {
             let blob = match (fresh.remove(&digest), blobs::number(&transaction, digest)?) {
-                (Some(data), _) => blobs::write(&transaction, digest, bytes.len(), &data)?,
+                (Some(blob), _) => blobs::write(&transaction, &blob)?,
                 (None, Some(number)) => number,
                 // Another process has evicted it since we looked.
-                (None, None) => {
-                    blobs::write(&transaction, digest, bytes.len(), &blobs::compress(bytes))?
-                }
+                (None, None) => blobs::write(&transaction, &blobs::pack(digest, bytes))?,
             };
             let hold = "INSERT OR IGNORE INTO job_blobs VALUES (?, ?, ?)";
             transaction.prepare_cached(hold)?.execute(params![job, blob, role])?;
@@ -88,13 +92,18 @@ impl Store {
             transaction.prepare_cached(hold)?.execute(params![job, role, digest.0])?;
         }
         blobs::delete_unheld(&transaction, &released)?;
-        let newcomer = eviction::Newcomer { job, is_crash: record.outcome.crash().is_some() };
-        eviction::evict(&transaction, self.max_size, Some(newcomer))?;
+        let newcomer =
+            eviction::Newcomer { job: Some(job), is_crash: record.outcome.crash().is_some() };
+        eviction::evict(&transaction, self.settings.max_size, Some(newcomer))?;
         Ok(transaction.commit()?)
     }
 
     /// Successes first, then the most recently used.
     pub fn candidates(&self, key: Digest) -> Result<Vec<Candidate>, Error> {
+        self.recovering(|| self.select_candidates(key))
+    }
+
+    fn select_candidates(&self, key: Digest) -> Result<Vec<Candidate>, Error> {
         let connection = self.connection();
         let mut select = connection.prepare_cached(
             "SELECT unhex(id), record, signature IS NULL AS succeeded, streak, last_used FROM jobs
@@ -113,14 +122,16 @@ impl Store {
 
     /// The one job whose ID begins with `prefix`.
     pub fn find(&self, prefix: &str) -> Result<Entry, Error> {
-        let connection = self.connection();
+        self.receive_crashes()?;
         let select = "SELECT record, runs, streak FROM jobs WHERE id >= ?1 AND id < ?1 || 'g' AND ?2 LIMIT 2";
         let is_id = !prefix.is_empty() && prefix.chars().all(|c| c.is_ascii_hexdigit());
-        let rows: Vec<([u8; 32], u32, u32)> = connection
-            .prepare(select)?
-            .query_map(params![prefix.to_ascii_lowercase(), is_id], |row| row.try_into())?
-            .collect::<Result<_, _>>()?;
-        drop(connection);
+        let rows: Vec<([u8; 32], u32, u32)> = self.recovering(|| {
+            let connection = self.connection();
+            let mut select = connection.prepare(select)?;
+            let rows = select
+                .query_map(params![prefix.to_ascii_lowercase(), is_id], |row| row.try_into())?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        })?;
         match rows[..] {
             [] => Err(Error::NoSuchJob(prefix.into())),
             [(record, runs, streak)] => {
@@ -149,16 +160,23 @@ impl Store {
     }
 }
 
-/// Returns the job's number.
-fn count_run(connection: &Connection, record: &Record, digest: Digest) -> rusqlite::Result<i64> {
+/// `update` says how to change a job that is there already. Returns its number and its record.
+pub(super) fn insert_job(
+    connection: &Connection,
+    record: &Record,
+    digest: Digest,
+    (runs, streak): (u32, u32),
+    update: &str,
+) -> rusqlite::Result<(i64, Digest)> {
     let signature = record.outcome.crash().map(|crash| &crash.signature);
     let can_answer = record.manifest.gap.is_none() && !matches!(record.outcome, Outcome::Error(_));
-    connection.query_row(
+    let mut upsert = connection.prepare_cached(&format!(
         "INSERT INTO jobs (id, key, record, outcome, signature, can_answer, runs, streak, first_run, last_used)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, 1, 1, ?7, ?7)
-         ON CONFLICT DO UPDATE SET record = ?3, runs = runs + 1, streak = streak + 1, last_used = ?7
-         RETURNING number",
-        params![record.id().to_string(), record.key.0, digest.0, record.outcome.name(), signature, can_answer, now()],
-        |row| row.get(0),
-    )
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9)
+         ON CONFLICT DO UPDATE SET {update}, last_used = ?9 RETURNING number, record"
+    ))?;
+    let (id, outcome) = (record.id().to_string(), record.outcome.name());
+    let values =
+        params![id, record.key.0, digest.0, outcome, signature, can_answer, runs, streak, now()];
+    upsert.query_row(values, |row| Ok((row.get(0)?, Digest(row.get(1)?))))
 }

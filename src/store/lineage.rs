@@ -10,11 +10,8 @@ const MOST_PRODUCERS: u32 = 16;
 impl Store {
     /// The record as if one job had gone from the source to its end, as far as the store knows.
     pub fn joined(&self, record: &Record) -> Result<Record, Error> {
-        let (mut joined, mut seen) = (record.clone(), vec![record.id()]);
-        while seen.len() < MOST_STEPS
-            && let Some(parent) = self.parent(&joined, &seen)?
-        {
-            seen.push(parent.id());
+        let mut joined = record.clone();
+        for parent in self.ancestors(record)? {
             joined.job = parent.job.followed_by(&joined.job);
             (joined.manifest, joined.working_folder) = (parent.manifest, parent.working_folder);
             joined.duration += parent.duration;
@@ -22,6 +19,18 @@ impl Store {
             joined.outputs.splice(..0, parent.outputs);
         }
         Ok(joined)
+    }
+
+    /// The steps that led to this one, the nearest first.
+    pub(super) fn ancestors(&self, record: &Record) -> Result<Vec<Record>, Error> {
+        let (mut ancestors, mut seen) = (Vec::new(), vec![record.id()]);
+        while seen.len() < MOST_STEPS
+            && let Some(parent) = self.parent(ancestors.last().unwrap_or(record), &seen)?
+        {
+            seen.push(parent.id());
+            ancestors.push(parent);
+        }
+        Ok(ancestors)
     }
 
     pub fn inputs_of(&self, job: &Job) -> Result<Contents, Error> {

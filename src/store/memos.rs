@@ -14,8 +14,9 @@ const SET: &str = "REPLACE INTO memos VALUES (?, ?)";
 impl Store {
     pub fn memo<T: DeserializeOwned>(&self, name: Digest) -> Result<Option<T>, Error> {
         let select = "SELECT value FROM memos WHERE name = ?";
-        let json: Option<String> =
-            self.connection().query_row(select, [name.0], |row| row.get(0)).optional()?;
+        let json: Option<String> = self.recovering(|| {
+            Ok(self.connection().query_row(select, [name.0], |row| row.get(0)).optional()?)
+        })?;
         Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
     }
 
@@ -51,15 +52,16 @@ impl Store {
         value: &T,
     ) -> Result<Option<T>, Error> {
         let json = serde_json::to_string(value).expect("a memo is plain data");
-        let added = self
-            .connection()
-            .execute("INSERT OR IGNORE INTO memos VALUES (?, ?)", params![name.0, json])?;
+        let added = self.recovering(|| {
+            Ok(self
+                .connection()
+                .execute("INSERT OR IGNORE INTO memos VALUES (?, ?)", params![name.0, json])?)
+        })?;
         if added > 0 { Ok(None) } else { self.memo(name) }
     }
 
     pub fn set_memo(&self, name: Digest, value: &impl Serialize) -> Result<(), Error> {
         let json = serde_json::to_string(value).expect("a memo is plain data");
-        self.connection().execute(SET, params![name.0, json])?;
-        Ok(())
+        self.recovering(|| Ok(self.connection().execute(SET, params![name.0, json]).map(drop)?))
     }
 }

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use super::Error;
+use crate::file_system::shared_kind;
+use crate::read_only::{self, Access};
 
 /// Raise this with any change to the tables or to a record's JSON, and migrate from each before.
 const VERSION: u32 = 1;
@@ -14,6 +16,9 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn open(path: &Path) -> Result<Connection, Error> {
     let mut connection = Connection::open(path)?;
+    if connection.is_readonly(rusqlite::MAIN_DB)? {
+        return Err(Error::ReadOnly);
+    }
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL")?;
     let deadline = Instant::now() + BUSY_TIMEOUT;
@@ -26,6 +31,26 @@ pub fn open(path: &Path) -> Result<Connection, Error> {
             other => return other.map(|()| connection),
         }
     }
+}
+
+/// Takes no lock and writes no journal, unless a process on this host has the database open.
+pub fn open_to_read(path: &Path) -> Result<Connection, Error> {
+    let connection = read_only(path)?;
+    is_created(&connection)?.then_some(connection).ok_or(Error::NoStore)
+}
+
+pub fn open_to_salvage(path: &Path) -> Result<Connection, Error> {
+    let connection = read_only(path)?;
+    // SQLite then reads on in a file that is shorter than its header says.
+    connection.execute_batch("PRAGMA writable_schema = ON")?;
+    Ok(connection)
+}
+
+fn read_only(path: &Path) -> rusqlite::Result<Connection> {
+    let is_live = path.with_extension("sqlite-wal").exists() && shared_kind(path).is_none();
+    let works = |it: &Connection| it.query_row("PRAGMA user_version", [], |_| Ok(())).is_ok();
+    let live = is_live.then(|| read_only::open(path, Access::Locking).ok().filter(works)).flatten();
+    live.map_or_else(|| read_only::open(path, Access::Immutable), Ok)
 }
 
 fn is_busy(error: &rusqlite::Error) -> bool {

@@ -1,10 +1,12 @@
 //! Checks the whole store: SQLite's structure, every blob's digest, and every job's references.
 
+use std::sync::atomic::Ordering;
+
 use rusqlite::{Connection, Row, TransactionBehavior};
 
 use super::jobs::essential_blobs;
 use super::{Error, Store, blobs, eviction};
-use crate::job::{Digest, Record};
+use crate::job::{Digest, Record, Text};
 
 #[derive(Default)]
 pub struct Verified {
@@ -21,11 +23,29 @@ pub enum Problem {
     Blob { digest: Digest, jobs: Vec<String> },
     #[error("job {0} lacks a part of its record, or is filed under another's ID")]
     Job(String),
+    #[error("the database was corrupt, and is now {0}")]
+    SetAside(Text),
 }
 
 impl Store {
     /// Sees one moment of the store, whatever other processes write meanwhile.
     pub fn verify(&self) -> Result<Verified, Error> {
+        let mut verified = match self.check_all() {
+            Err(error) if error.is_corruption() => Verified {
+                problems: vec![Problem::Structure(error.to_string())],
+                ..Verified::default()
+            },
+            other => other?,
+        };
+        verified.problems.extend(self.take_set_aside().map(Problem::SetAside));
+        Ok(verified)
+    }
+
+    fn take_set_aside(&self) -> Option<Text> {
+        self.set_aside.lock().expect("no thread panics holding the lock").take()
+    }
+
+    fn check_all(&self) -> Result<Verified, Error> {
         let mut connection = self.connection();
         let snapshot = connection.transaction()?;
         let mut verified = Verified::default();
@@ -61,10 +81,16 @@ impl Store {
     /// Removes the jobs that these problems touch, and returns how many. Crashes are kept, since
     /// what is left of one may still be of use, and it may not come again.
     pub fn drop_damaged(&self, problems: &[Problem]) -> Result<u32, Error> {
+        if let Some(Problem::Structure(reason)) = problems.first() {
+            return self.set_aside(self.inode.load(Ordering::Relaxed), reason).map(|()| {
+                self.take_set_aside();
+                0
+            });
+        }
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let ids = problems.iter().flat_map(|problem| match problem {
-            Problem::Structure(_) => &[],
+            Problem::Structure(_) | Problem::SetAside(_) => &[],
             Problem::Blob { jobs, .. } => &jobs[..],
             Problem::Job(id) => std::slice::from_ref(id),
         });

@@ -3,22 +3,7 @@
 use std::path::Path;
 
 use super::layout::prefix_of;
-use crate::job::{Environment, Text};
-
-const VARIABLES: [&str; 12] = [
-    "AMD_COMGR_DRIVER_OPTIONS_APPEND",
-    "AMD_COMGR_USE_EMBEDDED_LIBCXX",
-    "CPATH",
-    "CPLUS_INCLUDE_PATH",
-    "C_INCLUDE_PATH",
-    "DEVICE_LIB_PATH",
-    "GLIBC_TUNABLES",
-    "HIP_DEVICE_LIB_PATH",
-    "HIP_PATH",
-    "LLVM_PATH",
-    "ROCM_PATH",
-    "SOURCE_DATE_EPOCH",
-];
+use crate::job::{Environment, Text, VARIABLES};
 
 const NOWHERE: &str = "/nonexistent/comgr-sandbox";
 

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod building;
+mod bundles;
 mod concurrency;
 mod confinement;
 mod crashes;
@@ -17,7 +18,10 @@ mod relocation;
 mod run_clients;
 mod run_crashes;
 mod run_process;
+mod shards;
+mod shared_store;
 mod signals;
+mod slurm;
 mod stale_hits;
 mod store;
 mod support;

@@ -10,13 +10,14 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::{describe, print};
 use crate::engine::{Finished, in_parallel};
 use crate::intercept::{Chain, Recording, chains};
-use crate::job::{Outcome, Text};
+use crate::job::{Digest, Outcome, Shard, Text};
 
 pub fn replay(
     common: &Common,
     path: &Path,
     folder: &Path,
     retry: bool,
+    shard: Option<Shard>,
     threads: NonZeroUsize,
 ) -> Result<Exit, Failure> {
     let recording = Recording::open(path)?;
@@ -39,10 +40,17 @@ pub fn replay(
         )
     };
     let mut exit = Exit::Done;
-    in_parallel(chains(&recording).into_iter(), threads, compile, |(finished, job, before)| {
-        let told = finished.map(|finished| tell(common, &finished, &job, &before));
-        exit = exit.max(told.unwrap_or_else(Failure::report));
-    });
+    let is_ours =
+        |chain: &Chain| shard.is_none_or(|shard| shard.holds(Digest::of_value(&chain.job())));
+    in_parallel(
+        chains(&recording).into_iter().filter(is_ours),
+        threads,
+        compile,
+        |(finished, job, before)| {
+            let told = finished.map(|finished| tell(common, &finished, &job, &before));
+            exit = exit.max(told.unwrap_or_else(Failure::report));
+        },
+    );
     describe::warn_of_lacks(&engine);
     Ok(exit)
 }

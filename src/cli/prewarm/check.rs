@@ -100,7 +100,7 @@ impl Prewarm {
         let engine = engine_for(common, &store, &miopen)?;
         let (cook, mut rebuilt) = (Cook::new(&engine, &miopen), 0);
         cook.mismatch().iter().for_each(print::warning);
-        worklist.assign(&gpus).map_err(miopen::Error::from)?;
+        worklist.assign(&gpus, None).map_err(miopen::Error::from)?;
         self.builder(&cook, worklist, &gpus).run(|report| {
             rebuilt += usize::from(
                 matches!(report.ending, Ending::Finished(finished) if finished.result.is_some()),

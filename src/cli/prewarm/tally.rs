@@ -139,6 +139,11 @@ impl<'a> Tally<'a> {
             self.counts.iter().map(|(label, count)| format!("{count} {label}")).collect();
         let (total, seconds) =
             (print::counted(self.total as u64, "kernel"), self.started.elapsed().as_secs_f64());
-        (format!("{total} in {seconds:.1} s: {}", counts.join(", ")), self.exit)
+        (
+            format!("{total} in {seconds:.1} s: {}", counts.join(", "))
+                .trim_end_matches(": ")
+                .into(),
+            self.exit,
+        )
     }
 }

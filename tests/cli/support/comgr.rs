@@ -19,7 +19,7 @@ fn toolchains() -> PathBuf {
 }
 
 /// Skips the calling test where the user can see it, or fails it in CI.
-fn skip(missing: &str) {
+pub(super) fn skip(missing: &str) {
     assert!(std::env::var_os("CI").is_none(), "{missing} is not installed; run scripts/toolchains");
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Unlike `eprintln!`, this is not captured.

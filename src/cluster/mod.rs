@@ -1,0 +1,41 @@
+//! Prewarms through a Slurm job array. Slurm schedules; the nodes hand back bundles.
+
+mod array;
+mod plan;
+mod slurm;
+mod work_folder;
+
+use std::io;
+
+pub use array::{Array, News};
+pub use plan::{Plan, Split};
+pub use slurm::Slurm;
+pub use work_folder::WorkFolder;
+
+use crate::job::Text;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {path}: {source}")]
+    Folder { path: Text, source: io::Error },
+    #[error("another prewarm --slurm is writing into {0}")]
+    Busy(Text),
+    #[error("sbatch's {0} is set by prewarm itself; see --shards")]
+    OwnOption(Text),
+    #[error("cannot run {program}: {source}; --slurm needs Slurm's commands on PATH")]
+    NoSlurm { program: &'static str, source: io::Error },
+    #[error("{program} failed: {said}")]
+    Slurm { program: &'static str, said: Text },
+    #[error("{0}")]
+    Differs(&'static str),
+    #[error("shard {shard} was refused by {reason}; to leave a node out, add `-- --exclude=NODE`")]
+    Refused { shard: u32, reason: Text },
+    #[error(
+        "shard {shard} was lost {attempts} times without getting further; {log} ends: {last_words}"
+    )]
+    Stuck { shard: u32, attempts: u32, log: Text, last_words: Text },
+    #[error("interrupted; the job array is cancelled, and the same command goes on from here")]
+    Interrupted,
+    #[error(transparent)]
+    Miopen(#[from] crate::miopen::Error),
+}

@@ -1,0 +1,138 @@
+//! What the submitter asks of the nodes, and how a node knows that it would compile the same.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Error, WorkFolder};
+use crate::job::{Digest, Shard, Target, Text};
+use crate::miopen::{self, Cook, Prewarm, Shares, manifest_line};
+use crate::toolchain::own_environment;
+
+const KEYS: &str = "keys.jsonl";
+const PLAN: &str = "plan.json";
+/// Fewer are not worth a job's wait in the queue.
+const KEYS_OF_A_SHARD: usize = 25;
+const MOST_SHARDS: usize = 64;
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    /// A source tree does not always tell it.
+    pub miopen_version: Option<String>,
+    tool_version: String,
+    compiler: Digest,
+    sources: BTreeSet<String>,
+    jobs: Digest,
+}
+
+/// The keys that the store has no answer for.
+pub struct Split {
+    pub count: u32,
+    /// By shard. One with no key is left out.
+    pub keys: BTreeMap<u32, usize>,
+}
+
+impl Plan {
+    fn new(cook: &Cook, sources: BTreeSet<String>) -> Result<Self, miopen::Error> {
+        // A job's key covers the compiler's place, its variables, the sources and the recipe.
+        let key = |name: &String| {
+            Ok(cook
+                .request(name, &[], &Target::fallback())?
+                .map(|request| cook.engine.key(&request)))
+        };
+        Ok(Self {
+            miopen_version: cook.miopen.version.clone(),
+            tool_version: env!("CARGO_PKG_VERSION").into(),
+            compiler: cook.engine.toolchain().compiler.content,
+            jobs: Digest::of_value(
+                &sources.iter().map(key).collect::<Result<Vec<_>, miopen::Error>>()?,
+            ),
+            sources,
+        })
+    }
+
+    /// Writes the plan and the keys that are left.
+    pub fn write(
+        work: &WorkFolder,
+        prewarm: &Prewarm,
+        shards: Option<u32>,
+    ) -> Result<Split, Error> {
+        let mut file = BufWriter::new(
+            File::create(work.path().join(KEYS)).map_err(|error| work.trouble(error))?,
+        );
+        let (mut shares, mut digests, mut sources) =
+            (Shares::new(prewarm.cook.miopen), Vec::new(), BTreeSet::new());
+        for unanswered in prewarm.unanswered()? {
+            let (key, gpu) = unanswered?;
+            writeln!(file, "{}", manifest_line(&key, &gpu.target, None))
+                .map_err(|error| work.trouble(error))?;
+            digests.push(shares.digest(&key));
+            sources.insert(key.source_name().to_owned());
+        }
+        file.flush().map_err(|error| work.trouble(error))?;
+        work.write(
+            PLAN,
+            &serde_json::to_vec(&Self::new(prewarm.cook, sources)?).expect("a plan is plain data"),
+        )?;
+        let count =
+            shards.unwrap_or(digests.len().div_ceil(KEYS_OF_A_SHARD).clamp(1, MOST_SHARDS) as u32);
+        let mut keys = BTreeMap::new();
+        digests
+            .into_iter()
+            .for_each(|digest| *keys.entry(Shard::of(digest, count).index).or_default() += 1);
+        Ok(Split { count, keys })
+    }
+
+    pub fn read(work: &WorkFolder) -> Result<Self, Error> {
+        serde_json::from_str(&work.read(PLAN).unwrap_or_default())
+            .map_err(|error| work.trouble(io::Error::other(error)))
+    }
+
+    /// On a node.
+    pub fn check(&self, cook: &Cook) -> Result<(), Error> {
+        let own = Self::new(cook, self.sources.clone())?;
+        let differences = [
+            (
+                own.tool_version != self.tool_version,
+                "its comgr-sandbox is another version than the submitter's",
+            ),
+            (
+                own.compiler != self.compiler,
+                "its comgr, or a library that comgr loads, differs from the submitter's",
+            ),
+            (
+                own.jobs != self.jobs,
+                "its MIOpen, its hiprtc or its variables for the compiler differ from the submitter's",
+            ),
+        ];
+        differences
+            .into_iter()
+            .find(|(differs, _)| *differs)
+            .map_or(Ok(()), |(_, what)| Err(Error::Differs(what)))
+    }
+}
+
+impl Split {
+    /// `options` are for each shard's `prewarm`.
+    pub fn write_script(&self, work: &WorkFolder, options: &[Text]) -> Result<PathBuf, Error> {
+        let program = Text::from(std::env::current_exe().map_err(|error| work.trouble(error))?);
+        let loader_path =
+            std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH".into(), path.into()));
+        // A site may have sbatch export nothing.
+        let variables = own_environment().into_iter().chain(loader_path);
+        let mut script = b"#!/bin/sh\n".to_vec();
+        script.extend(variables.flat_map(|(name, value)| {
+            [b"export ", name.as_bytes(), b"=", &value.shell_word(), b"\n"].concat()
+        }));
+        script.extend([b"exec ", &program.shell_word()[..], b" prewarm "].concat());
+        script.extend(options.iter().flat_map(|option| [&option.shell_word()[..], b" "].concat()));
+        script.extend(
+            format!("--slurm-task --shard \"$SLURM_ARRAY_TASK_ID/{}\" {KEYS}\n", self.count)
+                .bytes(),
+        );
+        work.write("shard.sh", &script)
+    }
+}

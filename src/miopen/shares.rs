@@ -1,0 +1,41 @@
+//! Decides which keys must share a shard, from MIOpen's sources alone, so that every host agrees.
+
+use std::collections::HashSet;
+
+use super::{Key, Miopen};
+use crate::job::Digest;
+use crate::job::options::groups;
+use crate::job::skim::is_name_part;
+
+pub struct Shares<'a> {
+    miopen: &'a Miopen,
+    /// The last source that was asked about, and every name in it and its headers.
+    names: (String, HashSet<Vec<u8>>),
+}
+
+impl<'a> Shares<'a> {
+    pub fn new(miopen: &'a Miopen) -> Self {
+        Self { miopen, names: Default::default() }
+    }
+
+    /// Equal for keys that differ only in macros that their source never names.
+    pub fn digest(&mut self, key: &Key) -> Digest {
+        if self.names.0 != key.name {
+            let kernel = self.miopen.kernel(key.source_name());
+            let texts = kernel.iter().flat_map(|kernel| kernel.contents.iter());
+            let names = texts.flat_map(|(_, text)| text.split(|byte| !is_name_part(byte)));
+            self.names = (
+                key.name.clone(),
+                names.collect::<HashSet<_>>().into_iter().map(Vec::from).collect(),
+            );
+        }
+        let options = key.options();
+        let telling = groups(&options)
+            .filter(|group| group.macro_name().is_none_or(|name| self.names.1.contains(name)));
+        Digest::of_value(&(
+            &key.name,
+            key.target(),
+            telling.map(|group| group.0).collect::<Vec<_>>(),
+        ))
+    }
+}

@@ -1,0 +1,272 @@
+//! The file that carries jobs between stores: a line of JSON for each entry, and after a blob's,
+//! its bytes. The last line is a digest of all before it.
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+use tempfile::NamedTempFile;
+
+use crate::job::{Digest, Size};
+
+const MAGIC: &str = "comgr-sandbox bundle ";
+const VERSION: u32 = 1;
+const LONGEST_LINE: u64 = 1 << 10;
+const LARGEST_BLOB: Size = Size(1 << 30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Flaw {
+    #[error("cannot be read: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error("is not a bundle; make one with `cache export`")]
+    NotBundle,
+    #[error("was written by a newer comgr-sandbox")]
+    Newer,
+    #[error("is cut off")]
+    CutOff,
+    #[error("has been altered or damaged")]
+    Altered,
+    #[error("holds a file of more than {LARGEST_BLOB}")]
+    LargeBlob,
+    #[error("is too large for a store of {0}; raise --max-size")]
+    TooLarge(Size),
+    #[error("holds a job that is incomplete, or that no store could have recorded")]
+    BadJob,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Line {
+    /// A zstd frame of this length follows.
+    Blob {
+        digest: Digest,
+        size: u64,
+        length: u64,
+    },
+    Job(Job),
+    End(Digest),
+}
+
+/// It comes after its blobs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub record: Digest,
+    pub runs: u32,
+    pub streak: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blob {
+    pub digest: Digest,
+    pub size: u64,
+    pub frame: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Entry {
+    Blob(Blob),
+    Job(Job),
+}
+
+impl Blob {
+    /// Never holds more than the stated size, however far the frame would unpack.
+    pub fn is_sound(&self) -> bool {
+        let read = || {
+            let mut content = zstd::Decoder::with_buffer(&self.frame[..])?.take(self.size + 1);
+            Ok::<_, io::Error>((Digest::of_reader(&mut content)?, content.limit()))
+        };
+        read().is_ok_and(|found| found == (self.digest, 1))
+    }
+}
+
+pub struct Writer {
+    file: BufWriter<NamedTempFile>,
+    path: PathBuf,
+    hasher: Sha256,
+}
+
+impl Writer {
+    /// Nothing is at the path until [`Self::finish`].
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".comgr-sandbox-").permissions(Permissions::from_mode(0o666));
+        let file = BufWriter::new(builder.tempfile_in(path.with_file_name("."))?);
+        let mut writer = Self { file, path: path.into(), hasher: Sha256::new() };
+        writer.bytes(format!("{MAGIC}{VERSION}\n").as_bytes())?;
+        Ok(writer)
+    }
+
+    pub fn add(&mut self, entry: &Entry) -> io::Result<()> {
+        match entry {
+            Entry::Job(job) => self.line(&Line::Job(job.clone())),
+            Entry::Blob(Blob { digest, size, frame }) => {
+                self.line(&Line::Blob {
+                    digest: *digest,
+                    size: *size,
+                    length: frame.len() as u64,
+                })?;
+                self.bytes(frame)
+            }
+        }
+    }
+
+    pub fn finish(mut self, must_last: bool) -> io::Result<()> {
+        self.line(&Line::End(Digest(self.hasher.clone().finalize().into())))?;
+        let file = self.file.into_inner()?;
+        if must_last {
+            file.as_file().sync_all()?;
+        }
+        Ok(file.persist(self.path).map(drop)?)
+    }
+
+    fn line(&mut self, line: &Line) -> io::Result<()> {
+        self.bytes(&encode(line))
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.hasher.update(bytes);
+        self.file.write_all(bytes)
+    }
+}
+
+fn encode(line: &Line) -> Vec<u8> {
+    [serde_json::to_vec(line).expect("a line is plain data"), vec![b'\n']].concat()
+}
+
+/// Whether the file is missing, empty or a bundle, so that writing one there loses nothing else.
+pub fn may_replace(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let mut read = || File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut start);
+    !path.exists() || (path.is_file() && read().is_ok() && MAGIC.as_bytes().starts_with(&start))
+}
+
+/// Returns the bundle's digest. What `visit` was given is in doubt until then.
+pub fn read<E: From<Flaw>>(
+    source: impl Read,
+    mut visit: impl FnMut(Entry) -> Result<(), E>,
+) -> Result<Digest, E> {
+    let mut reader = Reader { source: BufReader::new(source), hasher: Sha256::new() };
+    reader.start()?;
+    loop {
+        let so_far = Digest(reader.hasher.clone().finalize().into());
+        match reader.line()? {
+            Line::Blob { digest, size, length } => {
+                visit(Entry::Blob(Blob { digest, size, frame: reader.frame(size, length)? }))?
+            }
+            Line::Job(job) => visit(Entry::Job(job))?,
+            Line::End(stated) if stated == so_far && reader.text()?.is_empty() => {
+                return Ok(stated);
+            }
+            Line::End(_) => return Err(Flaw::Altered.into()),
+        }
+    }
+}
+
+struct Reader<R> {
+    source: BufReader<R>,
+    hasher: Sha256,
+}
+
+impl<R: Read> Reader<R> {
+    fn start(&mut self) -> Result<(), Flaw> {
+        let text = self.text()?;
+        match String::from_utf8_lossy(&text)
+            .strip_prefix(MAGIC)
+            .map(|version| version.trim().parse())
+        {
+            Some(Ok(VERSION)) => Ok(()),
+            Some(Ok(version)) if version > VERSION => Err(Flaw::Newer),
+            _ => Err(Flaw::NotBundle),
+        }
+    }
+
+    fn text(&mut self) -> Result<Vec<u8>, Flaw> {
+        let mut text = Vec::new();
+        self.source.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut text)?;
+        self.hasher.update(&text);
+        Ok(text)
+    }
+
+    fn line(&mut self) -> Result<Line, Flaw> {
+        let text = self.text()?;
+        if !text.ends_with(b"\n") && text.len() < LONGEST_LINE as usize {
+            return Err(Flaw::CutOff);
+        }
+        // No digest covers the last line, so it has one spelling only.
+        let is_exact = |line: &Line| !matches!(line, Line::End(_)) || encode(line) == text;
+        serde_json::from_slice(&text).ok().filter(is_exact).ok_or(Flaw::Altered)
+    }
+
+    fn frame(&mut self, size: u64, length: u64) -> Result<Vec<u8>, Flaw> {
+        if size > LARGEST_BLOB.0 {
+            return Err(Flaw::LargeBlob);
+        } else if length > zstd::zstd_safe::compress_bound(size as usize) as u64 {
+            return Err(Flaw::Altered);
+        }
+        let mut frame = Vec::new();
+        self.source.by_ref().take(length).read_to_end(&mut frame)?;
+        self.hasher.update(&frame);
+        if (frame.len() as u64) < length { Err(Flaw::CutOff) } else { Ok(frame) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn entries(contents: &[Vec<u8>]) -> Vec<Entry> {
+        let pair = |bytes: &Vec<u8>| {
+            let blob = crate::store::blobs::pack(Digest::of(bytes), bytes);
+            [Entry::Blob(blob), Entry::Job(Job { record: Digest::of(bytes), runs: 2, streak: 1 })]
+        };
+        contents.iter().flat_map(pair).collect()
+    }
+
+    fn written(entries: &[Entry]) -> Vec<u8> {
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = Writer::create(&folder.path().join("b")).unwrap();
+        entries.iter().for_each(|entry| writer.add(entry).unwrap());
+        writer.finish(false).unwrap();
+        std::fs::read(folder.path().join("b")).unwrap()
+    }
+
+    fn read_back(bytes: &[u8]) -> Result<Vec<Entry>, Flaw> {
+        let mut entries = Vec::new();
+        let keep = |entry| {
+            entries.push(entry);
+            Ok(())
+        };
+        read(bytes, keep).map(|_| entries)
+    }
+
+    #[test]
+    fn a_blob_must_have_its_digest_and_its_size() {
+        let blob = crate::store::blobs::pack(Digest::of(b"abc"), b"abc");
+        assert!(blob.is_sound());
+        assert!([2, 4].iter().all(|size| !Blob { size: *size, ..blob.clone() }.is_sound()));
+        assert!(!Blob { digest: Digest::of(b"abd"), ..blob }.is_sound());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn it_reads_back_and_any_change_is_refused(
+            contents in prop::collection::vec(any::<Vec<u8>>(), 0..3),
+            place: prop::sample::Index,
+            change in 1..=255_u8,
+        ) {
+            let mut bytes = written(&entries(&contents));
+            prop_assert_eq!(read_back(&bytes).unwrap(), entries(&contents));
+            let at = place.index(bytes.len());
+            prop_assert!(read_back(&bytes[..at]).is_err());
+            prop_assert!(read_back(&[&bytes[..], &[change]].concat()).is_err());
+            bytes[at] ^= change;
+            prop_assert!(read_back(&bytes).is_err());
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! A folder of bundles, through which hosts share a store without sharing a database.
+//!
+//! Each file appears by rename and is never written again. A crash's bundle is whole. A result's
+//! holds no input, since whoever asks for its key has those.
+
+use std::cmp::Reverse;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::blobs;
+use super::bundle::{self, Entry, Flaw, Job, Writer};
+use crate::job::{Contents, Digest, Record, Size};
+
+const PRUNING_INTERVAL: Duration = Duration::from_secs(3_600);
+
+pub struct Exchange(PathBuf);
+
+impl Exchange {
+    pub fn of_store(folder: &Path) -> Self {
+        Self(folder.join("exchange"))
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
+    fn result_file(&self, key: Digest) -> PathBuf {
+        self.0.join(format!("results/{:.2}/{key}.bundle", key.short()))
+    }
+
+    /// Its folder is made.
+    pub fn crash_file(&self, id: Digest) -> io::Result<PathBuf> {
+        fs::create_dir_all(self.0.join("crashes"))?;
+        Ok(self.0.join(format!("crashes/{id}.bundle")))
+    }
+
+    pub fn crash_files(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        within(self.0.join("crashes"))
+            .filter(|file| file.extension().is_some_and(|it| it == "bundle"))
+    }
+
+    /// It takes the place of any earlier one with its key.
+    pub fn offer(&self, record: &Record, contents: &Contents) -> io::Result<()> {
+        let (file, json) = (self.result_file(record.key), serde_json::to_vec(record)?);
+        fs::create_dir_all(file.with_file_name(""))?;
+        let mut writer = Writer::create(&file)?;
+        for (digest, bytes) in contents.iter().chain([(Digest::of(&json), &json[..])]) {
+            writer.add(&Entry::Blob(blobs::pack(digest, bytes)))?;
+        }
+        writer.add(&Entry::Job(Job { record: Digest::of(&json), runs: 1, streak: 1 }))?;
+        writer.finish(false)
+    }
+
+    /// One that is damaged is only a miss.
+    pub fn result(&self, key: Digest) -> Option<(Record, Contents)> {
+        let (mut contents, mut record) = (Contents::default(), None);
+        let keep = |entry| {
+            match entry {
+                Entry::Blob(blob) if blob.is_sound() => {
+                    _ = contents.add(zstd::decode_all(&blob.frame[..])?)
+                }
+                Entry::Blob(_) => return Err(Flaw::Altered),
+                Entry::Job(job) => record = Some(job.record),
+            }
+            Ok(())
+        };
+        bundle::read(File::open(self.result_file(key)).ok()?, keep).ok()?;
+        Some((Record::from_outside(contents.get(&record?)?)?, contents))
+    }
+
+    pub fn is_due_for_pruning(&self) -> bool {
+        let last = fs::metadata(self.0.join("pruned")).and_then(|found| found.modified());
+        last.map_or(true, |last| last.elapsed().is_ok_and(|time| time > PRUNING_INTERVAL))
+    }
+
+    /// Removes the oldest results until the rest fit, and never a crash. Returns how many went.
+    pub fn prune(&self, max_size: Size) -> u32 {
+        let _ = fs::write(self.0.join("pruned"), "\n");
+        let dated = |file: PathBuf| {
+            let found = fs::metadata(&file).ok()?;
+            Some((Reverse(found.modified().unwrap_or(SystemTime::UNIX_EPOCH)), found.len(), file))
+        };
+        let mut files: Vec<_> =
+            within(self.0.join("results")).flat_map(within).filter_map(dated).collect();
+        files.sort();
+        let (mut total, mut removed) = (0, 0);
+        for (_, size, file) in files {
+            total += size;
+            removed += u32::from(Size(total) > max_size && fs::remove_file(file).is_ok());
+        }
+        removed
+    }
+}
+
+fn within(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}

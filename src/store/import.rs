@@ -1,0 +1,116 @@
+//! Takes in a bundle, all of it or nothing. Nothing in one is trusted.
+
+use std::fs::File;
+use std::path::Path;
+
+use rusqlite::{Connection, TransactionBehavior, params};
+
+use super::bundle::{self, Entry, Flaw, Job};
+use super::export::Moved;
+use super::jobs::{essential_blobs, insert_job, now};
+use super::{Error, Store, blobs, eviction};
+use crate::job::{Digest, Record, Size};
+
+/// Real content packs to between a half and a tenth.
+const MOST_UNPACKED: u64 = 50;
+const LARGEST_RECORD: u64 = 64 << 20;
+const MOST_RUNS: u32 = 1 << 20;
+
+/// A fault of the bundle's, or of the store's.
+#[derive(Debug, thiserror::Error)]
+enum Trouble {
+    #[error(transparent)]
+    Bundle(#[from] Flaw),
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+}
+
+impl Store {
+    pub fn import(&self, path: &Path) -> Result<Moved, Error> {
+        let started = now();
+        let moved = self.recovering(|| self.merge(path))?;
+        self.share_since(started)?;
+        Ok(moved)
+    }
+
+    pub(super) fn merge(&self, path: &Path) -> Result<Moved, Error> {
+        // Unpacking is the slow part, so it is done before the store is locked.
+        let checked = self.check(path).map_err(Trouble::from);
+        checked.and_then(|digest| self.insert_all(path, digest)).map_err(|trouble| match trouble {
+            Trouble::Bundle(flaw) => Error::BadBundle { path: path.into(), flaw },
+            Trouble::Sqlite(error) => error.into(),
+        })
+    }
+
+    fn check(&self, path: &Path) -> Result<Digest, Flaw> {
+        let mut unpacked = 0;
+        if !path.metadata()?.is_file() {
+            return Err(std::io::Error::other("it is not a regular file").into());
+        } else if Size(path.metadata()?.len()) > self.settings.max_size {
+            return Err(Flaw::TooLarge(self.settings.max_size));
+        }
+        bundle::read(File::open(path)?, |entry| {
+            let Entry::Blob(blob) = entry else { return Ok(()) };
+            unpacked += blob.size;
+            if Size(unpacked / MOST_UNPACKED) > self.settings.max_size {
+                return Err(Flaw::TooLarge(self.settings.max_size));
+            }
+            blob.is_sound().then_some(()).ok_or(Flaw::Altered)
+        })
+    }
+
+    fn insert_all(&self, path: &Path, checked: Digest) -> Result<Moved, Trouble> {
+        let mut connection = self.connection();
+        connection.pragma_update(None, "synchronous", "FULL")?;
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let last_old: i64 =
+            transaction
+                .query_row("SELECT ifnull(max(number), 0) FROM blobs", [], |row| row.get(0))?;
+        let mut moved = Moved::default();
+        let digest = bundle::read(File::open(path).map_err(Flaw::from)?, |entry| {
+            match entry {
+                Entry::Blob(blob) => _ = blobs::write(&transaction, &blob)?,
+                Entry::Job(job) => {
+                    moved.count(insert(&transaction, &job)?.outcome.crash().is_some())
+                }
+            }
+            Ok::<_, Trouble>(())
+        })?;
+        if digest != checked {
+            return Err(Flaw::Altered.into());
+        }
+        let unheld = "DELETE FROM blobs WHERE number > ? AND NOT EXISTS (SELECT 1 FROM job_blobs WHERE blob = number)";
+        transaction.execute(unheld, [last_old])?;
+        let newcomer = eviction::Newcomer { job: None, is_crash: false };
+        eviction::evict(&transaction, self.settings.max_size, Some(newcomer))?;
+        transaction.commit()?;
+        Ok(moved)
+    }
+}
+
+/// Importing a bundle again changes nothing, so the counts are not added up.
+fn insert(connection: &Connection, job: &Job) -> Result<Record, Trouble> {
+    let size = "SELECT total(size) FROM blobs WHERE digest = ?";
+    let size: f64 = connection.prepare_cached(size)?.query_row([job.record.0], |row| row.get(0))?;
+    let data = blobs::compressed(connection, job.record)?.filter(|_| size <= LARGEST_RECORD as f64);
+    let json = data.and_then(|data| blobs::decompress(&data, job.record));
+    let record = json.and_then(|json| Record::from_outside(&json)).ok_or(Flaw::BadJob)?;
+    let counts = (job.runs.clamp(1, MOST_RUNS), job.streak.min(MOST_RUNS));
+    let merged = "streak = iif(excluded.runs > runs, excluded.streak, streak), runs = max(runs, excluded.runs)";
+    let (number, kept) = insert_job(connection, &record, job.record, counts, merged)?;
+    if kept != job.record {
+        return Ok(record);
+    }
+    let read = record.manifest.files().map(|(_, digest)| (digest, "read"));
+    for (digest, role) in essential_blobs(&record).chain([(job.record, "record")]).chain(read) {
+        let hold = "INSERT OR IGNORE INTO job_blobs VALUES (?, ?, ?)";
+        match blobs::number(connection, digest)? {
+            Some(blob) => {
+                _ = connection.prepare_cached(hold)?.execute(params![number, blob, role])?
+            }
+            None if role == "read" => {}
+            None => return Err(Flaw::BadJob.into()),
+        }
+    }
+    Ok(record)
+}

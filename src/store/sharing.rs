@@ -1,0 +1,197 @@
+//! What a store gives to other hosts, and what it takes from them and from read-only stores.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rusqlite::OptionalExtension;
+
+use super::exchange::Exchange;
+use super::jobs::essential_blobs;
+use super::{DATABASE, Error, Store};
+use crate::file_system::shared_kind;
+use crate::job::{Contents, Digest, Outcome, Record, Stamp, Text};
+
+/// A store that is never written through this, and may be damaged or in use.
+pub struct Source {
+    folder: PathBuf,
+    database: Option<Store>,
+}
+
+impl Source {
+    pub(super) fn open(folder: &Path) -> Result<Self, Error> {
+        let file = folder.join(DATABASE);
+        let database = file
+            .try_exists()
+            .map_err(Error::Folder)?
+            .then(|| Store::open_to_read(&file))
+            .transpose()?;
+        Ok(Self { folder: folder.into(), database })
+    }
+
+    pub(super) fn of_bundles(folder: &Path) -> Self {
+        Self { folder: folder.into(), database: None }
+    }
+
+    /// The successes that are `wanted`, each with what it wrote.
+    fn results(
+        &self,
+        key: Digest,
+        wanted: &mut dyn FnMut(&Record) -> bool,
+    ) -> Vec<(Record, Contents)> {
+        let mut found = Vec::from_iter(
+            Exchange::of_store(&self.folder).result(key).filter(|(record, _)| wanted(record)),
+        );
+        if let Some(store) = &self.database {
+            let candidates =
+                store.candidates(key).unwrap_or_default().into_iter().filter(|it| it.succeeded);
+            let records = candidates
+                .filter_map(|it| Record::from_outside(&store.blob(it.record).ok()?))
+                .filter(|it| wanted(it));
+            found.extend(records.filter_map(|record| {
+                store.written_by(&record).ok().map(|contents| (record, contents))
+            }));
+        }
+        found
+    }
+}
+
+/// A private folder on this host for the database of a store that hosts share.
+pub fn local_folder(shared: &Path) -> io::Result<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
+    let name = format!(
+        "comgr-sandbox-{user}-{}",
+        Digest::of_value(&Text::from(shared.canonicalize()?)).short()
+    );
+    let is_private = |folder: &PathBuf| {
+        let _ = DirBuilder::new().mode(0o700).create(folder);
+        fs::symlink_metadata(folder)
+            .is_ok_and(|it| it.is_dir() && it.uid() == user && it.mode() & 0o077 == 0)
+    };
+    let places = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
+    let local =
+        places.into_iter().filter(|place| place.is_absolute() && shared_kind(place).is_none());
+    let found = local.map(|place| place.join(&name)).find(is_private);
+    found.ok_or(io::Error::other("no temporary folder is local and writable; set TMPDIR"))
+}
+
+impl Store {
+    /// Has the store in this folder asked for what this one lacks.
+    pub fn also_read(&mut self, folder: &Path) -> Result<(), Error> {
+        let source = Source::open(folder)?;
+        if source.database.is_none() && !Exchange::of_store(folder).folder().is_dir() {
+            return Err(Error::NoStore);
+        }
+        self.sources.push(source);
+        Ok(())
+    }
+
+    /// Copies in the results of other stores that are `wanted`, and returns whether there were any.
+    pub fn fetch(
+        &self,
+        key: Digest,
+        inputs: &Contents,
+        mut wanted: impl FnMut(&Record) -> bool,
+    ) -> Result<bool, Error> {
+        let mut wanted = |it: &Record| {
+            it.key == key && it.outcome == Outcome::Ok && it.manifest.gap.is_none() && wanted(it)
+        };
+        let mut has_any = false;
+        for (record, mut contents) in
+            self.sources.iter().flat_map(|source| source.results(key, &mut wanted))
+        {
+            contents.extend(inputs);
+            if essential_blobs(&record).all(|(digest, _)| contents.get(&digest).is_some()) {
+                self.put(&record, &contents)?;
+                has_any = true;
+            }
+        }
+        Ok(has_any)
+    }
+
+    /// Hands a stored job to the other hosts, if there are any.
+    pub fn share(&self, record: &Record) {
+        let Some(exchange) = &self.exchange else { return };
+        let unwritable = |source| Error::Unwritable { path: exchange.folder().into(), source };
+        let hand_over = || match record.outcome {
+            Outcome::Died(_) => {
+                let file = exchange.crash_file(record.id()).map_err(unwritable)?;
+                self.export(&file, Some(std::slice::from_ref(record))).map(drop)
+            }
+            Outcome::Ok if record.manifest.gap.is_none() => {
+                exchange.offer(record, &self.written_by(record)?).map_err(unwritable)
+            }
+            _ => Ok(()),
+        };
+        if let Err(error) = hand_over() {
+            (self.settings.warn)(format!(
+                "job {} is stored on this host only: {error}",
+                record.id().short()
+            ));
+        }
+        if self.prunes_exchange && exchange.is_due_for_pruning() {
+            exchange.prune(self.settings.max_size);
+        }
+    }
+
+    pub(super) fn share_since(&self, time: i64) -> Result<(), Error> {
+        let select = "SELECT number, record FROM jobs WHERE number > ? AND +last_used >= ? ORDER BY number LIMIT 1";
+        let next = |after: i64| {
+            self.connection().query_row(select, (after, time), |row| row.try_into()).optional()
+        };
+        let mut last = 0;
+        while self.exchange.is_some()
+            && let Some((number, digest)) = next(last)?
+        {
+            self.record(Digest(digest)).iter().for_each(|record| self.share(record));
+            last = number;
+        }
+        Ok(())
+    }
+
+    /// Takes in the crashes that other hosts have recorded in this store.
+    pub(super) fn receive_crashes(&self) -> Result<(), Error> {
+        let Some(own) = self.exchange.as_ref().and(self.sources.first()) else { return Ok(()) };
+        // It was a store of one host before it came to be shared.
+        if let Some(database) = &own.database {
+            self.once_for(&own.folder.join(DATABASE), || Ok(database.copy_crashes_to(self)))?;
+        }
+        self.receive_crashes_from(&own.folder).map(drop)
+    }
+
+    /// From the bundles in another store's folder. Returns how many were new.
+    pub fn receive_crashes_from(&self, folder: &Path) -> Result<u32, Error> {
+        let (started, mut received) = (super::jobs::now(), 0);
+        for file in Exchange::of_store(folder).crash_files() {
+            match self.once_for(&file, || Ok(self.recovering(|| self.merge(&file))?.crashes)) {
+                Err(error @ Error::BadBundle { .. }) => (self.settings.warn)(error.to_string()),
+                other => received += other?,
+            }
+        }
+        if received > 0 && folder != self.home {
+            self.share_since(started)?;
+        }
+        Ok(received)
+    }
+
+    fn once_for(
+        &self,
+        file: &Path,
+        work: impl FnOnce() -> Result<u32, Error>,
+    ) -> Result<u32, Error> {
+        let memo = Digest::of_value(&("received", Stamp::of(file)));
+        if self.memo::<()>(memo)?.is_some() {
+            return Ok(0);
+        }
+        work().and_then(|count| self.set_memo(memo, &()).map(|()| count))
+    }
+
+    fn written_by(&self, record: &Record) -> Result<Contents, Error> {
+        let mut contents = Contents::default();
+        for digest in record.outputs.iter().map(|output| output.content).chain([record.log]) {
+            contents.add_hashed(digest, self.blob(digest)?.into());
+        }
+        Ok(contents)
+    }
+}
