@@ -1,8 +1,28 @@
 //! Compiles AMD GPU kernels through `libamd_comgr` in disposable processes, and remembers every
 //! result and every crash.
 //!
-//! The library's interface is the command line, for now: [`cli::main`] is the whole program.
-//! `docs/architecture.md` describes the modules below it.
+//! ```standalone_crate
+//! use comgr_sandbox::{Compiler, Outcome, Store};
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     comgr_sandbox::init();
+//!     let folder = tempfile::tempdir()?;
+//!     let file = folder.path().join("scale.hip");
+//!     std::fs::write(&file, "__global__ void scale(float *x) { *x *= FACTOR; }")?;
+//!
+//!     let store = Store::open(folder.path().join("store"))?;
+//!     let compiler = Compiler::new(&store, None)?;
+//!     let built = compiler.build(&file, "gfx90a", &["-DFACTOR=2"])?;
+//!     assert!(matches!(built.outcome, Outcome::Ok(elf) if elf.starts_with(b"\x7fELF")));
+//!     assert!(compiler.build(&file, "gfx90a", &["-DFACTOR=2"])?.cached);
+//!
+//!     std::fs::write(&file, "#pragma clang __debug parser_crash")?;
+//!     assert!(matches!(compiler.build(&file, "gfx90a", &[])?.outcome, Outcome::Crash(_)));
+//!     Ok(())
+//! }
+//! ```
+
+#![warn(missing_docs)]
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("comgr-sandbox runs where ROCm does: on Linux, on x86-64");
@@ -11,9 +31,13 @@ mod build;
 pub mod cli;
 mod cluster;
 mod comgr;
+mod compiler;
 mod doctor;
 mod engine;
 mod file_system;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod intercept;
 mod job;
 mod lines;
@@ -25,6 +49,14 @@ mod sandbox;
 mod store;
 mod toolchain;
 mod triage;
+
+pub use compiler::{Built, Compiler, Error, Outcome, Store};
+
+/// Call this first in `main`, before any thread starts. The sandbox runs the current executable
+/// again, and in that process this never returns.
+pub fn init() {
+    sandbox::serve_if_asked();
+}
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

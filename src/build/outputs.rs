@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, AtFlags, CWD, access, linkat};
 
 use super::Error;
 use super::source::folder_of;
@@ -150,6 +151,9 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), Error> {
         } else {
             path.into()
         };
+        if !path.exists() && create_whole(&path, bytes).is_ok() {
+            return Ok(());
+        }
         let mut builder = tempfile::Builder::new();
         builder.prefix(".comgr-sandbox-").permissions(Permissions::from_mode(0o666));
         // The crate's own error would name the temporary file.
@@ -158,6 +162,20 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), Error> {
         file.persist(path).map(drop).map_err(|error| error.error)
     };
     write().map_err(|source| Error::Unwritable { path: path.into(), source })
+}
+
+/// The file has no name until it is whole, so being killed leaves nothing. Not every file system can.
+fn create_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file =
+        OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE).open(folder_of(path))?;
+    file.write_all(bytes)?;
+    Ok(linkat(
+        CWD,
+        format!("/proc/self/fd/{}", file.as_raw_fd()),
+        CWD,
+        path,
+        AtFlags::SYMLINK_FOLLOW,
+    )?)
 }
 
 #[cfg(test)]

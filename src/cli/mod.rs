@@ -10,6 +10,7 @@ mod describe;
 mod doctor;
 mod failure;
 mod interruption;
+mod manual;
 mod minimize;
 mod prewarm;
 mod print;
@@ -24,11 +25,14 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use common::Common;
-use failure::Exit;
+use failure::{Exit, Failure};
 
 /// Compile AMD GPU kernels through comgr in a sandbox, and remember every result.
 #[derive(Parser)]
 #[command(name = "comgr-sandbox", version, args_override_self = true)]
+#[command(
+    after_help = "Examples:\n  comgr-sandbox run -- python train.py\n  comgr-sandbox build gemm.hip --arch gfx90a"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -48,6 +52,8 @@ enum Command {
     Doctor(doctor::Doctor),
     #[command(subcommand)]
     Cache(cache::Cache),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 /// Runs `comgr-sandbox` with this process's arguments. Call it before starting any thread: the
@@ -80,7 +86,12 @@ pub fn main() -> ExitCode {
         Command::Triage(triage) => triage.run(&common),
         Command::Doctor(doctor) => doctor.run(&common),
         Command::Cache(cache) => cache.run(&common),
+        Command::Completions(completions) => completions.run(Cli::command()),
+        Command::Man(man) => man.run(Cli::command()),
     };
     let exit: Exit = done.unwrap_or_else(|failure| failure.report());
-    ExitCode::from(exit as u8)
+    let lost = print::lost_output().map(|error| {
+        Failure::new(Exit::Usage, format!("cannot write to stdout: {error}")).report()
+    });
+    ExitCode::from(exit.max(lost.unwrap_or(exit)) as u8)
 }

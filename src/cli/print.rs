@@ -2,13 +2,24 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 
 const SCHEMA: u32 = 1;
 
+static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
+
 pub fn bytes(bytes: &[u8]) {
-    let _ = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
+    let written = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
+    if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        let _ = LOST_OUTPUT.set(error);
+    }
+}
+
+/// The first failure to write to stdout.
+pub fn lost_output() -> Option<&'static io::Error> {
+    LOST_OUTPUT.get()
 }
 
 pub fn line(text: impl Display) {

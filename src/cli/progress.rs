@@ -11,7 +11,9 @@ pub struct ProgressLine {
 
 impl ProgressLine {
     pub fn new() -> Self {
-        Self { is_terminal: stderr().is_terminal(), last_shown: Mutex::default() }
+        let variable = |name| std::env::var_os(name).unwrap_or_default();
+        let takes_escapes = variable("NO_COLOR").is_empty() && variable("TERM") != "dumb";
+        Self { is_terminal: takes_escapes && stderr().is_terminal(), last_shown: Mutex::default() }
     }
 
     pub fn show(&self, text: &str) {

@@ -34,6 +34,11 @@ impl Digest {
         Self::of(&serde_json::to_vec(value).expect("plain data has a JSON form"))
     }
 
+    /// Its first bytes.
+    pub fn number(&self) -> u64 {
+        u64::from_be_bytes(*self.0.first_chunk().expect("a digest is longer"))
+    }
+
     /// The prefix that people are shown.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])

@@ -15,8 +15,7 @@ pub struct Shard {
 impl Shard {
     /// The one of `count` shards that the work with this digest is in.
     pub fn of(work: Digest, count: u32) -> Self {
-        let number = u64::from_be_bytes(*work.0.first_chunk().expect("a digest is longer"));
-        Self { index: (number % u64::from(count)) as u32 + 1, count }
+        Self { index: (work.number() % u64::from(count)) as u32 + 1, count }
     }
 
     pub fn holds(self, work: Digest) -> bool {

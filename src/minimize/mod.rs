@@ -25,6 +25,8 @@ mod state;
 mod tools;
 
 pub use original::files as original_files;
+#[cfg(feature = "fuzzing")]
+pub use reduce::passes::check_edits as fuzz_passes;
 pub use session::{Done, Options, Progress, Session};
 
 use crate::job::Text;

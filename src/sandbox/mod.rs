@@ -23,10 +23,11 @@ pub use program::{Ended, Scratch};
 pub use protocol::Confinement;
 pub use server::Server;
 pub use task::{Run, Task};
-pub use worker::serve_if_asked;
+pub use worker::{can_serve, serve_if_asked};
 pub use workspace::{PREFIX as WORKSPACE_PREFIX, sweep};
 
 use crate::job::{Environment, Text};
+use protocol::LARGEST_FILE;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -39,6 +40,8 @@ pub enum Error {
          the compiler is not at fault and nothing was recorded"
     )]
     Killed(String),
+    #[error("the compiler wrote a file of more than {LARGEST_FILE}, and was stopped")]
+    LargeFile,
     #[error("cannot run a worker: {0}")]
     Worker(#[from] io::Error),
 }

@@ -12,11 +12,10 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use wait_timeout::ChildExt;
 
 use super::Error;
-use super::protocol::STACK_SIZE;
+use super::protocol::{LARGEST_FILE, STACK_SIZE};
 use super::workspace::Workspace;
 use crate::job::Limits;
 
-const LARGEST_FILE: u64 = 1 << 30;
 const KEPT_OUTPUT: u64 = 1 << 20;
 const TICK: Duration = Duration::from_millis(100);
 
@@ -77,7 +76,7 @@ impl Scratch {
             (Resource::As, limits.memory.0),
             (Resource::Stack, STACK_SIZE),
             (Resource::Core, 0),
-            (Resource::Fsize, LARGEST_FILE),
+            (Resource::Fsize, LARGEST_FILE.0),
             // For a child of the program, which outlives us if we are killed.
             (Resource::Cpu, 2 * limits.time.as_secs() + 2),
         ];

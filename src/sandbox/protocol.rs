@@ -16,6 +16,8 @@ use crate::job::{
 
 /// The first argument that turns our own executable into a fork server.
 pub const SERVER_ARGUMENT: &str = "--fork-server";
+/// A store can hold none that is larger.
+pub const LARGEST_FILE: Size = Size(900 << 20);
 pub const LARGEST_PACKET: usize = 128 << 10;
 pub const STACK_SIZE: u64 = 8 << 20;
 

@@ -105,6 +105,7 @@ impl Ending {
             None => !FAULT_SIGNALS.contains(&signal),
         };
         Ok(match signal {
+            Some(libc::SIGXFSZ) => return Err(Error::LargeFile),
             Some(signal) if from_outside(signal) => return Err(Error::Killed(signal_name(signal))),
             _ if own_fault.is_some_and(|fault| fault.stack_is_full) => Death::StackOverflow,
             _ if out_of_memory || own_fault.is_some_and(|fault| fault.memory_is_full) => {

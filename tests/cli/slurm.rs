@@ -1,13 +1,14 @@
 //! `prewarm --slurm` through a real Slurm.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use rustix::process::Signal;
 
 use crate::support::processes::{send, spawn, wait_for};
 use crate::support::slurm::Slurm;
 use crate::support::tree::{LOG_HEAD, log_line};
-use crate::support::{Comgr, Project, Ran, elf};
+use crate::support::{Comgr, PROGRAM, Project, Ran, elf, shell_blocks};
 
 const WORK: &str = "out/.comgr-sandbox-slurm";
 
@@ -113,4 +114,25 @@ fn a_node_with_another_toolchain_refuses_and_sbatchs_errors_are_told() {
     Ran::of(&mut slurm.prewarm("a.log -- --array=1-9")).exits(2).says("see --shards");
     let mut hopeless = slurm.prewarm("a.log -- --export=COMGR_SANDBOX_MAX_SIZE=much");
     Ran::of(&mut hopeless).exits(5).says("lost 3 times").says("COMGR_SANDBOX_MAX_SIZE");
+}
+
+#[test]
+fn the_manuals_batch_script_works() {
+    let Some(project) = Comgr::V3_0.installed().and(Project::with(Comgr::V2_8)) else { return };
+    let Some(slurm) = Slurm::start(&project) else { return };
+    let options = "-DMIOPEN_USE_FP32=1 -DMIOPEN_TYPE=float -DSUBTENSOR_OP_WITH_SCALAR=SUBTENSOR_OP_WITH_SCALAR_SET -DWORK_LENGTH_0=";
+    let key = |power| {
+        log_line("MIOpenSubTensorOpWithScalarKernel.cl", &format!("{options}{}", 1 << power))
+    };
+    project.write("train.log", LOG_HEAD.to_owned() + &(1..=6).map(key).collect::<String>());
+    let miopen = Comgr::in_sid(&Comgr::V3_0.library().with_file_name("libMIOpen.so.1"));
+    symlink(miopen, project.path("libMIOpen.so")).unwrap();
+    symlink(PROGRAM, project.path("comgr-sandbox")).unwrap();
+    let blocks = shell_blocks("docs/clusters.md");
+    project.write("array.sh", &blocks[1]);
+    project.write(
+        "all.sh",
+        format!("export PATH=$PWD:$PATH ROCM_PATH=$PWD\nsbatch --wait array.sh\n{}", blocks[2]),
+    );
+    Ran::of(&mut slurm.command("sh -e all.sh")).exits(0).prints(": 6 from the store");
 }

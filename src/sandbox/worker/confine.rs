@@ -11,7 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{events, syscalls};
 use crate::job::{Size, Text};
-use crate::sandbox::protocol::{Confinement, Event};
+use crate::sandbox::protocol::{Confinement, Event, LARGEST_FILE};
 
 /// Older kernels enforce what they can of it.
 const LANDLOCK_ABI: ABI = ABI::V5;
@@ -22,8 +22,12 @@ pub fn confine(folder: &Path, readable: Option<&[Text]>, memory: Size) -> io::Re
     }
     // Built first, because under a tiny limit the next allocation fails.
     let filter = syscalls::filter().map_err(io::Error::other)?;
-    let limit = Some(memory.0.min(getrlimit(Resource::As).maximum.unwrap_or(u64::MAX)));
-    setrlimit(Resource::As, Rlimit { current: limit, maximum: limit })?;
+    // SAFETY: this sets no handler. We may have been started with the signal ignored.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_DFL) };
+    for (resource, size) in [(Resource::Fsize, LARGEST_FILE), (Resource::As, memory)] {
+        let limit = Some(size.0.min(getrlimit(resource).maximum.unwrap_or(u64::MAX)));
+        setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+    }
     if seccompiler::apply_filter(&filter).is_err() {
         events::send(&Event::Lacks(Confinement::Seccomp));
     }

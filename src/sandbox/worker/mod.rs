@@ -14,14 +14,23 @@ mod syscalls;
 mod watch;
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::protocol::SERVER_ARGUMENT;
+
+static CAN_SERVE: AtomicBool = AtomicBool::new(false);
+
+/// Otherwise, running this executable again would start the program anew.
+pub fn can_serve() -> bool {
+    CAN_SERVE.load(Ordering::Relaxed)
+}
 
 /// Becomes a fork server, never to return, if the sandbox started this process as one.
 ///
 /// The sandbox runs the current executable again, so a program that compiles must call this
 /// first in `main`, before it starts a thread.
 pub fn serve_if_asked() {
+    CAN_SERVE.store(true, Ordering::Relaxed);
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     if let [first, library, workspace] = &arguments[..]
         && first == SERVER_ARGUMENT

@@ -27,3 +27,9 @@ pub fn in_checkout(path: &str) -> PathBuf {
 pub fn corpus(path: &str) -> String {
     in_checkout("corpus").join(path).into_os_string().into_string().unwrap()
 }
+
+/// What a page of the manual shows as shell code.
+pub fn shell_blocks(page: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(in_checkout(page)).unwrap();
+    text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
+}

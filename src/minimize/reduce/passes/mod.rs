@@ -151,3 +151,16 @@ fn without_element(syntax: &Syntax, open: usize, index: usize) -> Edit {
 
 #[cfg(test)]
 mod tests;
+
+/// Panics unless each edit that a pass proposes lies within the text, and applies as it says.
+#[cfg(any(test, feature = "fuzzing"))]
+pub fn check_edits(text: &str) {
+    let tokens = lex(text);
+    let syntax = Syntax::of(&tokens);
+    for edit in FOR_SOURCE.iter().flat_map(|pass| pass(&syntax)).take(2_000) {
+        assert!(edit.spans().all(|span| span.start < span.end && span.end <= tokens.len()));
+        let removed: usize = edit.spans().map(Span::len).sum();
+        let edited = edit.applied_to(&tokens, 0..tokens.len());
+        assert_eq!(edited.len() + removed, tokens.len() + edit.inserted().count());
+    }
+}

@@ -79,13 +79,6 @@ proptest! {
     /// Reducing makes code that no person would write.
     #[test]
     fn any_soup_of_tokens_gives_edits_within_it(text in SOUP) {
-        let tokens = lex(&text);
-        let syntax = Syntax::of(&tokens);
-        for edit in FOR_SOURCE.iter().flat_map(|pass| pass(&syntax)) {
-            prop_assert!(edit.spans().all(|span| span.start < span.end && span.end <= tokens.len()));
-            let removed: usize = edit.spans().map(Span::len).sum();
-            let edited = edit.applied_to(&tokens, 0..tokens.len());
-            prop_assert_eq!(edited.len() + removed, tokens.len() + edit.inserted().count());
-        }
-    }
+        check_edits(&text);
+}
 }

@@ -1,0 +1,49 @@
+//! `completions` and `man`: what is made from the command line's own definition.
+
+use std::path::PathBuf;
+
+use clap_complete::Shell;
+
+use super::failure::{Exit, Failure};
+use super::print;
+use crate::build::{self, prepare_folder};
+
+/// Print a shell's completions
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  source <(comgr-sandbox completions bash)")]
+pub struct Completions {
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn run(self, mut cli: clap::Command) -> Result<Exit, Failure> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut cli, "comgr-sandbox", &mut script);
+        print::bytes(&script);
+        Ok(Exit::Done)
+    }
+}
+
+/// Print the manual page, or write one for each command
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  comgr-sandbox man --out ~/.local/share/man/man1")]
+pub struct Man {
+    /// The folder to write into
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Man {
+    pub fn run(self, cli: clap::Command) -> Result<Exit, Failure> {
+        let Some(folder) = self.out else {
+            let mut page = Vec::new();
+            clap_mangen::Man::new(cli).render(&mut page).expect("writing to memory does not fail");
+            print::bytes(&page);
+            return Ok(Exit::Done);
+        };
+        prepare_folder(&folder)?;
+        clap_mangen::generate_to(cli, &folder)
+            .map_err(|source| build::Error::Unwritable { path: folder.into(), source })?;
+        Ok(Exit::Done)
+    }
+}

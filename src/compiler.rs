@@ -1,0 +1,110 @@
+//! The library's way to compile: what `comgr-sandbox build` does, for one file and one target.
+
+use std::path::Path;
+
+use crate::build::{Flags, Headers, Planner, Settings, Source};
+use crate::engine::Engine;
+use crate::job::{self, Death, Limits, Product, Target, Text};
+use crate::{sandbox, store, toolchain};
+
+/// Bad input, or a fault of the environment. How a compile ended is an [`Outcome`] instead.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<dyn std::error::Error + Send + Sync>);
+
+fn error(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    Error(cause.into())
+}
+
+/// Where results and crashes are kept. The command line can use the same one at the same time.
+pub struct Store(store::Store);
+
+impl Store {
+    /// Creates the store if there is none.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        store::Store::open(folder.as_ref(), store::Settings::default()).map(Self).map_err(error)
+    }
+}
+
+/// One comgr library, which is only ever loaded in other processes. Threads may share it.
+pub struct Compiler<'a>(Engine<'a>);
+
+/// How a compile ended.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// With the code object, a linked ELF.
+    Ok(Vec<u8>),
+    /// The compiler rejected the source.
+    Error,
+    /// With the signature, which is the same for every crash of this kind.
+    Crash(String),
+    /// After ten minutes.
+    Timeout,
+    /// At 16 GiB of address space.
+    OutOfMemory,
+}
+
+/// A finished job.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Built {
+    /// For `comgr-sandbox show` and `comgr-sandbox minimize`.
+    pub id: String,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Whether the store answered.
+    pub cached: bool,
+    /// The compiler's warnings and errors.
+    pub diagnostics: String,
+}
+
+impl<'a> Compiler<'a> {
+    /// `comgr` is a library or an installation's folder; with none, the first one found is taken.
+    pub fn new(store: &'a Store, comgr: Option<&Path>) -> Result<Self, Error> {
+        if !sandbox::can_serve() {
+            return Err(error("call comgr_sandbox::init() first in main"));
+        }
+        let found = toolchain::discover(comgr).map_err(error)?;
+        Engine::new(&store.0, &found.library, Limits::default()).map(Self).map_err(error)
+    }
+
+    /// `arch` is a target ID such as `gfx90a:xnack-`, and the options are spelled as for clang.
+    pub fn build(
+        &self,
+        file: impl AsRef<Path>,
+        arch: &str,
+        options: &[&str],
+    ) -> Result<Built, Error> {
+        let target: Target = arch.parse().map_err(error)?;
+        self.0.toolchain().check(&target).map_err(error)?;
+        let options: Vec<Text> = options.iter().copied().map(Text::from).collect();
+        let settings = Settings {
+            flags: Flags::parse(&options).map_err(error)?,
+            headers: Headers::Auto,
+            emit: Product::CodeObject,
+            precompiled_header: None,
+            working_folder: std::env::current_dir().map_err(error)?,
+            hermetic: false,
+            retry: false,
+        };
+        if settings.flags.targets.iter().any(|other| *other != target) {
+            return Err(error("the options name another target than `arch`"));
+        }
+        let source = Source::read(file.as_ref(), settings.flags.language).map_err(error)?;
+        let plan =
+            Planner::new(&self.0, &settings).and_then(|planner| planner.plan(&source, &target));
+        let finished = self.0.compile(&plan.map_err(error)?.request).map_err(error)?;
+        let outcome = match finished.record.outcome {
+            job::Outcome::Ok => Outcome::Ok(finished.result.unwrap_or_default()),
+            job::Outcome::Error(_) => Outcome::Error,
+            job::Outcome::Died(crash) => match crash.death {
+                Death::Timeout => Outcome::Timeout,
+                Death::OutOfMemory => Outcome::OutOfMemory,
+                _ => Outcome::Crash(crash.signature),
+            },
+        };
+        let diagnostics = String::from_utf8_lossy(&finished.diagnostics).into_owned();
+        Ok(Built { id: finished.id.to_string(), outcome, cached: finished.cached, diagnostics })
+    }
+}

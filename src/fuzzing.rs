@@ -1,0 +1,55 @@
+//! Our own parsers, as functions of any bytes, for `scripts/fuzz`. This is no stable interface.
+
+use std::io::Write;
+use std::path::Path;
+
+use crate::job::{ObjectTarget, Record, Target, code_object, log, normalize, pch, skim};
+use crate::lines::Stream;
+use crate::minimize::fuzz_passes;
+use crate::miopen::{Sightings, Worklist, read_input};
+use crate::store::bundle::{self, Entry, Flaw};
+use crate::{doctor, intercept, triage};
+
+/// Runs the parsers of this name, none of which may panic, hang or take much memory.
+pub fn parse(name: &str, bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    match name {
+        "triage" => in_file(bytes, |path| {
+            _ = (Stream::open(path).and_then(triage::read), doctor::read_facts(path))
+        }),
+        "keys" => in_file(bytes, |path| {
+            let worklist = Worklist::new().expect("the temporary folder is usable");
+            let _ = read_input(path, &worklist, &mut Sightings::default());
+        }),
+        "stored" => {
+            let check =
+                |entry| Ok::<_, Flaw>(_ = matches!(entry, Entry::Blob(blob) if blob.is_sound()));
+            let _ =
+                (bundle::read(bytes, check), Record::from_outside(bytes).map(|record| record.id()));
+            in_file(bytes, |path| {
+                _ = intercept::Recording::open(path).map(|it| intercept::chains(&it).len())
+            });
+        }
+        "source" => {
+            let _ = (skim::included_name(&skim::without_comments(bytes)), text.parse::<Target>());
+            fuzz_passes(&text);
+        }
+        "output" => {
+            let _ = (
+                log::commands(bytes),
+                log::diagnostics(bytes),
+                log::without_temporary_paths(bytes),
+                normalize(&text),
+            );
+            let _ = (code_object::kernels(bytes), ObjectTarget::of(bytes), pch::clang_major(bytes));
+            pch::hide_deferred_checks(&mut bytes.to_vec());
+        }
+        _ => panic!("no parser is named {name}"),
+    }
+}
+
+fn in_file(bytes: &[u8], read: impl FnOnce(&Path)) {
+    let mut file = tempfile::NamedTempFile::new().expect("the temporary folder is usable");
+    file.write_all(bytes).expect("the temporary folder has room");
+    read(file.path());
+}

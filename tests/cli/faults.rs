@@ -1,0 +1,161 @@
+//! A machine that lets us down.
+
+use std::fs;
+use std::process::Stdio;
+
+use crate::support::processes::{children, spawn, wait_for};
+use crate::support::{Case, Comgr, PROGRAM, Project, Ran, elf::stores};
+
+/// Runs a shell script that may mount; `$0` is the program.
+fn with_mounts(project: &Project, script: &str) -> Ran {
+    Ran::of(&mut project.launched_by(&[
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        script,
+    ]))
+}
+
+#[test]
+fn a_full_disk_loses_nothing_and_is_named() {
+    let Some(project) = Project::any() else { return };
+    project.kernel("k.hip", "");
+    fs::create_dir(project.path("disk")).unwrap();
+    for (place, words) in [
+        ("export COMGR_SANDBOX_STORE=disk/store", "5 cannot use the store"),
+        ("export TMPDIR=$PWD/disk", "5 cannot use the temporary folder"),
+        ("out=disk/out", "2 cannot write disk/out"),
+    ] {
+        let script = format!(
+            "build() {{ \"$0\" build k.hip -nogpuinc --arch gfx90a -o $out -DVALUE=$1; }}
+             mount -t tmpfs -o size=16m none disk; out=out; {place}
+             build 111111 && cp $out before
+             cat /dev/zero >disk/filler
+             said=$(build 222222 2>&1); echo $? $(echo \"$said\" | grep -o 'cannot .*')
+             cmp $out before && rm disk/filler && build 111111 && build 222222 && \"$0\" cache verify"
+        );
+        with_mounts(&project, &script).exits(0).prints(words).prints("cached");
+        fs::remove_dir_all(project.store()).ok();
+    }
+}
+
+#[test]
+fn a_read_only_store_is_refused_and_can_still_be_read() {
+    let Some(project) = Project::any() else { return };
+    project.kernel("k.hip", "#define VALUE 1");
+    project.built("k.hip --store site", false);
+    let build = |store| {
+        format!(
+            "mount --bind -o ro site site && exec \"$0\" build k.hip -nogpuinc --arch gfx90a {store} site"
+        )
+    };
+    with_mounts(&project, &build("--store")).refuses(5, "not writable");
+    with_mounts(&project, &build("--read-store")).exits(0).prints("cached");
+}
+
+#[test]
+fn a_corrupt_store_is_set_aside_and_the_build_goes_on() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    let crash = Case::named("be-asm-memory-operand").build(&project, "").id();
+    project.write("k.s", ".text\n.long 111111\n.rodata\n.incbin \"noise\"\n");
+    project.write("noise", &fs::read(PROGRAM).unwrap()[..600_000]);
+    project.built("k.s", false);
+    let root = |name| {
+        project.database().query_row(
+            "SELECT rootpage FROM sqlite_schema WHERE name = ?",
+            [name],
+            |row| row.get::<_, u32>(0),
+        )
+    };
+    let (index, file) =
+        ((root("jobs_by_key").unwrap() as usize - 1) * 4096, project.store().join("store.sqlite"));
+    let good = fs::read(&file).unwrap();
+    let spoiled = |at: usize| [&good[..at], &[0xff; 4096], &good[at + 4096..]].concat();
+    let cases =
+        [(good[..good.len() - 40_000].to_vec(), true), (spoiled(index), true), (spoiled(0), false)];
+    for (number, (bytes, is_crash_readable)) in (1..).zip(cases) {
+        fs::write(&file, &bytes).unwrap();
+        let kept = format!("corrupt-{number}.sqlite");
+        project.build("k.s").exits(0).says("the store was corrupt").says(&kept);
+        assert!(stores(&project.built("k.s", true), 111111));
+        assert!(
+            fs::read(project.store().join(kept)).unwrap()[index..][..4096]
+                == bytes[index..][..4096]
+        );
+        assert_eq!(
+            project.run(&format!("show {crash}")).code == 0,
+            is_crash_readable,
+            "case {number}"
+        );
+    }
+    fs::write(&file, spoiled(index)).unwrap();
+    project.run("cache verify").exits(5);
+    project.run("cache verify --repair").exits(0).says("corrupt-4.sqlite");
+    fs::write(&file, spoiled(0)).unwrap();
+    project.run("cache verify").exits(5).says("corrupt-5.sqlite");
+}
+
+#[test]
+fn a_library_that_is_replaced_mid_run_gets_no_blame_and_no_credit() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    project.write("hang.hip", "#pragma clang __debug overflow_stack");
+    project.kernel("k.hip", "#define VALUE 1");
+    let library = fs::read(project.comgr.library()).unwrap();
+    for is_in_place in [false, true] {
+        project.write("libamd_comgr.so", &library);
+        project.built("k.hip --comgr libamd_comgr.so --retry", false);
+        let tool = spawn(&mut project.build_command(
+            "hang.hip k.hip -o many/ -j1 --retry --timeout 2 --comgr libamd_comgr.so",
+        ));
+        wait_for("a worker", || children(*children(tool.id()).first()?).pop());
+        if !is_in_place {
+            fs::remove_file(project.path("libamd_comgr.so")).unwrap();
+        }
+        project.write("libamd_comgr.so", "another build");
+        let ran = Ran::from(tool.wait_with_output().unwrap())
+            .exits(5)
+            .says("was replaced during this run");
+        assert_eq!(ran.rows().len() + project.run("crashes --json").rows().len(), 0);
+    }
+}
+
+#[test]
+fn a_compiler_that_prints_without_end_is_stopped_and_its_log_capped() {
+    let Some(project) = Project::any() else { return };
+    let again = "#include \"k.hip\"\n".repeat(2);
+    project.write(
+        "k.hip",
+        format!(
+            "#pragma message \"{}\"\n#if __INCLUDE_LEVEL__ < 60\n{again}#endif\n",
+            "x".repeat(50_000)
+        ),
+    );
+    let ran = project.build("k.hip --timeout 2").exits(4);
+    let log = project.run(&format!("show {} --log", ran.id())).prints("bytes left out").stdout;
+    assert!(log.len() < 2_100_000 && ran.stderr.len() < 2_100_000);
+}
+
+#[test]
+fn a_compiler_that_writes_without_end_is_stopped() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    project.write("k.s", ".rodata\n.fill 3000000000\n");
+    project.build("k.s").refuses(4, "a file of more than 900 MiB");
+}
+
+#[test]
+fn a_closed_pipe_is_no_error_but_a_full_one_is() {
+    let Some(project) = Project::any() else { return };
+    project.kernel("k.hip", "#define VALUE 1");
+    for line in ["--help", "man", "cache stats", "build k.hip -nogpuinc --arch gfx90a -o -"] {
+        let command = || project.command(&line.split(' ').collect::<Vec<_>>());
+        let closed = || Stdio::from(std::io::pipe().unwrap().1);
+        Ran::of(command().stdout(closed()).stderr(closed())).exits(0);
+        if line != "--help" {
+            Ran::of(command().stdout(fs::File::create("/dev/full").unwrap()))
+                .exits(2)
+                .says("No space left");
+        }
+    }
+}
