@@ -19,6 +19,8 @@ pub struct Bug {
     pub limits: Limits,
     /// Whether it shows reliably only with [`HEAP_POISON`] set.
     pub needs_poison: bool,
+    /// A header of another clang's is read as garbage, and where that ends is chance.
+    pub strikes_anywhere: bool,
 }
 
 /// Has glibc fill new and freed memory with garbage. A crash that reads such memory then comes
@@ -42,6 +44,7 @@ impl Bug {
             errors: errors(log),
             limits,
             needs_poison: false,
+            strikes_anywhere: false,
         }
     }
 
@@ -67,6 +70,9 @@ impl Bug {
     }
 
     pub fn is(&self, crash: &Crash) -> bool {
+        if self.strikes_anywhere {
+            return matches!(crash.death, Death::Signal(_));
+        }
         // A compile in one step has no stages to tell apart.
         let stageless =
             |signature: &str, stage| signature.trim_end_matches(&format!(" in {stage}")).to_owned();

@@ -46,6 +46,8 @@ pub fn confirm(
     let affordable = PATIENCE.div_duration_f64(record.duration) as u32;
     let steady_runs = affordable.clamp(2, MOST_STEADY_RUNS);
     let mut bug = Bug::new(crash, &engine.store().blob(record.log)?, limits);
+    let foreign_header = record.foreign_header(|header| engine.store().blob(header).ok());
+    bug.strikes_anywhere = foreign_header.is_some() && matches!(crash.death, Death::Signal(_));
     let mut runs = replay(&bug, steady_runs)?;
     let rate = |bug: &Bug, runs: &[Run]| {
         let crashes = runs

@@ -68,7 +68,7 @@ mod tests {
 
         #[test]
         fn prefixes_go_and_the_line_stays(
-            prefixes in "(> |\\[rank[0-9]\\]: ?| ?[0-9]{1,2}: |2025-01-02T03:04:05.678Z |\\[1,0\\]<stderr>:|web-1  \\| ){0,3}",
+            prefixes in "(> |\\[rank[0-9]\\]: ?| ?[0-9]{1,2}: |2025-01-02T03:04:05[.]678Z |\\[1,0\\]<stderr>:|web-1  \\| ){0,3}",
             line in "(#1  0x12 in f| 3 0x12 f|from /a.so|0\\.\tRunning pass)",
         ) {
             let text = prefixes + &line;

@@ -155,7 +155,9 @@ fn a_read_store_is_asked_first_and_never_written() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     filled(&project);
     fs::rename(project.store(), project.path("site")).unwrap();
-    let before = project.read("site/store.sqlite");
+    let state =
+        || (project.read("site/store.sqlite"), fs::read_dir(project.path("site")).unwrap().count());
+    let before = state();
     let id = project.build("k.hip --read-store site").exits(0).prints("\"cached\":true").id();
     project.run(&format!("show {id}")).exits(0);
     let mut through_variable = project.build_command("k.hip --store other");
@@ -166,9 +168,6 @@ fn a_read_store_is_asked_first_and_never_written() {
 
     project.write("value.h", "#define VALUE 222222");
     assert!(stores(&project.built("k.hip --read-store site --store third", false), 222222));
-    assert!(
-        project.read("site/store.sqlite") == before
-            && fs::read_dir(project.path("site")).unwrap().count() == 1
-    );
+    assert!(state() == before);
     project.build("k.hip --read-store gone").refuses(2, "there is no store there");
 }

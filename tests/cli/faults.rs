@@ -140,7 +140,7 @@ fn a_compiler_that_prints_without_end_is_stopped_and_its_log_capped() {
 #[test]
 fn a_compiler_that_writes_without_end_is_stopped() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
-    project.write("k.s", ".rodata\n.fill 3000000000\n");
+    project.write("k.s", ".rodata\n.byte 1\n.p2align 30\n.byte 1\n");
     project.build("k.s").refuses(4, "a file of more than 900 MiB");
 }
 

@@ -38,7 +38,10 @@ fn every_command_has_an_example_a_manual_page_and_completions() {
 fn every_command_in_the_readme_works() {
     let Some(project) = Project::with(Comgr::V3_0) else { return };
     // The user's script: one that has real MIOpen compile, and one that real hiprtc dies in.
-    project.write("bad.hip", fs::read(Case::named("be-i128-libcall").file("kernel.hip")).unwrap());
+    project.write(
+        "bad.hip",
+        fs::read(Case::named("be-asm-memory-operand").file("kernel.hip")).unwrap(),
+    );
     project.write(
         "one.txt",
         fs::read_to_string(workload("mixed.txt"))
@@ -76,6 +79,6 @@ fn every_command_in_the_readme_works() {
             None => _ = ran.exits(0),
         }
     }
-    assert!(project.text("crash/report.md").contains("__int128"));
+    assert!(project.text("crash/report.md").contains("\"+m\""));
     assert_eq!(project.cache("miopen-cache/gfx1030_36.ukdb").len(), 1);
 }

@@ -19,17 +19,15 @@ fn headers_made(project: &Project) -> usize {
     fs::read_dir(project.store().join("unpacked")).map_or(0, Iterator::count)
 }
 
-fn the_corpus_is_the_same_with_and_without(comgr: Comgr) {
+/// The everyday suite gives each version a third of the changes.
+fn the_corpus_is_the_same_with_and_without(comgr: Comgr, third: usize) {
     let Some(project) = Project::with(comgr) else { return };
     let mut names = vec!["naive_conv.cpp", "hip/softmax.hip", "hip/histogram.cu"];
     // conda has no headers for host code.
     names.extend((comgr != Comgr::V2_8).then_some("hip/saxpy_program.cpp"));
     let [files, hiprtc_files] = [&names[..], &names[..2]]
         .map(|names| names.iter().map(|name| corpus(name)).collect::<Vec<_>>().join(" "));
-    // The everyday suite takes the changes in turn. With SOAK set, each version takes all.
-    let is_chosen =
-        |index: usize| std::env::var_os("SOAK").is_some() || index % 3 == comgr as usize;
-    for (_, change) in CHANGES.iter().enumerate().filter(|(index, _)| is_chosen(*index)) {
+    for change in CHANGES.iter().skip(third).step_by(3) {
         // The system's HIP headers refuse a wave size that the runtime does not support.
         let files = if change.contains("wavefront") && comgr == Comgr::V3_0 {
             &hiprtc_files
@@ -55,17 +53,27 @@ fn the_corpus_is_the_same_with_and_without(comgr: Comgr) {
 
 #[test]
 fn the_corpus_is_the_same_on_2_4() {
-    the_corpus_is_the_same_with_and_without(Comgr::V2_4);
+    the_corpus_is_the_same_with_and_without(Comgr::V2_4, 0);
 }
 
 #[test]
 fn the_corpus_is_the_same_on_2_8() {
-    the_corpus_is_the_same_with_and_without(Comgr::V2_8);
+    the_corpus_is_the_same_with_and_without(Comgr::V2_8, 1);
 }
 
 #[test]
 fn the_corpus_is_the_same_on_3_0() {
-    the_corpus_is_the_same_with_and_without(Comgr::V3_0);
+    the_corpus_is_the_same_with_and_without(Comgr::V3_0, 2);
+}
+
+#[test]
+#[ignore = "slow; CI runs it"]
+fn the_corpus_is_the_same_under_the_other_changes() {
+    for (own, comgr) in [Comgr::V2_4, Comgr::V2_8, Comgr::V3_0].into_iter().enumerate() {
+        (0..3)
+            .filter(|third| *third != own)
+            .for_each(|third| the_corpus_is_the_same_with_and_without(comgr, third));
+    }
 }
 
 #[test]

@@ -41,11 +41,13 @@ fn mixed_on_gfx1030() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn mixed_on_gfx90a() {
     miopen_compiles_nothing("mixed.txt", GFX90A, "gfx90a68.ukdb");
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn resnet50_on_gfx1030() {
     miopen_compiles_nothing("resnet50.txt", "gfx1030", "gfx1030_36.ukdb");
 }
