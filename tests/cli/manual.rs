@@ -80,5 +80,7 @@ fn every_command_in_the_readme_works() {
         }
     }
     assert!(project.text("crash/report.md").contains("\"+m\""));
-    assert_eq!(project.cache("miopen-cache/gfx1030_36.ukdb").len(), 1);
+    let [ours, miopens] =
+        ["miopen-cache", "jit"].map(|folder| project.cache(&format!("{folder}/gfx1030_36.ukdb")));
+    assert!(!ours.is_empty() && ours.keys().eq(miopens.keys()));
 }
