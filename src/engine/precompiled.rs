@@ -70,12 +70,17 @@ impl Engine<'_> {
         let _claim = self.store.claim(key, self.limits.time);
         let record = match lookup::same_job(self.store, key, request)? {
             Some(record) => Some(record),
-            // A failure here is ours, and not a crash of the user's.
-            None => Some(self.run(self.task(request))?)
-                .filter(|run| run.outcome == Outcome::Ok && run.manifest.gap.is_none())
-                .map(|run| self.keep(request, run))
-                .transpose()?
-                .map(|made| made.record),
+            None => match self.run(self.task(request))? {
+                run if run.outcome == Outcome::Ok && run.manifest.gap.is_none() => {
+                    Some(self.keep(request, run)?.record)
+                }
+                // The next job may have higher limits.
+                run if run.outcome.crash().is_some_and(|crash| crash.death.is_limit()) => {
+                    return Ok(None);
+                }
+                // A failure here is ours, and not a crash of the user's.
+                _ => None,
+            },
         };
         let record = record.filter(|record| self.is_quiet(record));
         if record.is_none() {

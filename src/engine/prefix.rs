@@ -22,6 +22,12 @@ const AS_HEADER: &str =
 const OPAQUE: [&str; 7] =
     ["-imacros", "-include-", "--include", "--define", "--undefine", "-Wp,", "-Xpreprocessor"];
 
+/// Including one of these a second time does nothing.
+const STANDARD_HEADERS: &str = "algorithm array atomic bitset cfloat chrono climits cmath complex cstddef \
+    cstdint cstdio cstdlib cstring ctime deque exception fstream functional iomanip iostream iterator limits \
+    list map memory mutex numeric optional random set sstream stdexcept string thread tuple type_traits \
+    unordered_map unordered_set utility vector";
+
 pub struct Prefix<'a> {
     request: &'a Request,
     action: &'a Action,
@@ -203,6 +209,18 @@ fn is_plain(job: &Job, action: &Action) -> bool {
         && !job.environment.contains_key("AMD_COMGR_DRIVER_OPTIONS_APPEND")
         && !records_its_invocation(job)
         && !groups(&action.options).any(is_opaque)
+        && !redefines_a_function_macro(action)
+}
+
+/// With a precompiled header, clang takes `-DF(x)` and `-UF` for two macros, and loses their order.
+fn redefines_a_function_macro(action: &Action) -> bool {
+    let count =
+        |name| groups(&action.options).filter(|group| group.macro_name() == Some(name)).count();
+    groups(&action.options).any(|group| {
+        let definition = group.macro_name().zip(group.value_of("-D"));
+        definition
+            .is_some_and(|(name, text)| text.get(name.len()) == Some(&b'(') && count(name) > 1)
+    })
 }
 
 /// The lines up to `#include <hip/hip_runtime.h>`, if only standard headers come before it.
@@ -218,7 +236,7 @@ fn leading_includes(source: &[u8]) -> Vec<u8> {
         match included_name(line).filter(|_| line.ends_with(b">")) {
             Some((name, false))
                 if name == RUNTIME_HEADER
-                    || (name.find_byteset(b"./").is_none() && name != b"cassert") =>
+                    || STANDARD_HEADERS.split(' ').any(|known| known.as_bytes() == name) =>
             {
                 text.extend([b"#include <", name, b">\n"].concat());
                 if name == RUNTIME_HEADER {
@@ -248,6 +266,7 @@ mod tests {
             "#if A\n",
             "#include \"own.h\"\n",
             "#include <own.h>\n",
+            "#include <own>\n",
             "// \\\n",
             "int y;\n",
         ] {

@@ -163,3 +163,13 @@ fn a_failure_is_told_and_recorded_without_the_header() {
     Ran::of(&mut project.command(&["cache", "gc"])).exits(0);
     assert_eq!(headers_made(&project), 0);
 }
+
+#[test]
+fn a_function_macro_that_is_defined_again_keeps_its_last_definition() {
+    let Some(project) = Project::with(Comgr::V2_8) else { return };
+    project.kernel("k.hip", "#ifdef F\n#define VALUE F(111111)\n#else\n#define VALUE 7\n#endif");
+    for _ in 0..3 {
+        build(&project, "k.hip -DF(x)=x -UF -DF(x)=x*2");
+        assert!(elf::stores(&project.read("out"), 222222));
+    }
+}

@@ -184,3 +184,29 @@ fn a_truncated_cache_is_salvaged() {
     project.prewarm("a.log").exits(2).says("--check --repair");
     project.run("prewarm --check --repair a.log").refuses(2, "is not a MIOpen kernel cache");
 }
+
+#[test]
+fn keys_are_no_twins_if_a_pragma_or_a_later_file_tells_them_apart() {
+    let Some(project) = Project::with(Comgr::V2_4).map(Project::with_tree) else { return };
+    let kernel = "extern \"C\" __global__ void k(int *out) { *out = VALUE; }\n";
+    let packed = "#pragma pack(push, N)\nstruct S { char c; int i; };\n#pragma pack(pop)\n#define VALUE (111100 + sizeof(S))\n";
+    let optional = format!(
+        "#if N == 4\n#if __has_include(\"{}\")\n#define VALUE 222222\n#endif\n#endif\n#ifndef VALUE\n#define VALUE 111111\n#endif\n",
+        project.absolute("later.h")
+    );
+    project.write("tree/src/kernels/packed.cpp", packed.to_owned() + kernel);
+    project.write("tree/src/kernels/optional.cpp", optional + kernel);
+    let keys = ["optional.cpp", "packed.cpp"]
+        .map(|name| log_line(name, "-DN=1") + &log_line(name, "-DN=4"));
+    project.write("b.log", LOG_HEAD.to_owned() + &keys.concat());
+    project.prewarm("b.log").exits(0).prints("3 compiled, 1 equal to another");
+    project.write("later.h", "");
+    project.prewarm("b.log").exits(0);
+    let objects = project.cache("out/gfx90a68.ukdb");
+    assert!(
+        objects
+            .values()
+            .zip([111111, 222222, 111105, 111108])
+            .all(|(object, value)| elf::stores(object, value))
+    );
+}
