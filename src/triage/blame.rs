@@ -115,10 +115,18 @@ pub fn blame(trace: &Trace, is_interrupted: bool) -> Finding {
     };
     finding.cite([evidence.clone()]);
     finding.top = frames.iter().take(TOP_FRAMES).map(|(frame, _)| frame.clone()).collect();
+    let has_leaf = |patterns| leaves.iter().any(|(frame, _)| is_function(frame, patterns));
+    let is_heap_damaged = has_leaf(&["*abort"]) && has_leaf(rules::ALLOCATORS);
     match leaves.first() {
         Some((leaf, evidence)) if is_nowhere(leaf) && trace.format != Format::Ucx => {
             finding.reasons.push("it called an address that is in no library".into());
             finding.cite([evidence.clone()]);
+        }
+        Some(_) if is_heap_damaged => {
+            finding.certainty = finding.certainty.min(Certainty::Likely);
+            finding.reasons[0].push_str(
+                ", but malloc found its heap damaged, which any code may have done earlier",
+            );
         }
         Some(_) => finding.reasons.push("the C runtime above it only did as it was told".into()),
         None => {}
@@ -168,6 +176,7 @@ pub fn blame(trace: &Trace, is_interrupted: bool) -> Finding {
         .map(|(_, hint)| (*hint).to_owned());
     let place = usize::from(finding.is_compiler);
     finding.next_steps.splice(place..place, hints);
+    finding.advise(is_heap_damaged.then_some(rules::MEMCHECK));
     finding.evidence.sort_by_key(|evidence| evidence.line);
     finding
 }
@@ -234,5 +243,19 @@ fn judge_llvm(finding: &mut Finding, frames: &Frames, format: Format) {
     };
     finding.reasons.push(reason.into());
     finding.cite(cited.cloned());
-    finding.advise([if program.is_some() { rules::REDUCE } else { step }]);
+    let is_caller = |name: &&str| {
+        ![rules::LLVM_MODULES, rules::RUNTIME_MODULES].iter().any(|list| matches(name, list))
+    };
+    let caller = frames.iter().filter_map(|(frame, _)| frame.module()).find(is_caller);
+    match caller
+        .filter(|name| finding.is_compiler && !has_comgr && !matches(name, rules::COMGR_USERS))
+    {
+        _ if program.is_some() => finding.advise([rules::REDUCE]),
+        Some(caller) => {
+            finding.reasons.truncate(1);
+            finding.reasons.push(format!("this LLVM works for {caller}, not for comgr"));
+            finding.advise([rules::NOT_COMGR]);
+        }
+        None => finding.advise([step]),
+    }
 }

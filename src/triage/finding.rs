@@ -8,6 +8,7 @@ const MOST_EVIDENCE: usize = 5;
 const LONGEST_EVIDENCE: usize = 200;
 /// Faults this close together are in one loop or function.
 const NEAR: u64 = 256;
+const NEAR_LINES: u64 = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -101,6 +102,20 @@ impl Finding {
 
     pub(super) fn advise<'a>(&mut self, steps: impl IntoIterator<Item = &'a str>) {
         add_new(&mut self.next_steps, steps.into_iter().map(String::from));
+    }
+
+    /// The kernel's log has the crashes of every program on the machine.
+    pub(super) fn is_of_another_program(&self) -> bool {
+        !self.is_compiler && self.component.as_ref().is_some_and(|name| !name.starts_with("lib"))
+    }
+
+    /// A debugger or a second handler may print one stack again.
+    pub(super) fn is_same_event(&self, other: &Self) -> bool {
+        self.top.first().zip(other.top.first()).is_some_and(|(ours, its)| {
+            ours.mapping.is_none()
+                && ours.address == its.address
+                && ours.line.abs_diff(its.line) <= NEAR_LINES
+        })
     }
 
     /// Whether the two show one bug.

@@ -17,7 +17,8 @@ const MOST_PROCESSES: usize = 1_024;
 const MOST_FINDINGS: usize = 50;
 
 /// Every line that a parser takes has one of these. Most lines of a large log have none.
-const MARKS: [&str; 14] = [
+const MARKS: [&str; 15] = [
+    "\u{a0}",
     "0x",
     "#",
     "segfault",
@@ -54,6 +55,10 @@ pub fn read(mut stream: Stream) -> io::Result<Vec<Finding>> {
             continue;
         }
         let mut plain = line.plain();
+        // A page in a browser gives these for spaces.
+        if plain.contains('\u{a0}') {
+            plain = plain.replace('\u{a0}', " ").into();
+        }
         for prompt in PAGER_PROMPTS {
             if plain.contains(prompt) {
                 plain = plain.replace(&format!("{prompt}c"), "").replace(prompt, "").into();
@@ -102,6 +107,7 @@ pub fn read(mut stream: Stream) -> io::Result<Vec<Finding>> {
         (
             Reverse((
                 is_told,
+                !it.is_of_another_program(),
                 it.kind != Kind::CompileError,
                 it.kind != Kind::Hang || it.is_compiler,
             )),
@@ -114,7 +120,8 @@ pub fn read(mut stream: Stream) -> io::Result<Vec<Finding>> {
 fn fold(findings: &mut Vec<Finding>, finding: Finding) {
     match findings.iter().position(|earlier| earlier.repeats(&finding)) {
         Some(earlier) => {
-            let count = findings[earlier].count + finding.count;
+            let count = findings[earlier].count
+                + if findings[earlier].is_same_event(&finding) { 0 } else { finding.count };
             findings[earlier].absorb(finding);
             findings[earlier].count = count;
         }

@@ -15,6 +15,9 @@ pub const BACKTRACE: &str =
 pub const REDUCE: &str = "comgr-sandbox minimize FILE --out DIR    # with the source's flags, if comgr crashes on it too";
 pub const SERIALIZE: &str = "AMD_SERIALIZE_KERNEL=3 AMD_LOG_LEVEL=3 COMMAND    # the last kernel logged is the one that faults";
 
+pub const MEMCHECK: &str = "valgrind COMMAND    # finds the write that damaged the heap";
+pub const NOT_COMGR: &str = "report it to that project; `run` does not reach its LLVM";
+
 pub fn matches(text: &str, patterns: &[&str]) -> bool {
     patterns.iter().any(|pattern| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
         (Some(rest), Some(_)) => text.contains(rest.trim_end_matches('*')),
@@ -123,6 +126,16 @@ pub const COMPILES: &[&str] = &[
     "clang::*",
     "cc1_main*",
 ];
+/// Those that compile through comgr, whether or not a stack shows it.
+pub const COMGR_USERS: &[&str] = &[HIP, "libhiprtc", "libMIOpen", "libamdocl64"];
+/// Python packages with an LLVM of their own, by a part of their path, and the library that has it.
+pub const PYTHON_COMPILERS: &[(&str, &str)] =
+    &[("/triton/", "libtriton"), ("/llvmlite/", "libllvmlite")];
+/// An abort in one of these means that the heap was damaged earlier.
+pub const ALLOCATORS: &[&str] =
+    &["malloc*", "*_int_*", "*_free", "*_malloc", "free", "cfree", "realloc", "calloc"];
+/// PyTorch prints a stack with every exception, caught or not.
+pub const EXCEPTIONS: &[&str] = &["c10::Error::Error*"];
 pub const LOADS: &[&str] =
     &["_GLOBAL__sub_I*", "__static_initialization*", "call_init*", "_dl_init*"];
 pub const EXITS: &[&str] = &["__run_exit_handlers*", "__cxa_finalize*", "_dl_fini*"];
@@ -266,6 +279,41 @@ pub const MESSAGES: &[Message] = &[
         step: COMPARE,
         ..gpu_fault(&["undefined symbol: ", "' not found (required by "], &[".so"])
     },
+    Message {
+        certainty: Certainty::Sure,
+        meaning: "comgr-sandbox caught the crash, and recorded it",
+        step: "comgr-sandbox minimize ID --out DIR    # with the job's ID from this log",
+        ..llvm_death(&["the compiler crashed (", "the compiler died ("], &[])
+    },
+    Message {
+        kind: Kind::Crash,
+        meaning: "the kernel killed it for want of memory",
+        step: "give the job more memory, or run fewer processes",
+        ..gpu_fault(
+            &[
+                "Out of memory: Killed process",
+                "out of memory: Killed process",
+                "oom_kill event",
+                "oom-kill event",
+            ],
+            &[],
+        )
+    },
+    Message {
+        kind: Kind::Hang,
+        certainty: Certainty::CannotTell,
+        meaning: "a collective timed out, so another rank had died or was stuck",
+        step: "triage the log of the rank that went silent first",
+        ..gpu_fault(&["collective operation timeout"], &[])
+    },
+    Message {
+        kind: Kind::Crash,
+        component: Some("libMIOpen"),
+        meaning: "its cache is corrupt, or on a file system where SQLite's locks fail",
+        step: "comgr-sandbox prewarm --check --repair ~/.cache/miopen",
+        ..gpu_fault(&["Internal error while accessing SQLite database"], &[])
+    },
+    gpu_fault(&["GPU reset begin"], &["amdgpu"]),
     llvm_death(&["LLVM ERROR: ", "error: error in backend: ", "UNREACHABLE executed"], &[]),
     llvm_death(&["Assertion `"], &["llvm", "' failed"]),
     gpu_fault(
@@ -303,8 +351,17 @@ pub const DEATHS: &[&str] = &[
     "Aborted",
     "Bus error",
     "Illegal instruction",
-    "SIGSEGV",
-    "SIGABRT",
+    "(SIGSEGV)",
+    "(SIGABRT)",
+    "SIGSEGV(11)",
+    "SIGABRT(6)",
+    "signal SIGSEGV",
+    "signal SIGABRT",
+    "Signals.SIGSEGV",
+    "of SIGSEGV",
+    "of SIGABRT",
+    "status=11/SEGV",
+    "status=6/ABRT",
     "Speicherzugriffsfehler",
     "Erreur de segmentation",
     "exit code 139",

@@ -53,7 +53,7 @@ impl Session {
             Some(item) => self.heading(item, line, text),
             None => match rules::MESSAGES.iter().find(|rule| rule.applies_to(text)) {
                 Some(rule) => self.message(rule, line, text),
-                None if rules::DEATHS.iter().any(|words| text.contains(words)) => {
+                None if rules::DEATHS.iter().any(|words| says(text, words)) => {
                     self.died(line, text)
                 }
                 None if self.is_in_trace(line) => {
@@ -141,7 +141,15 @@ impl Session {
             Item::PythonFrame if std::mem::take(&mut self.awaits_python_frame) => {
                 let latest =
                     self.death.as_mut().or(self.message.as_mut().map(|(finding, _)| finding));
-                latest.into_iter().for_each(|finding| finding.cite([Evidence::new(line, text)]));
+                latest.into_iter().for_each(|finding| {
+finding.cite([Evidence::new(line, text)]);
+let own_llvm = rules::PYTHON_COMPILERS.iter().find(|(path, _)| text.contains(path));
+if let Some((_, library)) = own_llvm.filter(|_| finding.is_compiler && finding.certainty < Certainty::Sure) {
+    finding.component = Some((*library).into());
+    finding.reasons = vec!["LLVM gave up inside a package that has its own, and does not use comgr".into()];
+    finding.next_steps = vec![rules::NOT_COMGR.into()];
+}
+});
             }
             Item::PythonFrame | Item::Frame(..) => {}
         }
@@ -165,8 +173,12 @@ impl Session {
             .split_once("LLVM ERROR: ")
             .or(text.split_once("error in backend: "))
             .filter(|_| rule.is_compiler);
-        finding.message =
-            words.map(|(_, words)| normalize(&format!("LLVM ERROR: {}", words.trim_end())));
+        finding.message = words.map(|(_, words)| {
+            normalize(&format!(
+                "LLVM ERROR: {}",
+                words.split("); ").next().unwrap_or(words).trim_end()
+            ))
+        });
         finding.cite([Evidence::new(line, text)]);
         finding.advise([rule.step]);
         if let (true, Some(Doing::Action(evidence) | Doing::MiopenCompile(evidence, _))) =
@@ -228,6 +240,10 @@ impl Session {
 
     fn end_trace(&mut self) {
         let Some(trace) = self.trace.take().map(Trace::finished) else { return };
+        if trace.frames[0].0.function.as_ref().is_some_and(|name| matches(name, rules::EXCEPTIONS))
+        {
+            return;
+        }
         let is_interrupted =
             INTERRUPTIONS.contains(&&*self.signal) && trace.format != Format::Kernel;
         let mut finding = blame(&trace, is_interrupted);
@@ -287,6 +303,11 @@ impl Session {
             .chain(cut_off)
             .collect()
     }
+}
+
+/// As opposed to quoting them.
+fn says(text: &str, words: &str) -> bool {
+    text.split_once(words).is_some_and(|(before, _)| !before.ends_with(['"', '\'', '`']))
 }
 
 impl Message {

@@ -46,6 +46,7 @@ fn each_log_gets_its_answer_however_it_was_saved() {
         for saved in [
             each_line("", "\r\n"),
             each_line("> ", "\n"),
+            text.replace(' ', "\u{a0}").into_bytes(),
             each_line("\x1b[1;31m", "\x1b[0m\n"),
             each_line("[rank3]: ", "\n"),
             each_line(" 12: ", "\n"),
@@ -106,8 +107,8 @@ fn comgr_on_the_stack_is_not_always_a_compile() {
 #[test]
 fn what_is_no_crash_gets_no_verdict() {
     let Some(project) = Project::any() else { return };
-    project.write("fine.log", "epoch 1: loss 0.3\n#1 priority: finish the paper\n");
-    project.run("triage fine.log").exits(0).prints("cannot tell");
+    project.write("fine.log", "epoch 1: loss 0.3\n#1 priority: finish the paper\nhandlers for SIGSEGV are set; see \"Segmentation fault\" in the FAQ\n");
+    project.run("triage fine.log").exits(0).prints("shows no crash");
     project.write("empty.log", "");
     project.run("triage empty.log").refuses(2, "is empty");
     project.run("triage gone.log").refuses(2, "cannot read gone.log");
@@ -231,4 +232,31 @@ fn a_kernels_offset_becomes_the_address_in_the_file() {
     };
     assert_eq!(found(end - start), json!([format!("{address:#x}"), id]));
     assert_eq!(found(end - start + 0x1000), json!([null, null]), "another build");
+}
+
+#[test]
+fn an_llvm_that_is_not_comgrs_is_not_sent_to_run() {
+    let Some(project) = Project::any() else { return };
+    let mesa = "#0  0x00007f0000001234 in llvm::Value::getContext() () from /lib/libLLVM-17.so.1\n\
+                #1  0x00007f0000102345 in ?? () from /lib/dri/radeonsi_dri.so\n";
+    let triton = "LLVM ERROR: Cannot select: t7\nFatal Python error: Aborted\n\nCurrent thread 0x00007f00 (most recent call first):\n  \
+                  File \"/venv/triton/backends/amd/compiler.py\", line 9 in make_amdgcn\n";
+    for (log, component) in [(mesa, "libLLVM"), (triton, "libtriton")] {
+        let row = &triage(&project, log)[0];
+        assert_eq!(row["component"], component);
+        assert!(!row["next_steps"].to_string().contains("comgr-sandbox run"), "{row}");
+    }
+}
+
+#[test]
+fn our_own_backtrace_is_read_and_found_in_the_store() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    let id = Case::named("fe-vla-generic-lambda").build(&project, "").id();
+    let rows = triage(&project, project.run(&format!("show {id}")).stdout);
+    assert_eq!(
+        Value::from_iter(
+            rows.iter().map(|row| json!([row["compiler_crash"], row["stored_crash"]]))
+        ),
+        json!([[true, id]])
+    );
 }

@@ -7,6 +7,8 @@ mod glibc;
 mod kernel;
 mod lldb;
 mod llvm;
+mod own;
+mod torch;
 mod ucx;
 
 use super::frame::{Format, Frame};
@@ -31,8 +33,10 @@ pub enum Item {
 }
 
 /// The stricter formats come first, since several number their frames as gdb does.
-const PARSERS: [fn(&str) -> Option<Item>; 8] = [
+const PARSERS: [fn(&str) -> Option<Item>; 10] = [
     kernel::parse,
+    own::parse,
+    torch::parse,
     lldb::parse,
     coredumpctl::parse,
     faulthandler::parse,
@@ -83,6 +87,8 @@ mod tests {
                 format!(" 2  {file}({function}+0x1c) [{address:#x}]"),
                 format!(" 2 {offset:#018x} {function}()  {file}:0"),
                 format!("{file}({function}+0x1c)[{address:#x}]"),
+                format!("frame #2: {function} + 0x1c ({address:#x} in {file})"),
+                format!("backtrace  #2   {name}.so.1+{offset:#x} {function}"),
                 format!("  Binary file \"{file}\", at {function}+0x1c [{address:#x}]"),
             ] {
                 let Some(Item::Frame(_, frame)) = parse(&line) else { panic!("{line}") };
