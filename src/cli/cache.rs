@@ -74,6 +74,9 @@ impl Cache {
 
 fn tell(verb: &str, file: &Path, Moved { results, crashes, damaged }: &Moved, json: bool) -> Exit {
     let file = Text::from(file);
+    if results + crashes == 0 {
+        print::warning(format!("{file} holds no job"));
+    }
     if *damaged > 0 {
         print::warning(format!(
             "left out {}; see `cache verify`",

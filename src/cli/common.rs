@@ -92,8 +92,14 @@ impl Common {
         let unusable = |folder: &Path, error| {
             format!("cannot use the store in {}: {error}", Text::from(folder))
         };
-        let mut store = Store::open(&folder, self.store_settings()?)
-            .map_err(|error| Failure::new(Exit::Environment, unusable(&folder, error)))?;
+        let mut store = Store::open(&folder, self.store_settings()?).map_err(|error| {
+            let advice = if matches!(error, store::Error::Folder(_)) {
+                "; give another with --store"
+            } else {
+                ""
+            };
+            Failure::new(Exit::Environment, unusable(&folder, error) + advice)
+        })?;
         store.arrangement().into_iter().for_each(print::note);
         for folder in &self.read_store {
             store

@@ -44,7 +44,11 @@ impl Doctor {
         // A store that is out of order must not keep the compilers from being tried.
         let (own, scratch) = (common.open_store(), Scratch::create().ok());
         let trouble = own.as_ref().err().map(|failure| {
-            Warning::new("store", failure.to_string(), "give another folder with --store")
+            Warning::new(
+                "store",
+                failure.to_string(),
+                "mend its permissions, or name another folder",
+            )
         });
         let store =
             own.ok().or_else(|| Store::open(scratch.as_ref()?.path(), Default::default()).ok());

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::work_folder::SCRIPT;
 use super::{Error, WorkFolder};
 use crate::job::{Digest, Shard, Target, Text};
 use crate::miopen::{self, Cook, Prewarm, Shares, manifest_line};
@@ -133,6 +134,6 @@ impl Split {
             format!("--slurm-task --shard \"$SLURM_ARRAY_TASK_ID/{}\" {KEYS}\n", self.count)
                 .bytes(),
         );
-        work.write("shard.sh", &script)
+        work.write(SCRIPT, &script)
     }
 }

@@ -9,6 +9,8 @@ use super::Error;
 use crate::job::{Digest, Text};
 use crate::store::Store;
 
+pub const SCRIPT: &str = "shard.sh";
+
 pub struct WorkFolder {
     path: PathBuf,
     /// The submitter's.
@@ -39,6 +41,11 @@ impl WorkFolder {
     /// It is also the shards' store.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether an earlier run got that far.
+    pub fn has_submitted(&self) -> bool {
+        self.path.join(SCRIPT).exists()
     }
 
     pub fn job_name(&self) -> String {

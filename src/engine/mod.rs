@@ -33,6 +33,8 @@ pub enum Error {
     Unusable { library: Text, reason: String },
     #[error("{0} or a library that it loads was replaced during this run; run again")]
     Replaced(Text),
+    #[error("the compiler died ({signature}), and the store cannot record that: {source}")]
+    Unrecorded { signature: Text, source: store::Error },
 }
 
 pub struct Request {
@@ -194,7 +196,10 @@ impl<'a> Engine<'a> {
             duration: run.duration,
         };
         run.contents.extend(&request.contents);
-        self.store.put(&record, &run.contents)?;
+        self.store.put(&record, &run.contents).map_err(|source| match record.outcome.crash() {
+            Some(crash) => Error::Unrecorded { signature: (&*crash.signature).into(), source },
+            None => source.into(),
+        })?;
         if result.is_some() {
             lookup::supersede_failures(self.store, key, request)?;
         }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use crate::engine::Request;
-use crate::job::{Digest, Environment, Job, Output, Record, Text, same_data};
+use crate::job::{Compiler, Digest, Environment, Job, Output, Record, Text, same_data};
 use crate::toolchain::own_environment;
 
 const MAGIC: &str = "comgr-sandbox recording ";
@@ -45,6 +45,7 @@ pub struct Step {
     pub results: Vec<Output>,
     pub outcome: String,
     pub duration: Duration,
+    pub compiler: Option<Compiler>,
 }
 
 pub struct Recorder {
@@ -127,6 +128,7 @@ impl Recorder {
             results,
             outcome,
             duration,
+            compiler: Some(record.compiler.clone()),
         }))));
         if let Ok(Err(error)) = state.file.as_mut().map(|file| file.write_all(&bytes)) {
             state.file = Err(error);

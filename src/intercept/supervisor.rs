@@ -60,6 +60,9 @@ pub enum Event<'a> {
         record: &'a Record,
         how: &'a str,
     },
+    NotRescued(&'a Record),
+    /// A crash that the store did not take.
+    Unrecorded(&'a crate::engine::Error),
     Bypassed(Bypass),
 }
 
@@ -176,18 +179,29 @@ impl<'a> Supervisor<'a> {
         calls.iter().position(|other| *other == entry).map(|at| calls.remove(at));
         drop(calls);
 
-        let (Finished { record, diagnostics, .. }, mut data) =
-            settled.map_err(|error| Bypass::Trouble(error.to_string()))?;
-        // Such a refusal has several statuses, and cannot harm the program.
-        if matches!(record.outcome, Outcome::Error(_)) && diagnostics.is_empty() {
-            return Err(Bypass::Refused);
-        }
+        let (status, diagnostics, mut data) = match settled {
+            // Such a refusal has several statuses, and cannot harm the program.
+            Ok((Finished { record, diagnostics, .. }, _))
+                if matches!(record.outcome, Outcome::Error(_)) && diagnostics.is_empty() =>
+            {
+                return Err(Bypass::Refused);
+            }
+            Ok((Finished { record, diagnostics, .. }, data)) => {
+                (if record.outcome == Outcome::Ok { SUCCESS } else { ERROR }, diagnostics, data)
+            }
+            // The real comgr would die too.
+            Err(error @ crate::engine::Error::Unrecorded { .. }) => {
+                (self.report)(Event::Unrecorded(&error));
+                (ERROR, format!("error: {error}\n").into_bytes(), Vec::new())
+            }
+            Err(error) => return Err(Bypass::Trouble(error.to_string())),
+        };
         data.extend(logs.then(|| Datum {
             kind: LOG,
             name: "comgr.log".into(),
             bytes: diagnostics,
         }));
-        Ok((if record.outcome == Outcome::Ok { SUCCESS } else { ERROR }, data))
+        Ok((status, data))
     }
 
     /// The job that answers the call, with what to say in its log, and its results.
@@ -201,7 +215,8 @@ impl<'a> Supervisor<'a> {
         (self.report)(Event::Answered { finished: &finished, started });
         self.recorder.iter().for_each(|recorder| recorder.add(request, &finished.record));
         if finished.record.outcome != Outcome::Ok {
-            let (record, joined) = (&finished.record, engine.store().joined(&finished.record)?);
+            let record = &finished.record;
+            let joined = engine.store().joined(record).unwrap_or_else(|_| record.clone());
             if let Some(crash) = record.outcome.crash() {
                 (self.report)(Event::Died { record, subject: &joined.job.source_name() });
                 let note = format!(
@@ -212,7 +227,7 @@ impl<'a> Supervisor<'a> {
                 finished.diagnostics.extend(note.bytes());
             }
             if let Some(Rescued { finished: mut other, how }) =
-                self.rescues.then(|| rescue(engine, &joined)).transpose()?.flatten()
+                self.rescues.then(|| rescue(engine, &joined).ok()).flatten().flatten()
             {
                 (self.report)(Event::Rescued { record, how: &how });
                 let note = format!(
@@ -221,6 +236,8 @@ impl<'a> Supervisor<'a> {
                 );
                 other.diagnostics.extend(note.bytes());
                 finished = other;
+            } else if self.rescues && record.outcome.crash().is_some() {
+                (self.report)(Event::NotRescued(record));
             }
         }
         let mut data = Vec::new();

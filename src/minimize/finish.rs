@@ -152,10 +152,14 @@ pub fn finish(
         scrubber.scrub(&command.script(setup, tools.bug, &clang_name, &remark)),
     );
     files.insert("report.md".into(), scrubber.scrub(&report));
+    let retested = findings
+        .retest
+        .as_ref()
+        .map(|it| format!(" Retested with clang {}: it {}.", it.version, it.ending));
     Ok(Minimized {
         component: findings.location.component,
         reproduces,
-        verdict,
+        verdict: verdict + &retested.unwrap_or_default(),
         comgr_command: findings.comgr_command,
         files,
     })

@@ -40,7 +40,9 @@ pub struct Setup {
 }
 
 /// Options whose work is done once the source is preprocessed, or that we give ourselves.
-const SPENT: [&str; 16] = [
+const SPENT: [&str; 18] = [
+    "--offload-arch",
+    "-mcpu=",
     "-D",
     "-U",
     "-I",

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use rusqlite::Connection;
 
 use super::kern_db::{self, COLUMNS, Flaw, Row, SQLITE_MAGIC, check_target};
-use super::publish::{Trouble, draft, journals, update};
+use super::publish::{Trouble, draft, update};
 use super::{Error, Gpu, Key, Worklist};
 use crate::job::Target;
+use crate::sqlite::journals;
 use crate::toolchain::entries_named;
 
 /// Past this many unreadable rows in a run, the rest of a damaged file is given up.

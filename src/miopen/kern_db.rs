@@ -11,7 +11,7 @@ use rusqlite::{Connection, params};
 
 use super::Key;
 use crate::job::{ObjectTarget, Target};
-use crate::read_only::{self, Access};
+use crate::sqlite::{self, Access};
 
 pub const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 const LARGEST_OBJECT: u64 = 1 << 30;
@@ -108,7 +108,7 @@ pub fn open_to_write(path: &Path) -> rusqlite::Result<Connection> {
 
 pub fn open_to_read(path: &Path) -> rusqlite::Result<Connection> {
     let open = |access| {
-        let cache = read_only::open(path, access)?;
+        let cache = sqlite::open_to_read(path, access)?;
         cache.busy_timeout(BUSY_TIMEOUT)?;
         // Otherwise SQLite refuses all of a file that has lost its end.
         cache.pragma_update(None, "writable_schema", true)?;

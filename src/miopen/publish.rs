@@ -12,6 +12,7 @@ use super::{Cook, Error, Gpu, Worklist, kern_db};
 use crate::file_system::shared_kind;
 use crate::job::Text;
 use crate::job::miopen_recipe::MiopenVersion;
+use crate::sqlite::journals;
 
 /// Earlier releases open only a system cache with the count of compute units in its name.
 const FINDS_PLAIN_KDB: MiopenVersion = MiopenVersion(2, 20);
@@ -176,11 +177,6 @@ pub(super) enum Trouble {
 
 fn holds_data(file: &Path) -> bool {
     fs::metadata(file).is_ok_and(|found| found.len() > 0)
-}
-
-pub(super) fn journals(file: &Path) -> [PathBuf; 3] {
-    ["-wal", "-shm", "-journal"]
-        .map(|suffix| [file.as_os_str(), suffix.as_ref()].join("".as_ref()).into())
 }
 
 /// A running MIOpen would go on with the old file after a rename, so it is changed in place. Not

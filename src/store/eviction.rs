@@ -52,6 +52,10 @@ impl Store {
     /// Evicts down to the cap, and gives the free space back to the file system.
     pub fn collect_garbage(&self) -> Result<Evicted, Error> {
         self.prune_unpacked(0);
+        self.recovering(|| self.shrink())
+    }
+
+    fn shrink(&self) -> Result<Evicted, Error> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut evicted = evict(&transaction, self.settings.max_size, None)?;

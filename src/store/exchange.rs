@@ -1,6 +1,6 @@
 //! A folder of bundles, through which hosts share a store without sharing a database.
 //!
-//! Each file appears by rename and is never written again. A crash's bundle is whole. A result's
+//! A file appears, or is replaced, only by rename. A crash's bundle is whole. A result's
 //! holds no input, since whoever asks for its key has those.
 
 use std::cmp::Reverse;

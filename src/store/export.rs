@@ -26,6 +26,10 @@ impl Moved {
 impl Store {
     /// Every job; or the chosen ones, with the earlier steps that `minimize` needs of them.
     pub fn export(&self, path: &Path, chosen: Option<&[Record]>) -> Result<Moved, Error> {
+        self.recovering(|| self.write_bundle(path, chosen))
+    }
+
+    fn write_bundle(&self, path: &Path, chosen: Option<&[Record]>) -> Result<Moved, Error> {
         let unwritable = |source| Error::Unwritable { path: path.into(), source };
         if !bundle::may_replace(path) {
             return Err(unwritable(io::Error::other(
@@ -101,12 +105,8 @@ impl Store {
         let Ok(carrier) = tempfile::NamedTempFile::new_in(&other.folder) else { return 0 };
         let copy = |digest| {
             self.export(carrier.path(), Some(&[self.record(digest)?]))?;
-            other.merge(carrier.path())
+            other.take_crash(carrier.path())
         };
-        self.crash_records()
-            .into_iter()
-            .filter_map(|digest| copy(digest).ok())
-            .map(|moved| moved.crashes)
-            .sum()
+        self.crash_records().into_iter().filter_map(|digest| copy(digest).ok()).sum()
     }
 }

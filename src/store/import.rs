@@ -28,45 +28,35 @@ enum Trouble {
 impl Store {
     pub fn import(&self, path: &Path) -> Result<Moved, Error> {
         let started = now();
-        let moved = self.recovering(|| self.merge(path))?;
+        let moved = self.recovering(|| self.merge(path, self.settings.max_size))?;
         self.share_since(started)?;
         Ok(moved)
     }
 
-    pub(super) fn merge(&self, path: &Path) -> Result<Moved, Error> {
+    /// A crash of this store's own is taken whatever the cap.
+    pub(super) fn take_crash(&self, path: &Path) -> Result<u32, Error> {
+        self.merge(path, Size(u64::MAX)).map(|moved| moved.crashes)
+    }
+
+    fn merge(&self, path: &Path, max_size: Size) -> Result<Moved, Error> {
         // Unpacking is the slow part, so it is done before the store is locked.
-        let checked = self.check(path).map_err(Trouble::from);
-        checked.and_then(|digest| self.insert_all(path, digest)).map_err(|trouble| match trouble {
-            Trouble::Bundle(flaw) => Error::BadBundle { path: path.into(), flaw },
-            Trouble::Sqlite(error) => error.into(),
-        })
-    }
-
-    fn check(&self, path: &Path) -> Result<Digest, Flaw> {
-        let mut unpacked = 0;
-        if !path.metadata()?.is_file() {
-            return Err(std::io::Error::other("it is not a regular file").into());
-        } else if Size(path.metadata()?.len()) > self.settings.max_size {
-            return Err(Flaw::TooLarge(self.settings.max_size));
-        }
-        bundle::read(File::open(path)?, |entry| {
-            let Entry::Blob(blob) = entry else { return Ok(()) };
-            unpacked += blob.size;
-            if Size(unpacked / MOST_UNPACKED) > self.settings.max_size {
-                return Err(Flaw::TooLarge(self.settings.max_size));
+        let checked = check(path, max_size).map_err(Trouble::from);
+        checked.and_then(|digest| self.insert_all(path, digest, max_size)).map_err(|trouble| {
+            match trouble {
+                Trouble::Bundle(flaw) => Error::BadBundle { path: path.into(), flaw },
+                Trouble::Sqlite(error) => error.into(),
             }
-            blob.is_sound().then_some(()).ok_or(Flaw::Altered)
         })
     }
 
-    fn insert_all(&self, path: &Path, checked: Digest) -> Result<Moved, Trouble> {
+    fn insert_all(&self, path: &Path, checked: Digest, max_size: Size) -> Result<Moved, Trouble> {
         let mut connection = self.connection();
         connection.pragma_update(None, "synchronous", "FULL")?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let last_old: i64 =
             transaction
                 .query_row("SELECT ifnull(max(number), 0) FROM blobs", [], |row| row.get(0))?;
-        let mut moved = Moved::default();
+        let (mut moved, started) = (Moved::default(), now());
         let digest = bundle::read(File::open(path).map_err(Flaw::from)?, |entry| {
             match entry {
                 Entry::Blob(blob) => _ = blobs::write(&transaction, &blob)?,
@@ -82,10 +72,38 @@ impl Store {
         let unheld = "DELETE FROM blobs WHERE number > ? AND NOT EXISTS (SELECT 1 FROM job_blobs WHERE blob = number)";
         transaction.execute(unheld, [last_old])?;
         let newcomer = eviction::Newcomer { job: None, is_crash: false };
-        eviction::evict(&transaction, self.settings.max_size, Some(newcomer))?;
+        let count_new = || {
+            transaction.query_row(
+                "SELECT count(*) FROM jobs WHERE last_used >= ?",
+                [started],
+                |row| row.get::<_, u32>(0),
+            )
+        };
+        let imported = count_new()?;
+        eviction::evict(&transaction, max_size, Some(newcomer))?;
+        if count_new()? < imported {
+            return Err(Flaw::TooLarge(max_size).into());
+        }
         transaction.commit()?;
         Ok(moved)
     }
+}
+
+fn check(path: &Path, max_size: Size) -> Result<Digest, Flaw> {
+    let mut unpacked = 0;
+    if !path.metadata()?.is_file() {
+        return Err(std::io::Error::other("it is not a regular file").into());
+    } else if Size(path.metadata()?.len()) > max_size {
+        return Err(Flaw::TooLarge(max_size));
+    }
+    bundle::read(File::open(path)?, |entry| {
+        let Entry::Blob(blob) = entry else { return Ok(()) };
+        unpacked += blob.size;
+        if Size(unpacked / MOST_UNPACKED) > max_size {
+            return Err(Flaw::TooLarge(max_size));
+        }
+        blob.is_sound().then_some(()).ok_or(Flaw::Altered)
+    })
 }
 
 /// Importing a bundle again changes nothing, so the counts are not added up.

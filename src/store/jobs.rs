@@ -154,9 +154,10 @@ impl Store {
 
     /// Keeps a failure on record, but stops it from answering.
     pub fn supersede(&self, candidate: &Candidate) -> Result<(), Error> {
-        self.connection()
-            .execute("UPDATE jobs SET streak = 0 WHERE id = ?", [candidate.id.to_string()])?;
-        Ok(())
+        let update = "UPDATE jobs SET streak = 0 WHERE id = ?";
+        self.recovering(|| {
+            Ok(self.connection().execute(update, [candidate.id.to_string()]).map(drop)?)
+        })
     }
 }
 

@@ -11,7 +11,7 @@ impl Store {
     /// The record as if one job had gone from the source to its end, as far as the store knows.
     pub fn joined(&self, record: &Record) -> Result<Record, Error> {
         let mut joined = record.clone();
-        for parent in self.ancestors(record)? {
+        for parent in self.recovering(|| self.ancestors(record))? {
             joined.job = parent.job.followed_by(&joined.job);
             (joined.manifest, joined.working_folder) = (parent.manifest, parent.working_folder);
             joined.duration += parent.duration;

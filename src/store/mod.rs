@@ -134,7 +134,13 @@ impl Store {
         let exchange = Exchange::of_store(home);
         Self::make_shared(home).map_err(Error::Folder)?;
         let own = Source::open(home).or_else(|error| match error {
-            _ if error.is_corruption() => Ok(Source::of_bundles(home)),
+            _ if error.is_corruption() => {
+                (settings.warn)(format!(
+                    "{} is corrupt, and is passed over",
+                    Text::from(home.join(DATABASE))
+                ));
+                Ok(Source::of_bundles(home))
+            }
             _ => Err(error),
         })?;
         let unshared = Self::new(local, Connection::open_in_memory()?);

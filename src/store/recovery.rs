@@ -2,13 +2,14 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use rusqlite::{Connection, ErrorCode};
 
 use super::{DATABASE, Error, Store, schema};
 use crate::job::Text;
+use crate::sqlite::journals;
 
 impl Error {
     pub(super) fn is_corruption(&self) -> bool {
@@ -19,10 +20,6 @@ impl Error {
 
 fn inode(file: &Path) -> Option<u64> {
     fs::metadata(file).ok().map(|found| found.ino())
-}
-
-fn with_suffix(file: &Path, suffix: &str) -> PathBuf {
-    [file.as_os_str(), suffix.as_ref()].join("".as_ref()).into()
 }
 
 impl Store {
@@ -69,8 +66,8 @@ impl Store {
         let kept = names.find(|name| !name.exists()).filter(|_| inode(&file) == Some(corrupt));
         if let Some(kept) = &kept {
             fs::rename(&file, kept).map_err(Error::Folder)?;
-            for journal in ["-wal", "-shm"] {
-                let _ = fs::rename(with_suffix(&file, journal), with_suffix(kept, journal));
+            for (old, new) in journals(&file).iter().zip(journals(kept)) {
+                let _ = fs::rename(old, new);
             }
         }
         self.take(schema::open(&file)?, inode(&file).unwrap_or_default());

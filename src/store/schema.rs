@@ -7,7 +7,7 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use super::Error;
 use crate::file_system::shared_kind;
-use crate::read_only::{self, Access};
+use crate::sqlite::{self, Access};
 
 /// Raise this with any change to the tables or to a record's JSON, and migrate from each before.
 const VERSION: u32 = 1;
@@ -49,8 +49,9 @@ pub fn open_to_salvage(path: &Path) -> Result<Connection, Error> {
 fn read_only(path: &Path) -> rusqlite::Result<Connection> {
     let is_live = path.with_extension("sqlite-wal").exists() && shared_kind(path).is_none();
     let works = |it: &Connection| it.query_row("PRAGMA user_version", [], |_| Ok(())).is_ok();
-    let live = is_live.then(|| read_only::open(path, Access::Locking).ok().filter(works)).flatten();
-    live.map_or_else(|| read_only::open(path, Access::Immutable), Ok)
+    let live =
+        is_live.then(|| sqlite::open_to_read(path, Access::Locking).ok().filter(works)).flatten();
+    live.map_or_else(|| sqlite::open_to_read(path, Access::Immutable), Ok)
 }
 
 fn is_busy(error: &rusqlite::Error) -> bool {

@@ -155,7 +155,12 @@ impl Store {
         let Some(own) = self.exchange.as_ref().and(self.sources.first()) else { return Ok(()) };
         // It was a store of one host before it came to be shared.
         if let Some(database) = &own.database {
-            self.once_for(&own.folder.join(DATABASE), || Ok(database.copy_crashes_to(self)))?;
+            let has_all = database
+                .crash_records()
+                .into_iter()
+                .all(|digest| self.has_blob(digest).unwrap_or(false));
+            let file = own.folder.join(DATABASE);
+            self.unless_known(&file, has_all, || Ok(database.copy_crashes_to(self)))?;
         }
         self.receive_crashes_from(&own.folder).map(drop)
     }
@@ -164,7 +169,12 @@ impl Store {
     pub fn receive_crashes_from(&self, folder: &Path) -> Result<u32, Error> {
         let (started, mut received) = (super::jobs::now(), 0);
         for file in Exchange::of_store(folder).crash_files() {
-            match self.once_for(&file, || Ok(self.recovering(|| self.merge(&file))?.crashes)) {
+            let id = file.file_stem().unwrap_or_default().to_string_lossy();
+            let is_here = self
+                .connection()
+                .query_row("SELECT 1 FROM jobs WHERE id = ?", [id], |_| Ok(()))
+                .is_ok();
+            match self.unless_known(&file, is_here, || self.recovering(|| self.take_crash(&file))) {
                 Err(error @ Error::BadBundle { .. }) => (self.settings.warn)(error.to_string()),
                 other => received += other?,
             }
@@ -175,13 +185,15 @@ impl Store {
         Ok(received)
     }
 
-    fn once_for(
+    /// A file is read again if it has changed, or if what it gave has since been evicted.
+    fn unless_known(
         &self,
         file: &Path,
+        is_here: bool,
         work: impl FnOnce() -> Result<u32, Error>,
     ) -> Result<u32, Error> {
         let memo = Digest::of_value(&("received", Stamp::of(file)));
-        if self.memo::<()>(memo)?.is_some() {
+        if is_here && self.memo::<()>(memo)?.is_some() {
             return Ok(0);
         }
         work().and_then(|count| self.set_memo(memo, &()).map(|()| count))

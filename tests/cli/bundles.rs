@@ -117,9 +117,11 @@ fn a_bad_bundle_is_refused_with_the_store_unchanged() {
         project.run("cache import bad.bundle --store other").refuses(2, words);
         assert!(project.read("other/store.sqlite") == before, "{words}");
     }
-    project
-        .run("cache import all.bundle --store other --max-size 1K")
-        .refuses(2, "raise --max-size");
+    for cap in [1024, good.len() + 1] {
+        project
+            .run(&format!("cache import all.bundle --store other --max-size {cap}"))
+            .refuses(2, "raise --max-size");
+    }
 }
 
 #[test]

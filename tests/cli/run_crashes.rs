@@ -52,6 +52,9 @@ fn a_crash_that_was_fed_only_bitcode_is_minimized_from_its_source() {
     assert_eq!(project.run(&format!("minimize {id} --out small --json")).exits(0).row()["id"], id);
     assert!(project.text("small/reduced.hip").contains("__int128"));
     project.run("crashes").prints("minimized to");
+    assert!(
+        project.text("small/report.md").contains("| `--offload-arch=gfx906` | the same crash |")
+    );
 }
 
 #[test]
@@ -129,4 +132,20 @@ fn a_bad_recording_is_refused_and_a_cut_one_is_used() {
     project.run("build --replay altered").refuses(2, "is damaged");
     project.run("build --replay k.hip").refuses(2, "is not a recording");
     project.run("run --record k.hip -- true").refuses(2, "would be overwritten");
+}
+
+#[test]
+fn a_crash_that_cannot_be_stored_still_does_not_reach_the_program() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    with_case(&project, "be-i128-libcall");
+    project.run("cache stats").exits(0);
+    let refuse = "CREATE TRIGGER full BEFORE INSERT ON jobs WHEN NEW.outcome = 'crash' BEGIN SELECT raise(FAIL, 'no room'); END";
+    project.database().execute_batch(refuse).unwrap();
+    let line = format!("{} 1 bad.hip good.hip --gpu-architecture=gfx90a", project.hiprtc_client());
+    let ran = project
+        .under_run("", &line)
+        .exits(1)
+        .says("cannot record that")
+        .prints("good.hip: status 0");
+    assert_eq!(ran.summary()["crashes"], 1);
 }

@@ -63,6 +63,14 @@ fn a_store_that_was_one_hosts_keeps_all_that_it_had() {
     assert_eq!(run(&project, "crashes --json").id(), id);
     on_a_new_host(&project, project.build_command("k.hip")).exits(0).prints("\"cached\":true");
     assert!(project.read("nfs/store.sqlite") == before);
+
+    // Eviction on one host takes no crash from the shared folder.
+    project.write("bad.hip", "#pragma clang __debug parser_crash");
+    project.build("bad.hip --store nfs").exits(3);
+    for _ in 0..2 {
+        assert_eq!(project.run("crashes --json --store nfs --max-size 1K").rows().len(), 2);
+        project.run("cache gc --store nfs --max-size 0").exits(0).prints("2 crashes");
+    }
 }
 
 #[test]

@@ -29,6 +29,13 @@ pub fn replay(
     let store = common.open_store()?;
     let (engine, origin_note) = common.engine(&store, None)?;
     origin_note.into_iter().for_each(print::note);
+    let mut compilers = recording.steps.iter().flat_map(|step| &step.compiler);
+    if let Some(then) = compilers.find(|then| then.content != engine.toolchain().compiler.content) {
+        print::note(format!(
+            "it was recorded with another comgr ({}, {}); to fill a store for that one, give it as --comgr",
+            then.comgr, then.library
+        ));
+    }
     let compile = |chain: Chain<'_>| {
         let job = chain.job();
         let known = engine.toolchain().check(&job.target).map_err(Failure::from);

@@ -34,9 +34,14 @@ impl Prewarm {
         )?;
         let store = prewarm.cook.engine.store();
         // A submitter that was killed has left its array running.
-        slurm.cancel()?;
+        if work.has_submitted() {
+            slurm.cancel()?;
+        }
         store.receive_crashes_from(work.path())?;
         let split = Plan::write(work, prewarm, self.shards)?;
+        if split.keys.is_empty() {
+            return Ok(());
+        }
         let script = split.write_script(work, &task_options(common, prewarm.cook))?;
 
         let (progress, total) = (ProgressLine::new(), split.keys.values().sum::<usize>());

@@ -20,6 +20,7 @@ pub struct Summary<'a> {
     hits: u32,
     errors: u32,
     rescued: u32,
+    unrecorded: u32,
     saved: Duration,
     /// The first job and the count, by signature.
     crashes: BTreeMap<String, (Digest, u32)>,
@@ -33,7 +34,17 @@ fn say(text: impl std::fmt::Display) {
 impl<'a> Summary<'a> {
     pub fn new(common: &'a Common) -> Self {
         let (crashes, bypassed, saved) = Default::default();
-        Self { common, compiled: 0, hits: 0, errors: 0, rescued: 0, saved, crashes, bypassed }
+        Self {
+            common,
+            compiled: 0,
+            hits: 0,
+            errors: 0,
+            rescued: 0,
+            unrecorded: 0,
+            saved,
+            crashes,
+            bypassed,
+        }
     }
 
     pub fn add(&mut self, event: Event) {
@@ -64,12 +75,20 @@ impl<'a> Summary<'a> {
                     record.id().short()
                 ));
             }
+            Event::NotRescued(record) => say(format!(
+                "job {} cannot be rescued: no other way to compile it works",
+                record.id().short()
+            )),
+            Event::Unrecorded(error) => {
+                self.unrecorded += 1;
+                say(error);
+            }
             Event::Bypassed(why) => *self.bypassed.entry(why).or_default() += 1,
         }
     }
 
     pub fn print(self, status: ExitStatus, under_way: &[Text]) {
-        let crashed: u32 = self.crashes.values().map(|(_, count)| count).sum();
+        let crashed = self.unrecorded + self.crashes.values().map(|(_, count)| count).sum::<u32>();
         let bypassed: u32 = self.bypassed.values().sum();
         if self.common.json {
             let ids: Vec<Digest> = self.crashes.values().map(|(id, _)| *id).collect();

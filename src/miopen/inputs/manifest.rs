@@ -25,10 +25,15 @@ pub fn manifest_line(key: &Key, target: &Target, cus: Option<u32>) -> String {
     serde_json::to_string(&entry).expect("an entry is plain data")
 }
 
+fn is_blank(line: &[u8]) -> bool {
+    line.is_empty() || line.starts_with(b"#") || line.starts_with(b"//")
+}
+
 /// Docker's logs are JSON Lines too.
 pub fn begins(head: &[u8]) -> bool {
     use bstr::ByteSlice;
-    let first = head.trim_ascii_start().lines().next().unwrap_or_default();
+    let first =
+        head.lines().map(<[u8]>::trim_ascii).find(|line| !is_blank(line)).unwrap_or_default();
     first.starts_with(b"{") && first.contains_str("\"args\"") && !first.contains_str("\"log\"")
 }
 
@@ -36,7 +41,7 @@ impl Reader<'_> {
     pub(super) fn manifest(&mut self, stream: Stream) -> Result<(), Error> {
         self.each_line(stream, |reader, line| {
             let text = line.text.strip_suffix(b"\x1a").unwrap_or(line.text).trim_ascii();
-            if text.is_empty() {
+            if is_blank(text) {
                 return Ok(());
             }
             let (key, arch, cus) = entry(text).map_err(|flaw| {
