@@ -160,10 +160,8 @@ fn an_embedded_header_from_another_clang() {
 #[test]
 fn missing_cxx_headers_and_no_comgr_at_all() {
     let Some(project) = Project::with(Comgr::V3_0) else { return };
-    let hiding = |script: &str| {
-        let script = format!("{script} && exec \"$0\" doctor --json");
-        project.launched_by(&["unshare", "--map-root-user", "--mount", "sh", "-c", &script])
-    };
+    let hiding =
+        |script: &str| project.mounting(&format!("{script} && exec \"$0\" doctor --json")).unwrap();
     warns(
         &mut hiding("mount -t tmpfs none /usr/include/c++"),
         "c++-headers",

@@ -6,18 +6,6 @@ use std::process::Stdio;
 use crate::support::processes::{children, spawn, wait_for};
 use crate::support::{Case, Comgr, PROGRAM, Project, Ran, elf::stores};
 
-/// Runs a shell script that may mount; `$0` is the program.
-fn with_mounts(project: &Project, script: &str) -> Ran {
-    Ran::of(&mut project.launched_by(&[
-        "unshare",
-        "--map-root-user",
-        "--mount",
-        "sh",
-        "-c",
-        script,
-    ]))
-}
-
 #[test]
 fn a_full_disk_loses_nothing_and_is_named() {
     let Some(project) = Project::any() else { return };
@@ -36,7 +24,8 @@ fn a_full_disk_loses_nothing_and_is_named() {
              said=$(build 222222 2>&1); echo $? $(echo \"$said\" | grep -o 'cannot .*')
              cmp $out before && rm disk/filler && build 111111 && build 222222 && \"$0\" cache verify"
         );
-        with_mounts(&project, &script).exits(0).prints(words).prints("cached");
+        let Some(mut command) = project.mounting(&script) else { return };
+        Ran::of(&mut command).exits(0).prints(words).prints("cached");
         fs::remove_dir_all(project.store()).ok();
     }
 }
@@ -51,8 +40,13 @@ fn a_read_only_store_is_refused_and_can_still_be_read() {
             "mount --bind -o ro site site && exec \"$0\" build k.hip -nogpuinc --arch gfx90a {store} site"
         )
     };
-    with_mounts(&project, &build("--store")).refuses(5, "not writable");
-    with_mounts(&project, &build("--read-store")).exits(0).prints("cached");
+    let Some((mut writing, mut reading)) =
+        project.mounting(&build("--store")).zip(project.mounting(&build("--read-store")))
+    else {
+        return;
+    };
+    Ran::of(&mut writing).refuses(5, "not writable");
+    Ran::of(&mut reading).exits(0).prints("cached");
 }
 
 #[test]

@@ -106,6 +106,16 @@ impl Project {
         self.program(&[launcher, &[PROGRAM]].concat())
     }
 
+    /// A shell script that may mount, unseen by others. Its `$0` is the program.
+    pub fn mounting(&self, script: &str) -> Option<Command> {
+        let launcher = |script| ["unshare", "--map-root-user", "--mount", "sh", "-c", script];
+        if Ran::of(&mut self.program(&launcher("mount -t tmpfs none ."))).code != 0 {
+            super::comgr::skip("right to make a mount namespace");
+            return None;
+        }
+        Some(self.launched_by(&launcher(script)))
+    }
+
     /// Any program, started where this project's comgr lives.
     pub fn program(&self, words: &[&str]) -> Command {
         let toolchains = in_checkout("scripts/toolchains");
