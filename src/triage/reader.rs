@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 
@@ -35,14 +36,17 @@ const MARKS: [&str; 15] = [
     "\u{1b}",
 ];
 
-/// The likeliest cause first.
-pub fn read(mut stream: Stream) -> io::Result<Vec<Finding>> {
+static TELLING: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let messages = MESSAGES
         .iter()
         .flat_map(|rule| rule.words.0)
         .chain(DEATHS)
         .chain(REMARKS.iter().map(|(_, words, _)| words));
-    let marks = AhoCorasick::new(messages.chain(&MARKS)).expect("the patterns are few");
+    AhoCorasick::new(messages.chain(&MARKS)).expect("the patterns are few")
+});
+
+/// The likeliest cause first.
+pub fn read(mut stream: Stream) -> io::Result<Vec<Finding>> {
     let mut sessions: BTreeMap<String, Session> = BTreeMap::new();
     let (mut findings, mut remarks) = (Vec::new(), BTreeMap::new());
     let (mut buffer, mut is_in_trace) = (Vec::new(), false);
@@ -51,7 +55,7 @@ pub fn read(mut stream: Stream) -> io::Result<Vec<Finding>> {
         .next_line(&mut buffer)
         .or_else(|error| if stream.is_compressed { Ok(None) } else { Err(error) })?
     {
-        if !is_in_trace && !marks.is_match(line.text) {
+        if !is_in_trace && !TELLING.is_match(line.text) {
             continue;
         }
         let mut plain = line.plain();
