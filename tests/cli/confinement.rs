@@ -59,8 +59,9 @@ fn assert_confined(project: &Project, listener: &TcpListener, mut ran: Ran) {
 fn a_worker_can_only_write_its_own_folder() {
     for project in Project::each() {
         let (listener, arguments) = prepare(&project);
-        let shell = "ulimit -Ss 2048; ulimit -c \"$(ulimit -Hc)\"; exec 7>leak; exec \"$0\" \"$@\"";
-        let mut command = project.launched_by(&["sh", "-c", shell]);
+        let shell =
+            "ulimit -Ss 2048; ulimit -c \"$(ulimit -Hc)\"; exec 77>leak; exec \"$0\" \"$@\"";
+        let mut command = project.launched_by(&["bash", "-c", shell]);
         assert_confined(
             &project,
             &listener,

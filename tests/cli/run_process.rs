@@ -69,8 +69,11 @@ fn awkward_folders_are_no_obstacle() {
     Ran::of(spaced.args(line).env("TMPDIR", long)).exits(0).counts(3, 0);
 
     std::fs::create_dir(project.path("noexec")).unwrap();
-    let mount = "mount -t tmpfs -o noexec none noexec && exec \"$@\"";
-    let mut noexec = project.launched_by(&["unshare", "-rm", "sh", "-c", mount, "sh"]);
+    let Some(mut noexec) =
+        project.mounting("mount -t tmpfs -o noexec none noexec && exec \"$0\" \"$@\"")
+    else {
+        return;
+    };
     Ran::of(noexec.args(["run", "--json", "--store", "noexec", "--"]).args(line))
         .exits(0)
         .counts(3, 0);

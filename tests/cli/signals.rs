@@ -17,7 +17,9 @@ fn start_hanging(project: &Project) -> Hanging {
     // The first build runs a short job of its own, to learn about the toolchain.
     project.kernel("k.hip", "#define VALUE 1");
     project.build("k.hip").exits(0);
-    let mut command = project.command(&["build", "--json", "--timeout", "60"]);
+    // Tests that were started in the background ignore SIGINT, and would pass that on.
+    let mut command = project.launched_by(&["env", "--default-signal=INT"]);
+    command.args(["build", "--json", "--timeout", "60"]);
     let tool = spawn(command.args(Case::named("me-inline-blowup").arguments()));
     let server = wait_for("a fork server", || children(tool.id()).pop());
     let filters = |pid| status_field(pid, "Seccomp_filters:");
