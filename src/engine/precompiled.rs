@@ -22,7 +22,9 @@ enum Need {
 impl Engine<'_> {
     /// None unless the job succeeded so. Any failure must be seen without our header.
     pub(super) fn run_with_header(&self, request: &Request) -> Result<Option<Run>, Error> {
-        let Some(mut prefix) = self.precompiles.then(|| Prefix::of(request)).flatten() else {
+        let clang = self.toolchain.compiler.clang;
+        let Some(mut prefix) = self.precompiles.then(|| Prefix::of(request, clang)).flatten()
+        else {
             return Ok(None);
         };
         let header = loop {

@@ -13,7 +13,7 @@ use super::relocation::records_its_invocation;
 use crate::job::options::{Group, groups};
 use crate::job::recipe::{BUILTIN_HEADER, SYSTEM_WRAPPER};
 use crate::job::skim::{has_name, included_name, without_comments};
-use crate::job::{Action, ActionKind, DataKind, Input, Job, Language, Text};
+use crate::job::{Action, ActionKind, ClangVersion, DataKind, Input, Job, Language, Text};
 
 const RUNTIME_HEADER: &[u8] = b"hip/hip_runtime.h";
 const AS_HEADER: &str =
@@ -43,12 +43,13 @@ pub struct Prefix<'a> {
 }
 
 impl<'a> Prefix<'a> {
-    pub fn of(request: &'a Request) -> Option<Self> {
+    pub fn of(request: &'a Request, clang: ClangVersion) -> Option<Self> {
         let job = &request.job;
-        let action = job
-            .actions
-            .first()
-            .filter(|action| action.kind.runs_front_end() && is_plain(job, action))?;
+        let action = job.actions.first().filter(|action| {
+            action.kind.runs_front_end()
+                && is_plain(job, action)
+                && !merges_overloads(action, clang)
+        })?;
         let forced: Vec<&[u8]> =
             groups(&action.options).filter_map(|group| group.value_of("-include")).collect();
         let mut prefix = Self {
@@ -210,6 +211,17 @@ fn is_plain(job: &Job, action: &Action) -> bool {
         && !records_its_invocation(job)
         && !groups(&action.options).any(is_opaque)
         && !redefines_a_function_macro(action)
+}
+
+/// Where modules are on, as they are from C++20, clang 15 and 19 take a precompiled header's host
+/// and device functions of one signature for one function. clang 21 keeps them apart.
+fn merges_overloads(action: &Action, clang: ClangVersion) -> bool {
+    let turns_modules_on = |option: &Text| {
+        ["c++2", "gnu++2", "-fmodules", "-fcxx-modules"]
+            .iter()
+            .any(|word| option.contains_str(word))
+    };
+    clang.major < 21 && action.options.iter().any(turns_modules_on)
 }
 
 /// With a precompiled header, clang takes `-DF(x)` and `-UF` for two macros, and loses their order.

@@ -29,7 +29,7 @@ fn the_corpus_is_the_same_with_and_without(comgr: Comgr, third: usize) {
         .map(|names| names.iter().map(|name| corpus(name)).collect::<Vec<_>>().join(" "));
     for change in CHANGES.iter().skip(third).step_by(3) {
         // The system's HIP headers refuse a wave size that the runtime does not support.
-        let files = if change.contains("wavefront") && comgr == Comgr::V3_0 {
+        let files = if change.contains("wavefront") && comgr != Comgr::V2_8 {
             &hiprtc_files
         } else {
             &files
@@ -46,7 +46,9 @@ fn the_corpus_is_the_same_with_and_without(comgr: Comgr, third: usize) {
             assert!(off == on, "{output:?} {change}");
         }
         for row in project.run(&format!("build {files} {change} --json -o on/")).exits(0).rows() {
-            project.run(&format!("show {}", row["id"].as_str().unwrap())).prints("/unpacked/");
+            let shown = project.run(&format!("show {}", row["id"].as_str().unwrap())).exits(0);
+            let is_safe = *change != "-std=c++20" || comgr == Comgr::V3_0;
+            assert_eq!(shown.stdout.contains("/unpacked/"), is_safe, "{change}: {}", shown.stdout);
         }
     }
 }
@@ -171,5 +173,15 @@ fn a_function_macro_that_is_defined_again_keeps_its_last_definition() {
     for _ in 0..3 {
         build(&project, "k.hip -DF(x)=x -UF -DF(x)=x*2");
         assert!(elf::stores(&project.read("out"), 222222));
+    }
+}
+
+#[test]
+fn no_header_is_made_for_a_clang_that_would_merge_host_and_device_overloads() {
+    for (comgr, headers) in [(Comgr::V2_4, 0), (Comgr::V2_8, 0), (Comgr::V3_0, 1)] {
+        let Some(project) = Project::with(comgr) else { continue };
+        project.kernel("k.hip", "#define VALUE 111111");
+        let [_, (_, is_precompiled)] = [(); 2].map(|()| build(&project, "k.hip -std=gnu++2a"));
+        assert_eq!((headers_made(&project), usize::from(is_precompiled)), (headers, headers));
     }
 }
