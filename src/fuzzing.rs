@@ -10,6 +10,9 @@ use crate::miopen::{Sightings, Worklist, read_input};
 use crate::store::bundle::{self, Entry, Flaw};
 use crate::{doctor, intercept, triage};
 
+/// Checking an edit copies the whole input.
+const MOST_EDITS: usize = 2_000;
+
 /// Runs the parsers of this name, none of which may panic, hang or take much memory.
 pub fn parse(name: &str, bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
@@ -32,7 +35,7 @@ pub fn parse(name: &str, bytes: &[u8]) {
         }
         "source" => {
             let _ = (skim::included_name(&skim::without_comments(bytes)), text.parse::<Target>());
-            fuzz_passes(&text);
+            fuzz_passes(&text, MOST_EDITS);
         }
         "output" => {
             let _ = (

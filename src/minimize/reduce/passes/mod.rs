@@ -152,12 +152,12 @@ fn without_element(syntax: &Syntax, open: usize, index: usize) -> Edit {
 #[cfg(test)]
 mod tests;
 
-/// Panics unless each edit that a pass proposes lies within the text, and applies as it says.
+/// Panics unless the first `most` edits of the passes lie within the text, and apply as they say.
 #[cfg(any(test, feature = "fuzzing"))]
-pub fn check_edits(text: &str) {
+pub fn check_edits(text: &str, most: usize) {
     let tokens = lex(text);
     let syntax = Syntax::of(&tokens);
-    for edit in FOR_SOURCE.iter().flat_map(|pass| pass(&syntax)).take(2_000) {
+    for edit in FOR_SOURCE.iter().flat_map(|pass| pass(&syntax)).take(most) {
         assert!(edit.spans().all(|span| span.start < span.end && span.end <= tokens.len()));
         let removed: usize = edit.spans().map(Span::len).sum();
         let edited = edit.applied_to(&tokens, 0..tokens.len());

@@ -79,6 +79,6 @@ proptest! {
     /// Reducing makes code that no person would write.
     #[test]
     fn any_soup_of_tokens_gives_edits_within_it(text in SOUP) {
-        check_edits(&text);
-}
+        check_edits(&text, usize::MAX);
+    }
 }
