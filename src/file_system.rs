@@ -1,8 +1,13 @@
-//! Tells a file system that several hosts share, on which SQLite's locks are not safe.
+//! What writing a file safely needs: a draft to rename, and whether other hosts share the folder.
 
 use std::ffi::CString;
+use std::fs::Permissions;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+
+use tempfile::NamedTempFile;
 
 const SHARED: [(u32, &str); 12] = [
     (0x6969, "NFS"),
@@ -19,7 +24,14 @@ const SHARED: [(u32, &str); 12] = [
     (0x1803_1977, "WekaFS"),
 ];
 
+/// A hidden file to fill and then rename, with the mode that any new file would have.
+pub fn draft_in(folder: &Path) -> io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".comgr-sandbox-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
+}
+
 /// The name of the file system that holds the path, or will hold it, if it is a shared one.
+/// SQLite's locks are not safe on those.
 pub fn shared_kind(path: &Path) -> Option<&'static str> {
     let path = std::path::absolute(path).ok()?;
     let existing =

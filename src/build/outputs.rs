@@ -2,16 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::fs::{self, OpenOptions, Permissions};
+use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, access, linkat};
 
 use super::Error;
 use super::source::folder_of;
+use crate::file_system::draft_in;
 use crate::job::{Product, Target, Text};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -154,10 +155,8 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), Error> {
         if !path.exists() && create_whole(&path, bytes).is_ok() {
             return Ok(());
         }
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".comgr-sandbox-").permissions(Permissions::from_mode(0o666));
         // The crate's own error would name the temporary file.
-        let mut file = builder.tempfile_in(folder_of(&path)).map_err(|error| error.kind())?;
+        let mut file = draft_in(folder_of(&path)).map_err(|error| error.kind())?;
         file.as_file_mut().write_all(bytes)?;
         file.persist(path).map(drop).map_err(|error| error.error)
     };

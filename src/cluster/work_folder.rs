@@ -2,12 +2,12 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-
 use std::path::{Path, PathBuf};
 
 use super::Error;
 use crate::job::{Digest, Text};
 use crate::store::Store;
+use crate::toolchain::entries_named;
 
 pub const SCRIPT: &str = "shard.sh";
 
@@ -97,10 +97,7 @@ impl WorkFolder {
     }
 
     pub(super) fn forget_reports(&self) {
-        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        let reports =
-            entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"shard-"));
-        reports.for_each(|entry| _ = fs::remove_file(entry.path()));
+        entries_named(&self.path, "shard-").iter().for_each(|file| _ = fs::remove_file(file));
     }
 
     pub fn remove(self) {

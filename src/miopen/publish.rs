@@ -9,7 +9,7 @@ use tempfile::TempPath;
 
 use super::vendor::Vendor;
 use super::{Cook, Error, Gpu, Worklist, kern_db};
-use crate::file_system::shared_kind;
+use crate::file_system::{draft_in, shared_kind};
 use crate::job::Text;
 use crate::job::miopen_recipe::MiopenVersion;
 use crate::sqlite::journals;
@@ -209,9 +209,7 @@ pub(super) fn update(file: &Path, fill: Fill) -> Result<u32, Trouble> {
 
 /// A new cache beside `file`. It is not in WAL mode, which fails on a read-only mount.
 pub(super) fn draft(file: &Path, mode: u32, fill: Fill) -> Result<(TempPath, u32), Trouble> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".comgr-sandbox-").permissions(Permissions::from_mode(0o666));
-    let draft = builder.tempfile_in(file.with_file_name("."))?.into_temp_path();
+    let draft = draft_in(&file.with_file_name("."))?.into_temp_path();
     let rows = update(&draft, fill)?;
     let allowed = fs::metadata(&draft)?.permissions().mode();
     fs::set_permissions(&draft, Permissions::from_mode(allowed & mode))?;

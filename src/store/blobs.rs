@@ -53,6 +53,12 @@ pub fn write(connection: &Connection, blob: &Blob) -> rusqlite::Result<i64> {
     upsert.query_row(params![blob.digest.0, blob.size as i64, blob.frame], |row| row.get(0))
 }
 
+pub fn hold(connection: &Connection, job: i64, blob: i64, role: &str) -> rusqlite::Result<()> {
+    let mut insert =
+        connection.prepare_cached("INSERT OR IGNORE INTO job_blobs VALUES (?, ?, ?)")?;
+    insert.execute(params![job, blob, role]).map(drop)
+}
+
 /// Takes a job's hold off its blobs, and returns their numbers for [`delete_unheld`].
 pub fn release(connection: &Connection, job: i64) -> rusqlite::Result<Vec<i64>> {
     let mut delete =

@@ -1,15 +1,15 @@
 //! The file that carries jobs between stores: a line of JSON for each entry, and after a blob's,
 //! its bytes. The last line is a digest of all before it.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use tempfile::NamedTempFile;
 
+use crate::file_system::draft_in;
 use crate::job::{Digest, Size};
 
 const MAGIC: &str = "comgr-sandbox bundle ";
@@ -91,9 +91,7 @@ pub struct Writer {
 impl Writer {
     /// Nothing is at the path until [`Self::finish`].
     pub fn create(path: &Path) -> io::Result<Self> {
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".comgr-sandbox-").permissions(Permissions::from_mode(0o666));
-        let file = BufWriter::new(builder.tempfile_in(path.with_file_name("."))?);
+        let file = BufWriter::new(draft_in(&path.with_file_name("."))?);
         let mut writer = Self { file, path: path.into(), hasher: Sha256::new() };
         writer.bytes(format!("{MAGIC}{VERSION}\n").as_bytes())?;
         Ok(writer)

@@ -46,10 +46,11 @@ impl Exchange {
         let (file, json) = (self.result_file(record.key), serde_json::to_vec(record)?);
         fs::create_dir_all(file.with_file_name(""))?;
         let mut writer = Writer::create(&file)?;
-        for (digest, bytes) in contents.iter().chain([(Digest::of(&json), &json[..])]) {
+        let record = Digest::of(&json);
+        for (digest, bytes) in contents.iter().chain([(record, &json[..])]) {
             writer.add(&Entry::Blob(blobs::pack(digest, bytes)))?;
         }
-        writer.add(&Entry::Job(Job { record: Digest::of(&json), runs: 1, streak: 1 }))?;
+        writer.add(&Entry::Job(Job { record, runs: 1, streak: 1 }))?;
         writer.finish(false)
     }
 
@@ -59,7 +60,7 @@ impl Exchange {
         let keep = |entry| {
             match entry {
                 Entry::Blob(blob) if blob.is_sound() => {
-                    _ = contents.add(zstd::decode_all(&blob.frame[..])?)
+                    _ = contents.add_hashed(blob.digest, zstd::decode_all(&blob.frame[..])?.into())
                 }
                 Entry::Blob(_) => return Err(Flaw::Altered),
                 Entry::Job(job) => record = Some(job.record),

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use rusqlite::{Connection, TransactionBehavior, params};
+use rusqlite::{Connection, TransactionBehavior};
 
 use super::bundle::{self, Entry, Flaw, Job};
 use super::export::Moved;
@@ -90,10 +90,10 @@ impl Store {
 }
 
 fn check(path: &Path, max_size: Size) -> Result<Digest, Flaw> {
-    let mut unpacked = 0;
-    if !path.metadata()?.is_file() {
+    let (found, mut unpacked) = (path.metadata()?, 0);
+    if !found.is_file() {
         return Err(std::io::Error::other("it is not a regular file").into());
-    } else if Size(path.metadata()?.len()) > max_size {
+    } else if Size(found.len()) > max_size {
         return Err(Flaw::TooLarge(max_size));
     }
     bundle::read(File::open(path)?, |entry| {
@@ -121,11 +121,8 @@ fn insert(connection: &Connection, job: &Job) -> Result<Record, Trouble> {
     }
     let read = record.manifest.files().map(|(_, digest)| (digest, "read"));
     for (digest, role) in essential_blobs(&record).chain([(job.record, "record")]).chain(read) {
-        let hold = "INSERT OR IGNORE INTO job_blobs VALUES (?, ?, ?)";
         match blobs::number(connection, digest)? {
-            Some(blob) => {
-                _ = connection.prepare_cached(hold)?.execute(params![number, blob, role])?
-            }
+            Some(blob) => blobs::hold(connection, number, blob, role)?,
             None if role == "read" => {}
             None => return Err(Flaw::BadJob.into()),
         }

@@ -82,8 +82,7 @@ impl Store {
                 // Another process has evicted it since we looked.
                 (None, None) => blobs::write(&transaction, &blobs::pack(digest, bytes))?,
             };
-            let hold = "INSERT OR IGNORE INTO job_blobs VALUES (?, ?, ?)";
-            transaction.prepare_cached(hold)?.execute(params![job, blob, role])?;
+            blobs::hold(&transaction, job, blob, role)?;
         }
         // What was read through a precompiled header is here already, unless it was too large to keep.
         for (digest, role) in shared {

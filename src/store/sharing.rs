@@ -162,11 +162,11 @@ impl Store {
             let file = own.folder.join(DATABASE);
             self.unless_known(&file, has_all, || Ok(database.copy_crashes_to(self)))?;
         }
-        self.receive_crashes_from(&own.folder).map(drop)
+        self.receive_crashes_from(&own.folder)
     }
 
-    /// From the bundles in another store's folder. Returns how many were new.
-    pub fn receive_crashes_from(&self, folder: &Path) -> Result<u32, Error> {
+    /// From the bundles in another store's folder.
+    pub fn receive_crashes_from(&self, folder: &Path) -> Result<(), Error> {
         let (started, mut received) = (super::jobs::now(), 0);
         for file in Exchange::of_store(folder).crash_files() {
             let id = file.file_stem().unwrap_or_default().to_string_lossy();
@@ -182,7 +182,7 @@ impl Store {
         if received > 0 && folder != self.home {
             self.share_since(started)?;
         }
-        Ok(received)
+        Ok(())
     }
 
     /// A file is read again if it has changed, or if what it gave has since been evicted.

@@ -139,19 +139,25 @@ impl Session {
             }
             Item::PythonThread => self.awaits_python_frame = true,
             Item::PythonFrame if std::mem::take(&mut self.awaits_python_frame) => {
-                let latest =
-                    self.death.as_mut().or(self.message.as_mut().map(|(finding, _)| finding));
-                latest.into_iter().for_each(|finding| {
-finding.cite([Evidence::new(line, text)]);
-let own_llvm = rules::PYTHON_COMPILERS.iter().find(|(path, _)| text.contains(path));
-if let Some((_, library)) = own_llvm.filter(|_| finding.is_compiler && finding.certainty < Certainty::Sure) {
-    finding.component = Some((*library).into());
-    finding.reasons = vec!["LLVM gave up inside a package that has its own, and does not use comgr".into()];
-    finding.next_steps = vec![rules::NOT_COMGR.into()];
-}
-});
+                self.innermost_python_frame(line, text)
             }
             Item::PythonFrame | Item::Frame(..) => {}
+        }
+    }
+
+    fn innermost_python_frame(&mut self, line: u64, text: &str) {
+        let latest = self.death.as_mut().or(self.message.as_mut().map(|(finding, _)| finding));
+        let Some(finding) = latest else { return };
+        finding.cite([Evidence::new(line, text)]);
+        if finding.is_compiler
+            && finding.certainty < Certainty::Sure
+            && let Some((_, library)) =
+                rules::PYTHON_COMPILERS.iter().find(|(path, _)| text.contains(path))
+        {
+            let reason = "LLVM gave up inside a package that has its own, and does not use comgr";
+            finding.component = Some((*library).into());
+            finding.reasons = vec![reason.into()];
+            finding.next_steps = vec![rules::NOT_COMGR.into()];
         }
     }
 
