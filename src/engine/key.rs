@@ -3,8 +3,9 @@
 use crate::job::options::groups;
 use crate::job::{Compiler, Digest, Job, Text};
 
-/// Raise this whenever the same job and manifest could give another result than before.
-const KEY_VERSION: u32 = 1;
+/// Raise this whenever the same job and manifest could give another result than before, or a stored
+/// result may be wrong. Older jobs stay in the store, but are never hits.
+const KEY_VERSION: u32 = 2;
 
 pub fn key(job: &Job, compiler: &Compiler, is_hermetic: bool) -> Digest {
     // comgr looks for headers around its own library, so its place counts with its content.

@@ -12,13 +12,10 @@ use rustix::io::retry_on_intr;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
-use super::{compile, events, faults, hooks, huge_pages, imports, leave};
+use super::{compile, events, faults, hooks, imports, leave};
 use crate::comgr::Comgr;
 use crate::job::{Stamp, Text};
-use crate::sandbox::protocol::{Event, Greeting, JobFolder, Module};
-
-/// Moving the code takes as long as a small job, so it waits for a sign that more will come.
-const JOBS_BEFORE_HUGE_PAGES: u64 = 4;
+use crate::sandbox::protocol::{Event, Greeting, JobFolder};
 
 struct Child {
     pid: Pid,
@@ -49,11 +46,7 @@ pub fn serve(library: &Path, workspace: &Path) -> io::Result<()> {
     let greeting = loaded.as_ref().map(|(_, greeting)| greeting);
     let served = net::send(control, &serde_json::to_vec(&greeting)?, SendFlags::NOSIGNAL)
         .map_err(io::Error::from)
-        .and_then(|_| {
-            loaded
-                .iter()
-                .try_for_each(|(comgr, greeting)| serve_jobs(comgr, &greeting.modules, control))
-        });
+        .and_then(|_| loaded.iter().try_for_each(|(comgr, _)| serve_jobs(comgr, control)));
     // The supervisor would remove it too, but it may have been killed.
     let _ = fs::remove_dir_all(workspace);
     served
@@ -77,9 +70,9 @@ fn load(library: &Path) -> Result<(Comgr, Greeting), String> {
     Ok((comgr, greeting))
 }
 
-fn serve_jobs(comgr: &Comgr, modules: &[Module], control: BorrowedFd) -> io::Result<()> {
+fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
     let mut deaths = child_deaths()?;
-    let (mut children, mut jobs): (Vec<Child>, u64) = (Vec::new(), 0);
+    let mut children: Vec<Child> = Vec::new();
     loop {
         let leashes =
             children.iter().filter(|child| !child.is_killed).map(|child| child.leash.as_fd());
@@ -122,10 +115,6 @@ fn serve_jobs(comgr: &Comgr, modules: &[Module], control: BorrowedFd) -> io::Res
                 let pid = Pid::from_raw(pid).expect("a child's ID is positive");
                 children.push(Child { pid, leash: request.leash.into(), is_killed: false });
             }
-        }
-        jobs += 1;
-        if jobs == JOBS_BEFORE_HUGE_PAGES {
-            huge_pages::move_code(modules);
         }
     }
     for child in &mut children {

@@ -8,7 +8,6 @@ mod events;
 mod faults;
 mod fork_server;
 mod hooks;
-mod huge_pages;
 mod imports;
 mod syscalls;
 mod watch;
