@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+use crate::job::Digest;
+
 pub const PREFIX: &str = "comgr-sandbox-workers-";
 const RANDOM_LENGTH: usize = 10;
 
@@ -20,9 +22,10 @@ impl Workspace {
     pub fn create() -> io::Result<Self> {
         // Canonical, because workers run in other folders and know their own files by prefix.
         let parent = temporary_root().canonicalize()?;
+        let prefix = own_prefix();
         loop {
             let mut builder = tempfile::Builder::new();
-            builder.prefix(PREFIX).rand_bytes(RANDOM_LENGTH);
+            builder.prefix(&prefix).rand_bytes(RANDOM_LENGTH);
             let folder = builder.permissions(Permissions::from_mode(0o700)).tempdir_in(&parent)?;
             let lock = match File::open(folder.path()) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
@@ -46,13 +49,21 @@ fn temporary_root() -> PathBuf {
     Some(std::env::temp_dir()).filter(|root| root != Path::new("")).unwrap_or("/tmp".into())
 }
 
-/// Removes this user's workspaces whose owners are gone.
+/// Names the running kernel. Hosts may share `TMPDIR`, but need not see each other's locks.
+fn own_prefix() -> String {
+    let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let host = rustix::system::uname();
+    format!("{PREFIX}{}-", Digest::of_value(&(boot, host.nodename().to_bytes())).short())
+}
+
+/// Removes this user's workspaces on this host whose owners are gone.
 pub fn sweep() {
     let Ok(entries) = fs::read_dir(temporary_root()) else { return };
     let user = rustix::process::geteuid().as_raw();
+    let prefix = own_prefix();
     for entry in entries.flatten() {
         let name = entry.file_name();
-        let random = name.as_encoded_bytes().strip_prefix(PREFIX.as_bytes());
+        let random = name.as_encoded_bytes().strip_prefix(prefix.as_bytes());
         if random.is_some_and(|random| random.len() == RANDOM_LENGTH)
             && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == user)
             && let Ok(lock) = File::open(entry.path())
