@@ -90,6 +90,8 @@ impl Output {
 
     /// Returns each file with its count of rows.
     pub fn publish(&self, worklist: &Worklist, gpus: &[Gpu]) -> Result<Vec<(PathBuf, u32)>, Error> {
+        // Another prewarm may be creating or replacing the same files. Lustre may have no locks.
+        let _lock = fs::File::open(&self.folder).inspect(|folder| _ = folder.lock());
         let mut published = Vec::new();
         for (index, gpu) in gpus.iter().enumerate() {
             let fill = |cache: &Connection| worklist.copy_rows(Some(index), cache);
@@ -121,8 +123,9 @@ impl Output {
         }
         if !file.exists() {
             let (draft, rows) = draft(file, 0o666, fill)?;
-            // The journal of a file that was deleted would be replayed into ours.
-            for journal in journals(file) {
+            // The journal of a file that was deleted would be replayed into ours. But if MIOpen
+            // has created the file meanwhile, the journal is in use.
+            for journal in journals(file).iter().filter(|it| it.exists() && !file.exists()) {
                 let _ = fs::remove_file(journal);
             }
             if draft.persist_noclobber(file).is_ok() {
