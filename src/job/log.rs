@@ -8,9 +8,12 @@ use super::{Outcome, Text};
 pub const TEMPORARY_FOLDER: &str = "$TMPDIR";
 
 const ACTION_START: &str = "amd_comgr_do_action:";
+/// The newest comgr begins some of its own lines with this.
+const LOGGER_PREFIX: &str = "comgr: ";
 const COMMAND_LABELS: [&str; 2] =
     ["COMGR::executeInProcessDriver argv: ", "     Driver Job Args: "];
-const OPTION_LABELS: [&str; 2] = ["\t     Options:", "    Compilation Args: "];
+const OPTION_LABELS: [&str; 3] =
+    ["\t     Options:", "    Compilation Args: ", "        SPIR-V Flags: "];
 
 enum Line<'a> {
     /// comgr's account of what it is doing.
@@ -21,18 +24,19 @@ enum Line<'a> {
 
 fn classify(log: &[u8]) -> impl Iterator<Item = Line<'_>> {
     let mut inside_quotes = false;
-    log.lines().map(move |line| {
+    log.lines().map(move |whole| {
+        let line = whole.strip_prefix(LOGGER_PREFIX.as_bytes()).unwrap_or(whole);
         let after =
-            |labels: [&str; 2]| labels.iter().find_map(|label| line.strip_prefix(label.as_bytes()));
-        let command = after(COMMAND_LABELS);
+            |labels: &[&str]| labels.iter().find_map(|label| line.strip_prefix(label.as_bytes()));
+        let command = after(&COMMAND_LABELS);
         // comgr does not escape arguments, so one that holds a newline goes on in the next line.
-        if inside_quotes || command.or(after(OPTION_LABELS)).is_some() {
+        if inside_quotes || command.or(after(&OPTION_LABELS)).is_some() {
             inside_quotes = (inside_quotes || line.contains(&b'"')) && !line.ends_with(b"\"");
             command.map_or(Line::Chatter, Line::Command)
         } else if line.is_empty() || line == ACTION_START.as_bytes() || is_field(line) {
             Line::Chatter
         } else {
-            Line::Diagnostic(line)
+            Line::Diagnostic(whole)
         }
     })
 }
@@ -47,11 +51,23 @@ fn is_field(line: &[u8]) -> bool {
         "Comgr Branch-Commit",
         "LLVM Commit",
         "File System",
-        "Embedded libc++ headers",
+        "Linking Bitcode",
+        "Linking Bundle",
+        "Linking Archive",
+        "Extracting Bundle",
+        "Extracting Bitcode Archive",
+        "Bundle Entry ID",
+        "Input Filename",
+        "Output Filename",
     ];
     let text = line.trim_ascii_start();
-    let name = text.split_once_str(":").map(|(name, _)| name);
-    text.len() < line.len() && FIELDS.iter().any(|field| name == Some(field.as_bytes()))
+    let Some((name, _)) = text.split_once_str(":").filter(|_| text.len() < line.len()) else {
+        return false;
+    };
+    // Such as `Embedded 12 clang builtins at`. clang never indents a line of its own by a tab.
+    let is_embedding =
+        name.starts_with(b"Embedded ") && (line.starts_with(b"\t") || name.ends_with(b" headers"));
+    is_embedding || FIELDS.iter().any(|field| name == field.as_bytes())
 }
 
 /// The `clang -cc1` and linker lines, as comgr wrote them.
@@ -117,6 +133,17 @@ mod tests {
     fn diagnostics_and_commands_are_told_from_chatter() {
         assert_eq!(diagnostics(LOG.as_bytes()).as_bstr(), "a.h:1:2: error: no\n    1 | Path: x\n");
         assert_eq!(commands(LOG.as_bytes()), ["clang \"-cc1\" \"-O3\""]);
+    }
+
+    #[test]
+    fn the_newest_comgrs_lines_are_not_diagnostics() {
+        let log = "comgr: amd_comgr_do_action:\n\t  ActionKind: X\n\t Embedded 12 libc++ headers at: a\n\
+            \t Embedded 3 clang builtins at: b\n\t     Linking Bitcode: c\n      Linking Bundle: d\n\
+            comgr:      Driver Job Args: clang \"-cc1\"\ncomgr: cannot do that\n\
+            comgr: \tReturnStatus: AMD_COMGR_STATUS_ERROR\n\n";
+        assert_eq!(last_diagnostics(log.as_bytes()), "comgr: cannot do that\n");
+        assert_eq!(diagnostics(log.as_bytes()).as_bstr(), "comgr: cannot do that\n");
+        assert_eq!(commands(log.as_bytes()), ["clang \"-cc1\""]);
     }
 
     proptest! {
