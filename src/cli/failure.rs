@@ -2,7 +2,7 @@
 
 use super::print;
 use crate::job::Outcome;
-use crate::{build, cluster, engine, intercept, minimize, miopen, sandbox, store, toolchain};
+use crate::{build, cluster, engine, intercept, minimize, miopen, store, toolchain};
 
 /// With several jobs, the highest is the program's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +76,7 @@ impl From<engine::Error> for Failure {
     fn from(error: engine::Error) -> Self {
         match error {
             engine::Error::Store(error) => error.into(),
-            engine::Error::Sandbox(sandbox::Error::LargeFile) => Self::new(Exit::Limit, error),
+            engine::Error::Sandbox(error) if error.is_limit() => Self::new(Exit::Limit, error),
             _ => Self::new(Exit::Environment, error),
         }
     }

@@ -208,17 +208,7 @@ impl<'a> Engine<'a> {
 
     /// Runs a job that needs no file but its inputs, neither asking nor telling the store.
     pub fn trial(&self, job: &Job, contents: &Contents, limits: Limits) -> Result<Run, Error> {
-        let working_folder = Path::new("/");
-        self.run(Task {
-            job,
-            contents,
-            working_folder,
-            limits,
-            readable: None,
-            replay: None,
-            trusted_file: None,
-            is_recorded: false,
-        })
+        self.run(Task::new(job, contents, Path::new("/"), limits))
     }
 
     pub fn key(&self, request: &Request) -> Digest {
@@ -226,16 +216,9 @@ impl<'a> Engine<'a> {
     }
 
     fn task<'r>(&self, request: &'r Request) -> Task<'r> {
-        Task {
-            job: &request.job,
-            contents: &request.contents,
-            working_folder: &request.working_folder,
-            limits: self.limits,
-            readable: request.readable.as_deref(),
-            replay: None,
-            trusted_file: None,
-            is_recorded: true,
-        }
+        let Request { job, contents, working_folder, readable, .. } = request;
+        let task = Task::new(job, contents, working_folder, self.limits);
+        Task { readable: readable.as_deref(), is_recorded: true, ..task }
     }
 
     fn run(&self, task: Task) -> Result<Run, Error> {

@@ -14,7 +14,9 @@ use crate::toolchain::{BuiltinHeader, Toolchain, compiler_environment, hash_file
 
 pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Toolchain, Error> {
     let loader_path = sandbox.loader_path.as_ref();
-    let memo = Digest::of_value(&("toolchain", Text::from(library), loader_path));
+    // The fork server is this executable, and what that links decides what comgr is loaded with.
+    let executable = Stamp::of(Path::new("/proc/self/exe"));
+    let memo = Digest::of_value(&("toolchain", Text::from(library), loader_path, executable));
     if let Some(known) = store.memo(memo)?.filter(Toolchain::is_current) {
         return Ok(known);
     }
@@ -80,16 +82,9 @@ fn try_source(
         inputs: vec![Input::named(DataKind::Source, "probe.cl", content)],
         environment,
     };
-    Ok(server.run(Task {
-        job: &job.stopping_at(product).expect("the job has a front end"),
-        contents: &contents,
-        working_folder: Path::new("/"),
-        limits: Limits::default(),
-        readable: None,
-        replay: None,
-        trusted_file: None,
-        is_recorded: true,
-    })?)
+    let job = job.stopping_at(product).expect("the job has a front end");
+    let task = Task::new(&job, &contents, Path::new("/"), Limits::default());
+    Ok(server.run(Task { is_recorded: true, ..task })?)
 }
 
 /// comgr has no call for it, so ask its preprocessor.
@@ -133,7 +128,7 @@ impl Engine<'_> {
     /// clang that built it, which may not be installed; conda's relocation also garbles that path.
     pub fn reads_its_opencl_header(&self) -> Result<bool, Error> {
         let compiler = &self.toolchain.compiler;
-        let memo = Digest::of_value(&("opencl header", compiler));
+        let memo = Digest::of_value(&("reads its opencl header", compiler));
         let is_current = |(_, files): &(bool, Vec<(Text, Option<Stamp>)>)| {
             files.iter().all(|(path, stamp)| Stamp::of(path.as_path()) == *stamp)
         };
@@ -147,7 +142,9 @@ impl Engine<'_> {
         let run = try_source(&server, environment, text, &actions, Product::Bitcode)?;
         let files: Vec<_> =
             run.manifest.files().map(|(path, _)| (path, Stamp::of(path.as_path()))).collect();
-        self.store.set_memo(memo, &(run.result().is_some(), files))?;
+        if run.manifest.gap.is_none() {
+            self.store.set_memo(memo, &(run.result().is_some(), files))?;
+        }
         Ok(run.result().is_some())
     }
 }

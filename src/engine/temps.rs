@@ -45,15 +45,7 @@ impl Engine<'_> {
             // A file that was too large to keep is read from where it is now.
             unless_damaged(self.store.blob(digest))?.map(|bytes| contents.add(bytes));
         }
-        self.run(Task {
-            job,
-            contents: &contents,
-            working_folder: record.working_folder.as_path(),
-            limits,
-            readable: None,
-            replay: Some(&record.manifest),
-            trusted_file: None,
-            is_recorded: false,
-        })
+        let task = Task::new(job, &contents, record.working_folder.as_path(), limits);
+        self.run(Task { replay: Some(&record.manifest), ..task })
     }
 }

@@ -63,6 +63,8 @@ pub enum Event<'a> {
     NotRescued(&'a Record),
     /// A crash that the store did not take.
     Unrecorded(&'a crate::engine::Error),
+    /// The compiler was stopped by a limit that is not the job's own, such as a `ulimit`.
+    HitLimit(&'a crate::engine::Error),
     Bypassed(Bypass),
 }
 
@@ -193,6 +195,11 @@ impl<'a> Supervisor<'a> {
             Err(error @ crate::engine::Error::Unrecorded { .. }) => {
                 (self.report)(Event::Unrecorded(&error));
                 (ERROR, format!("error: {error}\n").into_bytes(), Vec::new())
+            }
+            Err(crate::engine::Error::Sandbox(error)) if error.is_limit() => {
+                let diagnostics = format!("error: {error}\n").into_bytes();
+                (self.report)(Event::HitLimit(&error.into()));
+                (ERROR, diagnostics, Vec::new())
             }
             Err(error) => return Err(Bypass::Trouble(error.to_string())),
         };

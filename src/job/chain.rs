@@ -221,6 +221,11 @@ impl ActionKind {
         }
     }
 
+    /// The others work on their inputs alone, and search for no file.
+    pub fn runs_driver(self) -> bool {
+        !matches!(self, Self::AddPrecompiledHeaders | Self::AddDeviceLibraries | Self::LinkBitcode)
+    }
+
     pub fn runs_front_end(self) -> bool {
         matches!(
             self,

@@ -9,6 +9,7 @@ mod program;
 mod protocol;
 mod server;
 mod task;
+mod ulimit;
 mod verdict;
 mod witness;
 mod worker;
@@ -28,6 +29,7 @@ pub use workspace::{PREFIX as WORKSPACE_PREFIX, sweep};
 
 use crate::job::{Environment, Text};
 use protocol::LARGEST_FILE;
+use ulimit::Ulimit;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -42,11 +44,18 @@ pub enum Error {
     Killed(String),
     #[error("the compiler wrote a file of more than {LARGEST_FILE}, and was stopped")]
     LargeFile,
+    #[error("the compiler ran into {0}; raise that limit. Nothing was recorded")]
+    Ulimit(Ulimit),
     #[error("cannot run a worker: {0}")]
     Worker(#[from] io::Error),
 }
 
 impl Error {
+    /// Whether the compiler was stopped by a limit, rather than failing to run.
+    pub fn is_limit(&self) -> bool {
+        matches!(self, Self::LargeFile | Self::Ulimit(_))
+    }
+
     fn temporary_folder(source: io::Error) -> Self {
         Self::TemporaryFolder { folder: std::env::temp_dir().into(), source }
     }

@@ -50,6 +50,8 @@ pub struct Order {
     pub overlay: Vec<(Text, Text)>,
     /// Whether to report what the compiler asks of the file system.
     pub is_watched: bool,
+    /// Whether comgr may be kept from writing out the device libraries that the job cannot read.
+    pub skips_unused_libraries: bool,
 }
 
 /// Written as a line each, at once, so that all up to a crash is known.
@@ -70,6 +72,8 @@ pub enum Event {
         answer: Answer,
         stamp: Option<Stamp>,
     },
+    /// The first time that a hook sees this kind of question.
+    Hooked(Question),
     Gap(Gap),
     Signal(Fault),
     Frame(u64),

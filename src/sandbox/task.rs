@@ -9,8 +9,10 @@ use std::time::Duration;
 use bstr::ByteSlice;
 
 use super::protocol::{Confinement, Event, JobFolder, Order};
-use super::{Error, Server, backtrace, verdict, witness};
-use crate::job::{Answer, Contents, Job, Limits, Manifest, Outcome, Output, Product, Text, log};
+use super::{Error, Server, Ulimit, backtrace, verdict, witness};
+use crate::job::{
+    Answer, Contents, Gap, Job, Limits, Manifest, Outcome, Output, Product, Text, log,
+};
 
 #[derive(Clone, Copy)]
 pub struct Task<'a> {
@@ -23,10 +25,14 @@ pub struct Task<'a> {
     pub readable: Option<&'a [Text]>,
     /// If given, the compiler finds the files as this earlier run did, whatever is there now.
     pub replay: Option<&'a Manifest>,
+    /// Paths that the compiler may ask for, and the files that answer in their place.
+    pub overlay: &'a [(Text, Text)],
     /// A file of ours that the compiler may read, and that belongs in no manifest.
     pub trusted_file: Option<&'a Path>,
     /// Whether the run will be stored. Only then is it worth a manifest, and names in a backtrace.
     pub is_recorded: bool,
+    /// Whether comgr may be kept from writing out the device libraries that the job cannot read.
+    pub skips_unused_libraries: bool,
 }
 
 pub struct Run {
@@ -62,7 +68,16 @@ impl Server {
         }
 
         let mut contents = Contents::default();
-        let manifest = witness::manifest(&transcript.events, task, &mut contents);
+        let mut manifest = witness::manifest(&transcript.events, task, &outcome, &mut contents);
+        if let Some(crash) = outcome.crash() {
+            if let Some(limit) = Ulimit::below(task.limits).find(|it| it.explains(crash.death)) {
+                return Err(Error::Ulimit(limit));
+            }
+            // Any other crash is kept, but might not happen in another shell.
+            if let Some(limit) = Ulimit::below(task.limits).next() {
+                manifest.gap.get_or_insert(Gap::Untracked(limit.to_string()));
+            }
+        }
         let (mut outputs, mut lacks) = (Vec::new(), Vec::new());
         for event in &transcript.events {
             match event {
@@ -89,11 +104,32 @@ fn anonymous(text: &[u8], folder: &JobFolder) -> Vec<u8> {
     text.replace(folder.0.as_os_str().as_encoded_bytes(), log::TEMPORARY_FOLDER)
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
+    /// One that sees the file system as it is, and is not recorded.
+    pub fn new(
+        job: &'a Job,
+        contents: &'a Contents,
+        working_folder: &'a Path,
+        limits: Limits,
+    ) -> Self {
+        Self {
+            job,
+            contents,
+            working_folder,
+            limits,
+            readable: None,
+            replay: None,
+            overlay: &[],
+            trusted_file: None,
+            is_recorded: false,
+            skips_unused_libraries: true,
+        }
+    }
+
     fn lay_out(&self, folder: &JobFolder) -> io::Result<()> {
         let mut overlay = match self.replay {
             Some(manifest) => self.lay_out_replay(manifest, folder)?,
-            None => Vec::new(),
+            None => self.overlay.to_vec(),
         };
         for input in &self.job.inputs {
             let file = folder.input(input.content);
@@ -112,6 +148,7 @@ impl Task<'_> {
             readable: self.readable.map(|folders| folders.iter().cloned().chain(trusted).collect()),
             overlay,
             is_watched: self.is_recorded,
+            skips_unused_libraries: self.skips_unused_libraries,
         };
         fs::write(folder.order(), serde_json::to_vec(&order)?)
     }

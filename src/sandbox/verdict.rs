@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use super::monitor::Transcript;
 use super::protocol::{Event, Fault, Module, Reply};
-use super::{Error, backtrace};
+use super::{Error, Ulimit, backtrace};
 use crate::job::{Crash, Death, Job, Outcome, Stage, log, signal_name, signature};
 
 /// Signals that a program brings on itself.
@@ -28,6 +28,11 @@ const MEMORY_MARKS: [&str; 4] = [
     "Cannot allocate memory",
     "memory allocation of",
 ];
+const DISK_ERRORS: [(&str, i32); 2] =
+    [("No space left on device", libc::ENOSPC), ("Disk quota exceeded", libc::EDQUOT)];
+/// What `ulimit -n` and `ulimit -u` cause.
+const RESOURCE_ERRORS: [(&str, i32); 2] =
+    [("Too many open files", libc::EMFILE), ("Resource temporarily unavailable", libc::EAGAIN)];
 const KEPT_FRAMES: usize = 128;
 const LONGEST_MESSAGE: usize = 1_000;
 
@@ -47,8 +52,11 @@ pub fn judge(job: &Job, transcript: &Transcript, modules: &[Module]) -> Result<O
         return Ok(Outcome::Ok);
     }
     let said = log::last_diagnostics(&transcript.log);
-    if let Some(source) = disk_trouble(&said) {
+    if let Some(source) = named_error(&said, &DISK_ERRORS) {
         return Err(Error::temporary_folder(source));
+    }
+    if let Some(source) = named_error(&said, &RESOURCE_ERRORS) {
+        return Err(Error::Worker(source));
     }
     let out_of_memory =
         ending_lines(&said).any(|line| MEMORY_MARKS.iter().any(|mark| line.contains(mark)));
@@ -105,7 +113,9 @@ impl Ending {
             None => !FAULT_SIGNALS.contains(&signal),
         };
         Ok(match signal {
-            Some(libc::SIGXFSZ) => return Err(Error::LargeFile),
+            Some(libc::SIGXFSZ) => {
+                return Err(Ulimit::on_file_size().map_or(Error::LargeFile, Error::Ulimit));
+            }
             Some(signal) if from_outside(signal) => return Err(Error::Killed(signal_name(signal))),
             _ if own_fault.is_some_and(|fault| fault.stack_is_full) => Death::StackOverflow,
             _ if out_of_memory || own_fault.is_some_and(|fault| fault.memory_is_full) => {
@@ -136,11 +146,9 @@ fn ending_lines(said: &str) -> impl Iterator<Item = &str> {
     said.lines().rev().filter(unquoted).take(4).filter(move |line| !is_about_source(line))
 }
 
-fn disk_trouble(said: &str) -> Option<io::Error> {
-    let troubles =
-        [("No space left on device", libc::ENOSPC), ("Disk quota exceeded", libc::EDQUOT)];
-    let named = |(text, _): &(&str, i32)| ending_lines(said).any(|line| line.contains(text));
-    troubles.into_iter().find(named).map(|(_, code)| io::Error::from_raw_os_error(code))
+fn named_error(said: &str, errors: &[(&str, i32)]) -> Option<io::Error> {
+    let is_named = |(text, _): &&(&str, i32)| ending_lines(said).any(|line| line.contains(text));
+    errors.iter().find(is_named).map(|(_, code)| io::Error::from_raw_os_error(*code))
 }
 
 fn last_words(death: Death, said: &str) -> Option<&str> {

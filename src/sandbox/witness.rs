@@ -6,7 +6,9 @@ use std::path::Path;
 
 use super::Task;
 use super::protocol::Event;
-use crate::job::{Aliases, Answer, Contents, Digest, Gap, Manifest, Observation, Question, Stamp};
+use crate::job::{
+    Aliases, Answer, Contents, Digest, Gap, Job, Manifest, Observation, Outcome, Question, Stamp,
+};
 
 /// A larger file still counts in the key, but is not copied into the store.
 const LARGEST_KEPT_FILE: u64 = 64 << 20;
@@ -15,8 +17,16 @@ const LARGEST_KEPT_FILE: u64 = 64 << 20;
 const INSTALLED: [&str; 3] = ["/usr/include", "/usr/lib", "/opt/rocm"];
 
 /// Also adds the files that were read to `contents`.
-pub fn manifest(events: &[Event], task: Task, contents: &mut Contents) -> Manifest {
+pub fn manifest(
+    events: &[Event],
+    task: Task,
+    outcome: &Outcome,
+    contents: &mut Contents,
+) -> Manifest {
     let mut manifest = Manifest::default();
+    if !hooks_fired(events, task.job, outcome) {
+        manifest.gap = Some(Gap::Untracked("a library that cannot be hooked".into()));
+    }
     let mut aliases = Aliases::default();
     for event in events {
         match event {
@@ -57,6 +67,15 @@ pub fn manifest(events: &[Event], task: Task, contents: &mut Contents) -> Manife
         }
     }
     manifest
+}
+
+/// clang's driver always looks for files, and comgr reads back what it wrote. If the hooks saw
+/// neither, they would have missed a header too.
+fn hooks_fired(events: &[Event], job: &Job, outcome: &Outcome) -> bool {
+    let saw =
+        |question| events.iter().any(|it| matches!(it, Event::Hooked(seen) if *seen == question));
+    let runs_driver = job.actions.iter().any(|action| action.kind.runs_driver());
+    !runs_driver || (saw(Question::Stat) && (saw(Question::Read) || *outcome != Outcome::Ok))
 }
 
 fn keep(file: &Path, contents: &mut Contents) -> Option<Digest> {

@@ -1,9 +1,9 @@
 //! What is known of one comgr. It is identified by content, and recognised again by `stat`.
 
 use std::collections::BTreeSet;
-
 use std::io;
 use std::path::{Path, PathBuf};
+use std::thread::ScopedJoinHandle;
 
 use serde::{Deserialize, Serialize};
 
@@ -32,17 +32,19 @@ pub enum UnknownTarget {
     Feature { target: Target, feature: &'static str },
 }
 
-/// One digest of all the files' content, whatever their names. They are hundreds of megabytes, so
-/// this takes a faster hash than keys do, and every core.
+/// One digest of all the files' content, whatever their names and order. They are hundreds of
+/// megabytes, so this takes a faster hash than keys do, and every core.
 pub fn hash_files<'a>(paths: impl IntoIterator<Item = &'a Path>) -> io::Result<Digest> {
     let files = paths.into_iter().map(map_file).collect::<io::Result<Vec<_>>>()?;
-    let hashes: Vec<[u8; 32]> = std::thread::scope(|scope| {
-        let pieces = files.iter().flat_map(|file| file.chunks(PIECE));
-        let threads: Vec<_> =
-            pieces.map(|piece| scope.spawn(|| blake3::hash(piece).into())).collect();
-        threads.into_iter().map(|thread| thread.join().expect("hashing does not panic")).collect()
+    let mut hashes: Vec<Vec<[u8; 32]>> = std::thread::scope(|scope| {
+        let start = |piece| scope.spawn(move || blake3::hash(piece).into());
+        let threads: Vec<Vec<_>> =
+            files.iter().map(|file| file.chunks(PIECE).map(start).collect()).collect();
+        let finish = |thread: ScopedJoinHandle<_>| thread.join().expect("hashing does not panic");
+        threads.into_iter().map(|pieces| pieces.into_iter().map(finish).collect()).collect()
     });
-    Ok(Digest::of(hashes.as_flattened()))
+    hashes.sort();
+    Ok(Digest::of(hashes.concat().as_flattened()))
 }
 
 impl Toolchain {

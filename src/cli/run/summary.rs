@@ -83,6 +83,10 @@ impl<'a> Summary<'a> {
                 self.unrecorded += 1;
                 say(error);
             }
+            Event::HitLimit(error) => {
+                self.errors += 1;
+                say(error);
+            }
             Event::Bypassed(why) => *self.bypassed.entry(why).or_default() += 1,
         }
     }

@@ -6,7 +6,7 @@ use std::io;
 use std::ptr::null_mut;
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
-use rustix::process::Signal;
+use rustix::process::{Resource, Signal, getrlimit};
 
 use super::{events, leave};
 use crate::sandbox::protocol::{Event, Fault, STACK_SIZE};
@@ -109,13 +109,14 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
     let is_access = signal == libc::SIGSEGV && !was_sent;
     let stack_pointer = registers[libc::REG_RSP as usize] as usize;
     let depth = STACK_TOP.get().saturating_sub(stack_pointer);
+    let stack_size = getrlimit(Resource::Stack).current.unwrap_or(STACK_SIZE);
 
     events::send(&Event::Signal(Fault {
         signal,
         from_outside: signal == STOP_SIGNAL.as_raw() || (was_sent && sender != std::process::id()),
         stack_is_full: is_access
             && address.abs_diff(stack_pointer) < STACK_MARGIN
-            && depth + STACK_MARGIN > STACK_SIZE as usize,
+            && depth + STACK_MARGIN > stack_size as usize,
         memory_is_full: !has_spare_memory(),
     }));
     if is_access && address == registers[libc::REG_RIP as usize] as usize {

@@ -56,8 +56,10 @@ fn load(library: &Path) -> Result<(Comgr, Greeting), String> {
     let ours = imports::loaded_modules();
     let comgr = Comgr::load(library).map_err(|error| error.to_string())?;
     let mut modules = imports::loaded_modules();
+    // A program that uses us as a library may have comgr loaded before we begin.
+    let preloaded = imports::comgr_and_dependencies(&modules, library);
     for module in &mut modules {
-        if ours.iter().all(|known| known.path != module.path) {
+        if preloaded.contains(&module.path) || ours.iter().all(|known| known.path != module.path) {
             module.stamp = Stamp::of(module.path.as_path());
             imports::redirect(module, hooks::replacement)
                 .map_err(|error| format!("cannot watch what {} reads: {error}", module.path))?;

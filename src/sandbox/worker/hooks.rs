@@ -24,6 +24,8 @@ pub fn replacement(name: &[u8]) -> Option<usize> {
         b"__xstat" | b"__xstat64" => versioned_stat as _,
         b"__lxstat" | b"__lxstat64" => versioned_lstat as _,
         b"fstatat" | b"fstatat64" => fstatat as _,
+        b"statx" => statx as _,
+        b"faccessat" => faccessat as _,
         b"realpath" | b"__realpath_chk" => realpath as _,
         b"localtime" => localtime as _,
         b"localtime_r" => localtime_r as _,
@@ -114,6 +116,22 @@ unsafe extern "C" fn fstatat(
 ) -> c_int {
     // SAFETY: see the module's comment.
     unsafe { libc::fstatat(folder, asked(Question::Stat, folder, path), status, flags) }
+}
+
+unsafe extern "C" fn statx(
+    folder: c_int,
+    path: CPath,
+    flags: c_int,
+    mask: c_uint,
+    status: *mut libc::statx,
+) -> c_int {
+    // SAFETY: see the module's comment.
+    unsafe { libc::statx(folder, asked(Question::Stat, folder, path), flags, mask, status) }
+}
+
+unsafe extern "C" fn faccessat(folder: c_int, path: CPath, mode: c_int, flags: c_int) -> c_int {
+    // SAFETY: see the module's comment.
+    unsafe { libc::faccessat(folder, asked(Question::Stat, folder, path), mode, flags) }
 }
 
 unsafe extern "C" fn stat(path: CPath, status: *mut libc::stat) -> c_int {

@@ -1,16 +1,22 @@
 //! Lists the loaded libraries, and points some of the functions that they import at our own.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, c_int, c_void};
 use std::io;
 use std::ops::Range;
+use std::path::Path;
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, Sym};
 use rustix::mm::{MprotectFlags, mprotect};
 
+use crate::job::{Stamp, Text};
 use crate::mapped::map_file;
 use crate::sandbox::protocol::Module;
+
+/// We call these ourselves, so they are not hooked. They are no part of a compiler's identity.
+const C_RUNTIME: [&str; 4] = ["libc.so", "libm.so", "libgcc_s.so", "ld-linux"];
 
 pub fn loaded_modules() -> Vec<Module> {
     unsafe extern "C" fn visit(
@@ -36,6 +42,39 @@ pub fn loaded_modules() -> Vec<Module> {
     // SAFETY: the list outlives the walk.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut list).cast()) };
     list
+}
+
+/// The paths of `library`, of any other comgr that could take its calls, and of all that they need.
+pub fn comgr_and_dependencies(modules: &[Module], library: &Path) -> BTreeSet<Text> {
+    let file_name = |module: &Module| {
+        Text::from(module.path.as_path().file_name().unwrap_or_default().as_encoded_bytes())
+    };
+    let stamp = Stamp::of(library);
+    let is_comgr = |module: &&Module| {
+        file_name(module).starts_with(b"libamd_comgr") || Stamp::of(module.path.as_path()) == stamp
+    };
+    let mut pending: Vec<&Module> = modules.iter().filter(is_comgr).collect();
+    let mut found = BTreeSet::new();
+    while let Some(module) = pending.pop() {
+        let is_runtime =
+            C_RUNTIME.iter().any(|name| file_name(module).starts_with(name.as_bytes()));
+        if !is_runtime && found.insert(module.path.clone()) {
+            let needed = needed_libraries(module.path.as_path()).unwrap_or_default();
+            let is_needed =
+                |it: &&Module| needed.contains(&file_name(it)) || needed.contains(&it.path);
+            pending.extend(modules.iter().filter(is_needed));
+        }
+    }
+    found
+}
+
+fn needed_libraries(library: &Path) -> Option<Vec<Text>> {
+    let bytes = &*map_file(library).ok()?;
+    let sections = FileHeader64::<LE>::parse(bytes).ok()?.sections(LE, bytes).ok()?;
+    let (tags, link) = sections.dynamic(LE, bytes).ok()??;
+    let strings = sections.strings(LE, bytes, link).ok()?;
+    let needed = tags.iter().filter(|tag| tag.d_tag.get(LE) == elf::DT_NEEDED);
+    needed.map(|tag| tag.string(LE, strings).ok().map(Text::from)).collect()
 }
 
 /// Rewrites the module's global offset table for each import that has a `replacement`.

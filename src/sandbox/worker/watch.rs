@@ -21,7 +21,8 @@ struct Watch {
     is_watched: bool,
     /// How the name of the target's own ISA library ends, unless an option names another target.
     isa_library: Option<String>,
-    is_hip: bool,
+    skips_opencl_library: bool,
+    hooked: Mutex<HashSet<Question>>,
     asked: Mutex<HashSet<(Question, Text)>>,
 }
 
@@ -35,8 +36,10 @@ pub fn start(own_folder: &Path, order: &Order) {
         own_folder: own_folder.into(),
         overlay,
         is_watched: order.is_watched,
-        isa_library: isa_library(&order.job),
-        is_hip: order.job.language == Some(Language::Hip),
+        isa_library: isa_library(&order.job).filter(|_| order.skips_unused_libraries),
+        skips_opencl_library: order.skips_unused_libraries
+            && order.job.language == Some(Language::Hip),
+        hooked: Mutex::default(),
         asked: Mutex::default(),
     });
 }
@@ -45,6 +48,12 @@ pub fn start(own_folder: &Path, order: &Order) {
 pub fn ask(question: Question, path: &CStr) -> Option<&'static CStr> {
     let watch = WATCH.get()?;
     let path = Text::from(path.to_bytes());
+    if ABOUT_ITSELF.iter().any(|own| path == **own) {
+        return None;
+    }
+    if watch.hooked.lock().expect("a panic in a hook aborts").insert(question) {
+        events::send(&Event::Hooked(question));
+    }
     if let (Question::Read | Question::Stat, Some(stand_in)) = (question, watch.overlay.get(&path))
     {
         return Some(stand_in);
@@ -54,7 +63,7 @@ pub fn ask(question: Question, path: &CStr) -> Option<&'static CStr> {
     if let Ok(relative) = path.as_path().strip_prefix(&watch.own_folder) {
         return climbs_out(relative).then_some(c"");
     }
-    if !watch.is_watched || ABOUT_ITSELF.iter().any(|own| path == **own) {
+    if !watch.is_watched {
         return None;
     }
     // Held while sending, so that two threads' lines cannot mix.
@@ -74,7 +83,7 @@ pub fn is_never_read(path: &CStr) -> bool {
         Some(name) => watch.isa_library.as_ref().is_some_and(|own| name != own.as_bytes()),
         // The driver insists that this one be there, even for HIP.
         None => {
-            watch.is_hip
+            watch.skips_opencl_library
                 && name == b"opencl.bc"
                 && File::create(Text::from(path.to_bytes()).as_path()).is_ok()
         }
