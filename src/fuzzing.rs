@@ -45,7 +45,7 @@ pub fn parse(name: &str, bytes: &[u8]) {
                 normalize(&text),
             );
             let _ = (code_object::kernels(bytes), ObjectTarget::of(bytes), pch::clang_major(bytes));
-            pch::hide_deferred_checks(&mut bytes.to_vec());
+            pch::prepare(&mut bytes.to_vec());
         }
         _ => panic!("no parser is named {name}"),
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::survey::Survey;
 use crate::job::Text;
-use crate::job::recipe::{SYSTEM_WRAPPER, hiprtc_options};
+use crate::job::recipe::hiprtc_options;
 use crate::toolchain::{BuiltinHeader, SystemHeaders};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -19,6 +19,9 @@ pub enum Headers {
     /// No HIP header, as with -nogpuinc
     None,
 }
+
+/// The header of clang's that hipcc puts before every source.
+const SYSTEM_WRAPPER: &str = "__clang_hip_runtime_wrapper.h";
 
 /// The built-in header holds all of these, so including one must do nothing.
 const BUILT_IN: [&str; 8] = [

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::failure::{Exit, Failure};
 use super::print;
 use crate::engine::Engine;
-use crate::job::{Compiler, Limits, Size, Text};
+use crate::job::{Compiler, Limits, Shortcuts, Size, Text};
 use crate::store::{self, Store};
 use crate::toolchain::{Found, Installation, Origin, discover};
 
@@ -31,9 +31,12 @@ pub struct Common {
     /// The address space of each job [default: 16G]
     #[arg(long, global = true, value_name = "SIZE", value_parser = nonzero_size)]
     pub memory: Option<Size>,
-    /// Do not precompile the HIP headers
+    /// Do not precompile the HIP header, nor use a result that was built so
     #[arg(long, global = true)]
-    pub no_pch: bool,
+    no_pch: bool,
+    /// Compile every job just as it is given, and reuse only results that were built so
+    #[arg(long, global = true)]
+    no_shortcuts: bool,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub json: bool,
@@ -62,6 +65,14 @@ impl Common {
         Limits {
             time: self.timeout.unwrap_or(default.time),
             memory: self.memory.unwrap_or(default.memory),
+        }
+    }
+
+    pub fn shortcuts(&self) -> Shortcuts {
+        match (self.no_shortcuts, self.no_pch) {
+            (true, _) => Shortcuts::None,
+            (false, true) => Shortcuts::NoPch,
+            (false, false) => Shortcuts::All,
         }
     }
 
@@ -138,7 +149,7 @@ impl Common {
         let named = self.named_comgr();
         let Found { library, origin } =
             discover(named.as_deref().or(preferred.filter(|path| path.is_file())))?;
-        let engine = Engine::new(store, &library, self.limits())?.precompiling(!self.no_pch);
+        let engine = Engine::new(store, &library, self.limits())?.with_shortcuts(self.shortcuts());
         let Compiler { comgr, clang, library, .. } = &engine.toolchain().compiler;
         let note = format!("using comgr {comgr} (clang {clang}) from {origin}: {library}");
         Ok((engine, (origin != Origin::NamedLibrary).then_some(note)))

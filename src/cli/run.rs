@@ -58,7 +58,7 @@ impl Run {
         };
         let gate = Gate::new(self.jobs.unwrap_or_else(available_cores));
         let settings =
-            Settings { limits: common.limits(), precompiles: !common.no_pch, gate: gate.into() };
+            Settings { limits: common.limits(), shortcuts: common.shortcuts(), gate: gate.into() };
         let supervisor = Supervisor::new(&store, settings, self.rescue, recorder.as_ref(), &report);
         let status = std::thread::scope(|scope| {
             scope.spawn(|| supervisor.serve(&listener));

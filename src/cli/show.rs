@@ -87,6 +87,7 @@ fn fields(Entry { record, runs, is_superseded }: &Entry, details: &Details) -> s
         "runs": runs,
         "superseded": is_superseded,
         "uncacheable": record.manifest.gap.as_ref().map(ToString::to_string),
+        "shortcuts": record.shortcuts,
         "kernels": details.kernels,
         "cause": details.cause,
         "backtrace": record.outcome.crash().map(|crash| &crash.backtrace),

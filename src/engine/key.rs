@@ -14,30 +14,24 @@ pub fn key(job: &Job, compiler: &Compiler, is_hermetic: bool) -> Digest {
 }
 
 /// A folder from which the compiler builds the paths that it asks for.
-#[derive(PartialEq)]
-pub struct Root {
-    pub folder: Text,
-    pub is_system: bool,
-}
+pub struct Root(pub Text);
 
 /// The source's folder, then those of the header search. Jobs with one key have as many each.
 pub fn roots(job: &Job) -> Vec<Root> {
-    let root = |folder: &[u8], is_system| {
+    let root = |folder: &[u8]| {
         let length = folder.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1);
-        Root { folder: folder[..length].into(), is_system }
+        Root(folder[..length].into())
     };
     let beside = job.inputs.iter().filter_map(|input| input.path.as_ref()).map(|path| {
         let slash = path.iter().rposition(|byte| *byte == b'/');
-        root(slash.map_or(b".", |slash| &path[..slash]), false)
+        root(slash.map_or(b".", |slash| &path[..slash]))
     });
     let searched = job.actions.iter().flat_map(|action| groups(&action.options));
     let searched = searched.filter_map(|group| group.search_folder());
-    beside
-        .chain(searched.map(|(option, folder)| root(folder, !matches!(option, "-I" | "-iquote"))))
-        .collect()
+    beside.chain(searched.map(|(_, folder)| root(folder))).collect()
 }
 
-pub fn without_roots(job: &Job) -> Job {
+fn without_roots(job: &Job) -> Job {
     let mut job = job.clone();
     for path in job.inputs.iter_mut().filter_map(|input| input.path.as_mut()) {
         *path = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default().into();

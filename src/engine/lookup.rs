@@ -2,98 +2,109 @@
 
 use std::collections::HashMap;
 
+use bstr::ByteSlice;
+
 use super::relocation::Relocation;
-use super::{Finished, Request};
-use crate::job::{Aliases, Answer, Death, Digest, Limits, Question, Record, Stamp, Text, log};
-use crate::store::{self, Candidate, Store};
+use super::{Engine, Error, Finished, Request};
+use crate::job::{
+    Aliases, Answer, Death, Limits, Question, Record, Shortcut, Shortcuts, Stamp, Text, log,
+};
+use crate::store::{self, Candidate};
 
-/// A success in another store goes before a failure in this one.
-pub fn answer(
-    store: &Store,
-    key: Digest,
-    request: &Request,
-    limits: Limits,
-    failures_to_believe: u32,
-) -> Result<Option<Finished>, store::Error> {
-    let mut files = Files::new(request);
-    let own = own_answer(store, key, &mut files, limits, failures_to_believe)?;
-    if own.as_ref().is_none_or(|found| found.result.is_none())
-        && store.fetch(key, &request.contents, |record| files.match_manifest(record))?
-    {
-        return own_answer(store, key, &mut files, limits, failures_to_believe);
-    }
-    Ok(own)
-}
-
-fn own_answer(
-    store: &Store,
-    key: Digest,
-    files: &mut Files,
-    limits: Limits,
-    failures_to_believe: u32,
-) -> Result<Option<Finished>, store::Error> {
-    let request = files.request;
-    let (mut failures, mut latest_failure) = (0, None);
-    for candidate in store.candidates(key)? {
-        let Some(record) = unless_damaged(store.record(candidate.record))? else { continue };
-        if record.key != key || !files.match_manifest(&record) {
-            continue;
+impl Engine<'_> {
+    /// What the store answers, if anything. A success in another store goes before a failure in
+    /// this one.
+    pub fn lookup(&self, request: &Request) -> Result<Option<Finished>, Error> {
+        let mut files = Files::new(request, self.shortcuts);
+        let own = self.own_answer(&mut files)?;
+        if own.as_ref().is_none_or(|found| found.result.is_none())
+            && self.store.fetch(self.key(request), &request.contents, |record| files.fit(record))?
+        {
+            return self.own_answer(&mut files);
         }
-        if candidate.succeeded {
-            if let Some(hit) = unless_damaged(serve(store, &candidate, record, request))?.flatten()
-            {
-                return Ok(Some(hit));
+        Ok(own)
+    }
+
+    fn own_answer(&self, files: &mut Files) -> Result<Option<Finished>, Error> {
+        let request = files.request;
+        let (mut failures, mut latest_failure) = (0, None);
+        for found in self.fitting(files, |_, record| record.job == request.job)? {
+            let (candidate, record) = found?;
+            if candidate.succeeded {
+                let hit = self.serve(&candidate, record)?;
+                if let Some(hit) = hit.filter(|hit| self.holds_in_this_folder(hit, request)) {
+                    return Ok(Some(hit));
+                }
+            } else if candidate.streak > 0 && would_fail_under(&record, self.limits) {
+                failures += candidate.streak;
+                latest_failure.get_or_insert((candidate, record));
             }
-        } else if candidate.streak > 0
-            && record.job == request.job
-            && would_fail_under(&record, limits)
-        {
-            failures += candidate.streak;
-            latest_failure.get_or_insert((candidate, record));
+        }
+        match latest_failure.filter(|_| failures >= self.failures_to_believe) {
+            Some((candidate, record)) => self.serve(&candidate, record),
+            None => Ok(None),
         }
     }
-    match latest_failure.filter(|_| failures >= failures_to_believe) {
-        Some((candidate, record)) => {
-            Ok(unless_damaged(serve(store, &candidate, record, request))?.flatten())
-        }
-        None => Ok(None),
-    }
-}
 
-/// A success of this very job, in any working folder, without reading its result.
-pub fn same_job(
-    store: &Store,
-    key: Digest,
-    request: &Request,
-) -> Result<Option<Record>, store::Error> {
-    let mut files = Files::new(request);
-    for candidate in store.candidates(key)?.iter().filter(|candidate| candidate.succeeded) {
-        let record = unless_damaged(store.record(candidate.record))?;
-        if let Some(record) =
-            record.filter(|record| record.job == request.job && files.match_manifest(record))
-        {
-            store.touch(candidate);
-            return Ok(Some(record));
-        }
+    /// With known options, the compiler sees every path as it is spelled. Only the assembler's
+    /// directives for line tables can bring the working folder in, and they do so as plain text.
+    fn holds_in_this_folder(&self, hit: &Finished, request: &Request) -> bool {
+        let folder = &hit.record.working_folder;
+        folder.as_path() == request.working_folder
+            || (self.may_take(Shortcut::Relocation, &request.job)
+                && !hit.result.as_ref().is_some_and(|result| result.contains_str(&**folder)))
     }
-    Ok(None)
-}
 
-/// To be called when the request has succeeded: its earlier failures were chance.
-pub fn supersede_failures(
-    store: &Store,
-    key: Digest,
-    request: &Request,
-) -> Result<(), store::Error> {
-    let mut files = Files::new(request);
-    for candidate in store.candidates(key)?.iter().filter(|it| !it.succeeded && it.streak > 0) {
-        if unless_damaged(store.record(candidate.record))?
-            .is_some_and(|record| files.match_manifest(&record))
-        {
-            store.supersede(candidate)?;
-        }
+    /// The latest success whose manifest holds, and that is `wanted`. Its files may lie elsewhere.
+    pub(super) fn stored_success(
+        &self,
+        request: &Request,
+        wanted: impl Fn(&Record) -> bool,
+    ) -> Result<Option<(Candidate, Record)>, Error> {
+        let mut files = Files::new(request, self.shortcuts);
+        self.fitting(&mut files, |candidate, record| candidate.succeeded && wanted(record))?
+            .next()
+            .transpose()
     }
-    Ok(())
+
+    /// To be called when the request has succeeded: its earlier failures were chance.
+    pub(super) fn supersede_failures(&self, request: &Request) -> Result<(), Error> {
+        let mut files = Files::new(request, Shortcuts::All);
+        for found in self.fitting(&mut files, |it, _| !it.succeeded && it.streak > 0)? {
+            self.store.supersede(&found?.0)?;
+        }
+        Ok(())
+    }
+
+    /// The `wanted` jobs with the request's key that fit its files, successes first.
+    fn fitting(
+        &self,
+        files: &mut Files,
+        wanted: impl Fn(&Candidate, &Record) -> bool,
+    ) -> Result<impl Iterator<Item = Result<(Candidate, Record), Error>>, Error> {
+        let key = self.key(files.request);
+        let check = move |candidate: Candidate| {
+            let record = unless_damaged(self.store.record(candidate.record))?;
+            let fits = |it: &Record| it.key == key && wanted(&candidate, it) && files.fit(it);
+            Ok(record.filter(fits).map(|record| (candidate, record)))
+        };
+        Ok(self.store.candidates(key)?.into_iter().map(check).filter_map(Result::transpose))
+    }
+
+    pub(super) fn serve(
+        &self,
+        candidate: &Candidate,
+        record: Record,
+    ) -> Result<Option<Finished>, Error> {
+        let read = || {
+            let result = record.result().map(|digest| self.store.blob(digest)).transpose()?;
+            Ok((result, log::diagnostics(&self.store.blob(record.log)?)))
+        };
+        Ok(unless_damaged(read())?.map(|(result, diagnostics)| {
+            self.store.touch(candidate);
+            Finished { id: candidate.id, record, cached: true, result, diagnostics }
+        }))
+    }
 }
 
 /// What is damaged, or was evicted a moment ago, is only a miss.
@@ -107,41 +118,32 @@ pub(super) fn unless_damaged<T>(read: Result<T, store::Error>) -> Result<Option<
 fn would_fail_under(record: &Record, limits: Limits) -> bool {
     match record.outcome.crash().map(|crash| crash.death) {
         Some(Death::Timeout) => limits.time <= record.limits.time,
-        Some(Death::OutOfMemory) => limits.memory <= record.limits.memory,
-        _ => true,
+        // Any crash may come from an allocation whose failure LLVM did not notice.
+        _ => limits.memory <= record.limits.memory,
     }
-}
-
-fn serve(
-    store: &Store,
-    candidate: &Candidate,
-    record: Record,
-    request: &Request,
-) -> Result<Option<Finished>, store::Error> {
-    let result = record.result().map(|digest| store.blob(digest)).transpose()?;
-    let relocation = Relocation::between(&record, request);
-    if result.as_ref().is_some_and(|result| !relocation.keeps(result)) {
-        return Ok(None);
-    }
-    let diagnostics = relocation.rename_files(log::diagnostics(&store.blob(record.log)?));
-    store.touch(candidate);
-    Ok(Some(Finished { id: candidate.id, record, cached: true, result, diagnostics }))
 }
 
 /// The file system as a request's compile would see it, asked each question once.
 struct Files<'a> {
     request: &'a Request,
+    shortcuts: Shortcuts,
     answers: HashMap<(Question, Text), (Answer, Option<Stamp>)>,
 }
 
 impl<'a> Files<'a> {
-    fn new(request: &'a Request) -> Self {
-        Self { request, answers: HashMap::new() }
+    fn new(request: &'a Request, shortcuts: Shortcuts) -> Self {
+        Self { request, shortcuts, answers: HashMap::new() }
+    }
+
+    /// Whether the record was made in a way that is allowed, and its manifest holds.
+    fn fit(&mut self, record: &Record) -> bool {
+        record.shortcuts.iter().all(|it| self.shortcuts.allow(*it)) && self.match_manifest(record)
     }
 
     fn match_manifest(&mut self, record: &Record) -> bool {
         let request = self.request;
         let relocation = Relocation::between(record, request);
+        let trusts_stamps = self.shortcuts != Shortcuts::None;
         let mut aliases = Aliases::default();
         record.manifest.observations.iter().enumerate().all(|(index, then)| {
             let Some(path) = relocation.new_path(&then.path) else { return false };
@@ -149,7 +151,7 @@ impl<'a> Files<'a> {
                 self.answers.entry((then.question, path)).or_insert_with_key(|(question, path)| {
                     let file = request.working_folder.join(path.as_path());
                     match then.stamp {
-                        Some(stamp) if Stamp::of(&file) == then.stamp => {
+                        Some(stamp) if trusts_stamps && Stamp::of(&file) == then.stamp => {
                             (then.answer.clone(), Some(stamp))
                         }
                         _ => question.ask(&file),

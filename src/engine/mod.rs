@@ -1,5 +1,7 @@
 //! The one way to compile: key a job, look it up, and on a miss run it in the sandbox and store it.
 
+mod equivalence;
+mod header_check;
 mod key;
 mod lookup;
 mod precompiled;
@@ -18,7 +20,9 @@ pub use schedule::{Gate, available_cores, in_parallel, map_in_parallel};
 pub use temps::{Temp, stored_temps};
 
 use crate::job::recipe::BUILTIN_HEADER;
-use crate::job::{Contents, Digest, Input, Job, Language, Limits, Record, Text, log};
+use crate::job::{
+    Contents, Digest, Input, Job, Language, Limits, Record, Shortcut, Shortcuts, Text, log,
+};
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
 use crate::store::{self, Store};
 use crate::toolchain::Toolchain;
@@ -37,6 +41,7 @@ pub enum Error {
     Unrecorded { signature: Text, source: store::Error },
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub job: Job,
     /// Holds the job's inputs.
@@ -78,7 +83,7 @@ pub struct Engine<'a> {
     sandbox: Sandbox,
     limits: Limits,
     gate: Option<Arc<Gate>>,
-    precompiles: bool,
+    shortcuts: Shortcuts,
     failures_to_believe: u32,
     lacks: Mutex<BTreeSet<Confinement>>,
 }
@@ -108,7 +113,7 @@ impl<'a> Engine<'a> {
             sandbox,
             limits,
             gate: None,
-            precompiles: true,
+            shortcuts: Shortcuts::All,
             // A failure seen once may be chance.
             failures_to_believe: 2,
             lacks: Mutex::default(),
@@ -120,9 +125,8 @@ impl<'a> Engine<'a> {
         Self { gate: Some(gate), ..self }
     }
 
-    /// Whether to precompile the headers that jobs begin with, as is the default.
-    pub fn precompiling(self, precompiles: bool) -> Self {
-        Self { precompiles, ..self }
+    pub fn with_shortcuts(self, shortcuts: Shortcuts) -> Self {
+        Self { shortcuts, ..self }
     }
 
     /// Lets a crash answer after one run, as when a node of a cluster has just had it.
@@ -152,17 +156,6 @@ impl<'a> Engine<'a> {
         self.lacks.lock().expect("no thread panics holding the lock").clone()
     }
 
-    /// What the store answers, if anything.
-    pub fn lookup(&self, request: &Request) -> Result<Option<Finished>, Error> {
-        Ok(lookup::answer(
-            self.store,
-            self.key(request),
-            request,
-            self.limits,
-            self.failures_to_believe,
-        )?)
-    }
-
     /// However the compiler ends, that is an outcome; an error is a fault of the environment.
     pub fn compile(&self, request: &Request) -> Result<Finished, Error> {
         let key = self.key(request);
@@ -174,13 +167,32 @@ impl<'a> Engine<'a> {
         if let Some(hit) = lookup()? {
             return Ok(hit);
         }
+        if let Some(hit) = self.relocated(request)? {
+            return Ok(hit);
+        }
 
-        let run =
-            self.run_with_header(request)?.map_or_else(|| self.run(self.task(request)), Ok)?;
-        self.keep(request, run).inspect(|finished| self.store.share(&finished.record))
+        // A failure is confirmed, or found to be chance, by the job just as it was given.
+        let has_failed =
+            self.store.candidates(key)?.iter().any(|it| !it.succeeded && it.streak > 0);
+        let faster = if has_failed { None } else { self.run_with_header(request, &[])? };
+        let finished = match faster {
+            Some(run) => self.keep(request, run, [Shortcut::PrecompiledHeader].into())?,
+            None => self.keep(request, self.run(self.task(request))?, BTreeSet::new())?,
+        };
+        self.store.share(&finished.record);
+        Ok(finished)
     }
 
-    fn keep(&self, request: &Request, mut run: Run) -> Result<Finished, Error> {
+    fn may_take(&self, shortcut: Shortcut, job: &Job) -> bool {
+        self.shortcuts.allow(shortcut) && job.has_only_known_options()
+    }
+
+    fn keep(
+        &self,
+        request: &Request,
+        mut run: Run,
+        shortcuts: BTreeSet<Shortcut>,
+    ) -> Result<Finished, Error> {
         let key = self.key(request);
         let (result, diagnostics) = (run.result().map(Vec::from), log::diagnostics(&run.log));
         let record = Record {
@@ -194,6 +206,7 @@ impl<'a> Engine<'a> {
             outputs: run.outputs,
             log: run.contents.add(run.log),
             duration: run.duration,
+            shortcuts,
         };
         run.contents.extend(&request.contents);
         self.store.put(&record, &run.contents).map_err(|source| match record.outcome.crash() {
@@ -201,7 +214,7 @@ impl<'a> Engine<'a> {
             None => source.into(),
         })?;
         if result.is_some() {
-            lookup::supersede_failures(self.store, key, request)?;
+            self.supersede_failures(request)?;
         }
         Ok(Finished { id: record.id(), record, cached: false, result, diagnostics })
     }
@@ -223,8 +236,11 @@ impl<'a> Engine<'a> {
 
     fn run(&self, task: Task) -> Result<Run, Error> {
         let server = self.sandbox.server(&task.job.environment)?;
+        // A precompiled header of ours is only given to a job whose own options are known.
+        let skips_unused_libraries = self.shortcuts != Shortcuts::None
+            && (task.trusted_file.is_some() || task.job.has_only_known_options());
         let pass = self.gate.as_deref().map(Gate::enter);
-        let run = server.run(task);
+        let run = server.run(Task { skips_unused_libraries, ..task });
         drop(pass);
         // A result must not be filed under another compiler, nor a crash blamed on this one.
         if probe::loaded_libraries(&server) != self.toolchain.libraries

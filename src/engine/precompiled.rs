@@ -1,13 +1,16 @@
-//! Compiles with the job's first headers precompiled, where that pays.
+//! Compiles with hiprtc's built-in header precompiled, where that pays and changes nothing.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
+use super::header_check::Refusal;
 use super::prefix::Prefix;
-use super::{Engine, Error, Request, lookup};
-use crate::job::{Answer, Digest, Manifest, Outcome, Record, log, pch};
+use super::relocation::Relocation;
+use super::{Engine, Error, Request};
+use crate::job::{Answer, Death, Digest, Manifest, Outcome, Record, Shortcut, Text, log, pch};
 use crate::sandbox::{Run, Task, WORKSPACE_PREFIX};
 
 /// What is remembered of a header that the store does not hold.
@@ -15,16 +18,21 @@ use crate::sandbox::{Run, Task, WORKSPACE_PREFIX};
 enum Need {
     /// Making it takes longer than parsing it once, so it waits for a second job.
     SeenOnce,
-    /// It does not compile, or draws warnings that every job must show.
+    /// It does not compile, or would not do just what its text does.
     Useless,
 }
 
 impl Engine<'_> {
-    /// None unless the job succeeded so. Any failure must be seen without our header.
-    pub(super) fn run_with_header(&self, request: &Request) -> Result<Option<Run>, Error> {
+    /// None unless the job succeeded so, or ran out of time. Any other failure must be seen without
+    /// our header.
+    pub(super) fn run_with_header(
+        &self,
+        request: &Request,
+        overlay: &[(Text, Text)],
+    ) -> Result<Option<Run>, Error> {
         let clang = self.toolchain.compiler.clang;
-        let Some(mut prefix) = self.precompiles.then(|| Prefix::of(request, clang)).flatten()
-        else {
+        let is_allowed = self.may_take(Shortcut::PrecompiledHeader, &request.job);
+        let Some(mut prefix) = is_allowed.then(|| Prefix::of(request, clang)).flatten() else {
             return Ok(None);
         };
         let header = loop {
@@ -39,20 +47,22 @@ impl Engine<'_> {
                 break header;
             }
         };
-        let Some(file) = header
-            .result()
-            .and_then(|digest| self.store.unpacked(digest, pch::hide_deferred_checks))
+        let Some(file) = header.result().and_then(|it| self.store.unpacked(it, pch::prepare))
         else {
             return Ok(None);
         };
-        let mut run = self.run(Task {
-            job: &prefix.job_with(&file),
-            trusted_file: Some(&file),
-            ..self.task(request)
-        })?;
+        let job = prefix.job_with(&file);
+        let task = Task { job: &job, overlay, trusted_file: Some(&file), ..self.task(request) };
+        let mut run = match self.run(task) {
+            // The job may need less memory without the header.
+            Err(Error::Sandbox(error)) if error.is_limit() => return Ok(None),
+            other => other?,
+        };
         // A note that points into the header would name the folder that it was made in.
         let names_its_origin = log::diagnostics(&run.log).contains_str(WORKSPACE_PREFIX);
-        if run.outcome != Outcome::Ok || names_its_origin {
+        // Parsing the header too could only take longer.
+        let is_timeout = run.outcome.crash().is_some_and(|crash| crash.death == Death::Timeout);
+        if !is_timeout && (run.outcome != Outcome::Ok || names_its_origin) {
             return Ok(None);
         }
         forget_origin(&mut run.manifest, &file);
@@ -63,36 +73,40 @@ impl Engine<'_> {
     fn header(&self, request: &Request) -> Result<Option<Record>, Error> {
         let key = self.key(request);
         let memo = Digest::of_value(&("precompiled header", key));
-        if let Some(record) = lookup::same_job(self.store, key, request)? {
-            return Ok(Some(record).filter(|record| self.is_quiet(record)));
+        if let Some(record) = self.stored_header(request)? {
+            return Ok(Some(record));
         }
         if self.store.memo_or_set(memo, &Need::SeenOnce)? != Some(Need::SeenOnce) {
             return Ok(None);
         }
         let _claim = self.store.claim(key, self.limits.time);
-        let record = match lookup::same_job(self.store, key, request)? {
-            Some(record) => Some(record),
-            None => match self.run(self.task(request))? {
-                run if run.outcome == Outcome::Ok && run.manifest.gap.is_none() => {
-                    Some(self.keep(request, run)?.record)
-                }
-                // The next job may have higher limits.
-                run if run.outcome.crash().is_some_and(|crash| crash.death.is_limit()) => {
-                    return Ok(None);
-                }
-                // A failure here is ours, and not a crash of the user's.
-                _ => None,
-            },
-        };
-        let record = record.filter(|record| self.is_quiet(record));
-        if record.is_none() {
-            self.store.set_memo(memo, &Need::Useless)?;
+        if let Some(record) = self.stored_header(request)? {
+            return Ok(Some(record));
         }
-        Ok(record)
+        if self.store.memo(memo)? == Some(Need::Useless) {
+            return Ok(None);
+        }
+        match self.checked_header(request) {
+            Ok(run) => Ok(Some(self.keep(request, run, BTreeSet::new())?.record)),
+            Err(Refusal::Unsound) => {
+                Ok(self.store.set_memo(memo, &Need::Useless).map(|()| None)?)
+            }
+            Err(Refusal::OutOfLimits) => Ok(None),
+            Err(Refusal::Error(error)) => Err(error),
+        }
     }
 
-    fn is_quiet(&self, record: &Record) -> bool {
-        self.store.blob(record.log).is_ok_and(|log| log::diagnostics(&log).is_empty())
+    /// It may have been made with other include folders, if it found no file in them.
+    fn stored_header(&self, request: &Request) -> Result<Option<Record>, Error> {
+        let serves = |record: &Record| {
+            let relocation = Relocation::between(record, request);
+            relocation.moved().all(|(it, _)| matches!(it.answer, Answer::Absent | Answer::Folder))
+        };
+        Ok(self.stored_success(request, serves)?.and_then(|(candidate, record)| {
+            self.store.touch(&candidate);
+            let manifest = Relocation::between(&record, request).manifest()?;
+            Some(Record { manifest, ..record })
+        }))
     }
 }
 

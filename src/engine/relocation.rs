@@ -1,41 +1,61 @@
-//! Whether a result made in one folder serves the same tree in another.
-
-use std::fs;
+//! Reuses a result for the same tree in another folder.
+//!
+//! A path can shape code in many ways, from `sizeof(__FILE__)` to a lambda's name. So the front end
+//! runs for the old place and for the new, and must write the same IR.
 
 use bstr::ByteSlice;
 
-use super::Request;
-use super::key::{Root, roots, without_roots};
-use crate::job::skim::{is_name_part, without_comments};
-use crate::job::{Job, Product, Record, Text};
+use super::key::{Root, roots};
+use super::{Engine, Error, Finished, Request};
+use crate::job::{Answer, Manifest, Observation, Record, Shortcut, Text};
 
-/// Through these a path can shape the code without appearing in it, as in `sizeof(__FILE__)`.
-const PATH_REVEALERS: [&str; 6] = [
-    "__FILE__",
-    "__BASE_FILE__",
-    "__builtin_FILE",
-    "__PRETTY_FUNCTION__",
-    "source_location",
-    "assert",
-];
+impl Engine<'_> {
+    /// The stored result of this job in another place, if it is proved to be the one for here.
+    pub(super) fn relocated(&self, request: &Request) -> Result<Option<Finished>, Error> {
+        if request.retry || !self.may_take(Shortcut::Relocation, &request.job) {
+            return Ok(None);
+        }
+        let stored = self.stored_success(request, |record| record.job != request.job)?;
+        let Some((candidate, record)) = stored else { return Ok(None) };
+        let Some(Finished { record, result: Some(result), .. }) = self.serve(&candidate, record)?
+        else {
+            return Ok(None);
+        };
+        let relocation = Relocation::between(&record, request);
+        let Some(manifest) = relocation.manifest() else { return Ok(None) };
+        // The manifest holds, so the files here can stand in for those that were there.
+        let overlay: Vec<(Text, Text)> =
+            relocation.moved().map(|(then, new)| (then.path.clone(), new)).collect();
+        let there = Request { job: record.job.clone(), ..request.clone() };
+        let Some((own, old)) = self.same_ir(request, &there, &overlay)? else { return Ok(None) };
 
-/// Options that put paths in the output in pieces, hashed or compressed, where no search finds them.
-const PATH_ENCODERS: [&str; 9] = [
-    "-g",
-    "-debug-info-kind",
-    "-funique-internal-linkage-names",
-    "-fprofile",
-    "-fcoverage",
-    "--coverage",
-    "-fsanitize",
-    "-frecord-command-line",
-    "-fembed-",
-];
+        // `#include "/old/tree/x.h"` seems to have moved with the tree, but has not.
+        let was_read_here = |(then, new): (&Observation, Text)| {
+            !matches!(then.answer, Answer::Content(_))
+                || own.run.manifest.files().any(|(path, _)| *path == new)
+        };
+        let is_proved = relocation.moved().all(was_read_here)
+            && manifest.agrees_with(&own.run.manifest)
+            && !has_assembler_directive(own.ir())
+            && relocation.rename_files(&old.diagnostics()) == own.diagnostics()
+            && !relocation.renamed_files().any(|(old, _)| result.contains_str(&*old));
+        if !is_proved {
+            return Ok(None);
+        }
+        let moved = Record { manifest, ..record.clone() };
+        self.adopt(request, moved, own, Shortcut::Relocation, |log| relocation.rename_files(log))
+    }
+}
 
-/// Options that a path may follow with nothing between.
-const PATH_OPTIONS: [&str; 7] =
-    ["-I", "-include", "-imacros", "-iquote", "-isystem", "-idirafter", "-isysroot"];
+/// Through one such as `.incbin`, the back end reads files that the IR does not show.
+fn has_assembler_directive(ir: &[u8]) -> bool {
+    // IR escapes every quote within a string.
+    ir.lines()
+        .filter_map(|line| line.split_once_str(" asm "))
+        .any(|(_, rest)| rest.split_str("\"").nth(1).is_some_and(|text| text.contains(&b'.')))
+}
 
+/// How the paths of a stored job map to those of a request.
 pub struct Relocation<'a> {
     record: &'a Record,
     request: &'a Request,
@@ -56,8 +76,10 @@ impl<'a> Relocation<'a> {
     /// The path that the compiler would ask for now; none if that depends on which of several
     /// roots it was built from.
     pub fn new_path(&self, old: &Text) -> Option<Text> {
-        let moved =
-            |(from, to): &(Root, Root)| Some(Text::concat(&[&to.folder, below(old, from)?]));
+        let moved = |(from, to): &(Root, Root)| {
+            let below = old.strip_prefix(&*from.0)?;
+            (below.is_empty() || below.starts_with(b"/")).then(|| Text::concat(&[&to.0, below]))
+        };
         let mut paths = self.roots.iter().filter_map(moved);
         match paths.next() {
             Some(first) => paths.all(|other| other == first).then_some(first),
@@ -65,108 +87,43 @@ impl<'a> Relocation<'a> {
         }
     }
 
-    /// Whether the compiler would give this very result here, given that the manifest holds.
-    pub fn keeps(&self, result: &[u8]) -> bool {
-        let same_roots = self.record.job == self.request.job;
-        let same_folder = self.record.working_folder.as_path() == self.request.working_folder;
-        if same_roots && same_folder {
-            return true;
-        }
-        !records_its_invocation(&self.record.job)
-            && (same_folder || !result.contains_str(&*self.record.working_folder))
-            && (same_roots || self.is_placeless(result))
-    }
-
-    fn is_placeless(&self, result: &[u8]) -> bool {
-        let job = without_roots(&self.request.job);
-        let mut settings = job.options().chain(job.environment.values());
-        // Every other product names its source, in an escaped spelling.
-        job.product() == Some(Product::CodeObject)
-            && self.renamed_files().all(|(old, _)| !result.contains_str(&*old))
-            && !settings.any(|setting| self.depends_on_place(setting, false))
-            && self
-                .users_code()
-                .is_some_and(|files| !files.iter().any(|code| self.depends_on_place(code, true)))
-    }
-
-    /// The source, and the headers that are not the system's.
-    fn users_code(&self) -> Option<Vec<Vec<u8>>> {
-        let source = self.request.contents.get(&self.request.job.source()?.content)?;
-        let mut files = vec![without_comments(source)];
-        for (old, _) in self.record.manifest.files() {
-            let new = self.new_path(old)?;
-            let is_users = |(from, _): &(Root, Root)| !from.is_system && below(old, from).is_some();
-            if new != *old || !old.starts_with(b"/") || self.roots.iter().any(is_users) {
-                files.push(without_comments(
-                    &fs::read(self.request.working_folder.join(new.as_path())).ok()?,
-                ));
-            }
-        }
-        Some(files)
-    }
-
-    /// A text that spells out an old root may have been the true origin of a path under it.
-    fn depends_on_place(&self, text: &[u8], is_code: bool) -> bool {
-        let spells = |(from, _): &(Root, Root)| {
-            // Any relative path may be asked for with `./` before it.
-            let folder = from.folder.strip_prefix(b"./").unwrap_or(&from.folder);
-            // In code, a folder's bare name is more likely a variable's.
-            let counts_bare = !is_code || folder.contains(&b'/');
-            let is_mention = |at: usize| {
-                let (before, after) = (&text[..at], text.get(at + folder.len()));
-                let starts = !before.last().is_some_and(is_name_part)
-                    || PATH_OPTIONS.iter().any(|it| before.ends_with_str(it));
-                starts
-                    && (after == Some(&b'/') || (counts_bare && !after.is_some_and(is_name_part)))
-            };
-            folder == b"." || text.find_iter(folder).any(is_mention)
+    /// The stored job's manifest, with the paths that it has here.
+    pub fn manifest(&self) -> Option<Manifest> {
+        let moved = |then: &Observation| {
+            Some(Observation { path: self.new_path(&then.path)?, ..then.clone() })
         };
-        let mut moved = self.roots.iter().filter(|(from, to)| from != to);
-        PATH_REVEALERS.iter().any(|word| has_word(text, word)) || moved.any(spells)
+        let observations =
+            self.record.manifest.observations.iter().map(moved).collect::<Option<_>>()?;
+        Some(Manifest { observations, gap: self.record.manifest.gap.clone() })
+    }
+
+    /// The observations whose paths are others here, each with its new path.
+    pub fn moved(&self) -> impl Iterator<Item = (&'a Observation, Text)> {
+        let observations = self.record.manifest.observations.iter();
+        observations
+            .filter_map(|then| Some((then, self.new_path(&then.path)?)))
+            .filter(|(then, new)| then.path != *new)
     }
 
     fn renamed_files(&self) -> impl Iterator<Item = (Text, Text)> {
-        let headers = self
-            .record
-            .manifest
-            .files()
-            .filter_map(|(old, _)| Some((old.clone(), self.new_path(old)?)));
+        let headers = self.moved().filter(|(then, _)| matches!(then.answer, Answer::Content(_)));
         let source = (self.record.job.source_name(), self.request.job.source_name());
-        headers.chain([source]).filter(|(old, new)| old != new)
+        let source = Some(source).filter(|(old, new)| old != new);
+        headers.map(|(then, new)| (then.path.clone(), new)).chain(source)
     }
 
-    /// Makes stored diagnostics name the files that the user is compiling now.
-    pub fn rename_files(&self, diagnostics: Vec<u8>) -> Vec<u8> {
+    /// Makes a stored log's diagnostics name the files that the user is compiling now.
+    fn rename_files(&self, log: &[u8]) -> Vec<u8> {
         let renamed: Vec<(Text, Text)> = self.renamed_files().collect();
         let rename = |line: &[u8]| {
             let rest = line.strip_prefix(b"In file included from ").unwrap_or(line);
             let lead = &line[..line.len() - rest.len()];
             let with_new_name = |(old, new): &(Text, Text)| {
-                Some(
-                    [lead, new, rest.strip_prefix(&**old).filter(|tail| tail.starts_with(b":"))?]
-                        .concat(),
-                )
+                let tail = rest.strip_prefix(&**old).filter(|tail| tail.starts_with(b":"))?;
+                Some([lead, new, tail].concat())
             };
             renamed.iter().find_map(with_new_name).unwrap_or_else(|| line.to_vec())
         };
-        diagnostics.lines_with_terminator().flat_map(rename).collect()
+        log.lines_with_terminator().flat_map(rename).collect()
     }
-}
-
-/// Whether an option puts paths or the command line in the output.
-pub fn records_its_invocation(job: &Job) -> bool {
-    let appended = job.environment.get("AMD_COMGR_DRIVER_OPTIONS_APPEND");
-    let appended = appended.into_iter().flat_map(|options| options.split_str(" "));
-    let encodes = |option: &[u8]| {
-        option != b"-g0" && PATH_ENCODERS.iter().any(|start| option.starts_with_str(start))
-    };
-    job.options().map(|option| &**option).chain(appended).any(encodes)
-}
-
-fn below<'p>(path: &'p [u8], root: &Root) -> Option<&'p [u8]> {
-    path.strip_prefix(&*root.folder).filter(|rest| rest.is_empty() || rest.starts_with(b"/"))
-}
-
-fn has_word(text: &[u8], word: &str) -> bool {
-    text.find_iter(word).any(|at| !text[..at].last().is_some_and(is_name_part))
 }

@@ -81,6 +81,17 @@ pub fn in_parallel<T, R: Send>(
     });
 }
 
+/// Runs the two at once.
+pub(super) fn both<A: Send, B>(
+    one: impl FnOnce() -> A + Send,
+    other: impl FnOnce() -> B,
+) -> (A, B) {
+    thread::scope(|scope| {
+        let (one, other) = (scope.spawn(one), other());
+        (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)
+    })
+}
+
 /// Lets only so many threads through at once.
 pub struct Gate {
     free: Mutex<usize>,

@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 use object::{Object, ObjectSymbol};
 
 use crate::engine::{Engine, Gate};
-use crate::job::{Limits, Text};
+use crate::job::{Limits, Shortcuts, Text};
 use crate::mapped::map_file;
 use crate::store::Store;
 
@@ -39,7 +39,7 @@ type Choice<'a> = Result<Arc<Library<'a>>, String>;
 /// What every engine gets.
 pub struct Settings {
     pub limits: Limits,
-    pub precompiles: bool,
+    pub shortcuts: Shortcuts,
     pub gate: Arc<Gate>,
 }
 
@@ -148,7 +148,7 @@ impl<'a> Libraries<'a> {
         Ok(Arc::new(Library {
             engine: engine
                 .behind(self.settings.gate.clone())
-                .precompiling(self.settings.precompiles),
+                .with_shortcuts(self.settings.shortcuts),
             has_unknown_setter,
         }))
     }

@@ -1,4 +1,4 @@
-//! Reads LLVM's bitstream, as far as precompiled headers need.
+//! Reads and edits LLVM's bitstream, as far as precompiled headers need.
 
 const END_BLOCK: u64 = 0;
 const ENTER_SUBBLOCK: u64 = 1;
@@ -19,8 +19,33 @@ enum Operand {
 pub struct Record {
     /// Its code, then its fields up to any array or blob.
     pub fields: Vec<u64>,
-    /// In bits, where the code of an unabbreviated record is.
-    pub code_position: Option<u64>,
+    pub unabbreviated: Option<Unabbreviated>,
+}
+
+/// A record without an abbreviation: its code, then a list of numbers.
+pub struct Unabbreviated {
+    /// In bits, as is the next.
+    pub code_position: u64,
+    pub values_position: u64,
+    pub values: Vec<u64>,
+}
+
+/// Writes numbers as an unabbreviated record has them, over ones that took at least as many bits.
+pub fn overwrite(bytes: &mut [u8], mut position: u64, values: &[u64]) {
+    for mut value in values.iter().copied() {
+        loop {
+            let chunk = value & 0x1f | u64::from(value > 0x1f) << 5;
+            for shift in 0..6 {
+                let (byte, bit) = (&mut bytes[(position / 8) as usize], position % 8);
+                *byte = *byte & !(1 << bit) | ((chunk >> shift & 1) as u8) << bit;
+                position += 1;
+            }
+            value >>= 5;
+            if value == 0 {
+                break;
+            }
+        }
+    }
 }
 
 /// The records of one block, without those of the blocks inside it.
@@ -100,10 +125,21 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// Steps over a list, which cannot be longer than the file.
-    fn list(&mut self, element: Operand) -> Option<()> {
-        let length = self.variable(6).filter(|length| *length <= 8 * self.bytes.len() as u64)?;
-        (0..length).try_for_each(|_| self.scalar(element).map(drop))
+    /// Of a list, which cannot be longer than the file.
+    fn length(&mut self) -> Option<u64> {
+        self.variable(6).filter(|length| *length <= 8 * self.bytes.len() as u64)
+    }
+
+    fn skip_list(&mut self, element: Operand) -> Option<()> {
+        (0..self.length()?).try_for_each(|_| self.scalar(element).map(drop))
+    }
+
+    fn unabbreviated(&mut self) -> Option<Record> {
+        let (code_position, code) = (self.position, self.variable(6)?);
+        let (length, values_position) = (self.length()?, self.position);
+        let values = (0..length).map(|_| self.variable(6)).collect::<Option<_>>()?;
+        let unabbreviated = Some(Unabbreviated { code_position, values_position, values });
+        Some(Record { fields: vec![code], unabbreviated })
     }
 
     fn abbreviated(&mut self, id: u64) -> Option<Vec<u64>> {
@@ -112,7 +148,7 @@ impl<'a> Block<'a> {
         let mut fields = Vec::new();
         while let Some(operand) = operands.next() {
             match operand {
-                Operand::Array => self.list(operands.next()?)?,
+                Operand::Array => self.skip_list(operands.next()?)?,
                 Operand::Blob => {
                     let length =
                         self.variable(6).filter(|length| *length <= self.bytes.len() as u64)?;
@@ -143,12 +179,8 @@ impl Iterator for Block<'_> {
                         (0..self.variable(5)?).map(|_| self.operand()).collect::<Option<_>>()?;
                     self.abbreviations.push(operands);
                 }
-                UNABBREVIATED_RECORD => {
-                    let (code_position, code) = (Some(self.position), self.variable(6)?);
-                    self.list(Operand::Variable(6))?;
-                    return Some(Record { fields: vec![code], code_position });
-                }
-                id => return Some(Record { fields: self.abbreviated(id)?, code_position: None }),
+                UNABBREVIATED_RECORD => return self.unabbreviated(),
+                id => return Some(Record { fields: self.abbreviated(id)?, unabbreviated: None }),
             }
         }
     }

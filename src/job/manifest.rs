@@ -199,6 +199,16 @@ impl Manifest {
         }
     }
 
+    /// Whether the two got the same answer to each question that both asked.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let answers: HashMap<_, _> =
+            self.observations.iter().map(|it| ((it.question, &it.path), &it.answer)).collect();
+        let agrees = |it: &Observation| {
+            answers.get(&(it.question, &it.path)).is_none_or(|own| **own == it.answer)
+        };
+        other.observations.iter().all(agrees)
+    }
+
     /// Every file that was read, with its content's digest.
     pub fn files(&self) -> impl Iterator<Item = (&Text, Digest)> {
         self.observations.iter().filter_map(|observation| match observation.answer {

@@ -1,11 +1,14 @@
-//! What we read in a precompiled header, and the one thing that we change in our own.
+//! What we read in a precompiled header, and what we change in our own.
 
-use super::bitstream::Block;
+use std::collections::HashMap;
+
+use super::bitstream::{Block, Unabbreviated, overwrite};
 
 const MAGIC: &[u8] = b"CPCH";
 const AST_BLOCK: u64 = 8;
 const CONTROL_BLOCK: u64 = 15;
 const METADATA: u64 = 1;
+const EAGERLY_DESERIALIZED_DECLS: u64 = 6;
 const DECLS_TO_CHECK_FOR_DEFERRED_DIAGS: u64 = 64;
 
 pub fn is_precompiled_header(bytes: &[u8]) -> bool {
@@ -23,17 +26,35 @@ pub fn clang_major(bytes: &[u8]) -> Option<u32> {
     }
 }
 
-/// For HIP, clang loads every function of the header to look for errors that it had put off. That
-/// is a third of a small compile, and can find none: a header does not keep such errors. So the
-/// list of those functions gets a code that no clang knows, and is skipped.
-pub fn hide_deferred_checks(bytes: &mut [u8]) {
-    let mut records = Block::find(bytes, AST_BLOCK).into_iter().flatten();
-    let list = records.find(|record| record.fields == [DECLS_TO_CHECK_FOR_DEFERRED_DIAGS]);
-    if let Some(code) = list.and_then(|list| list.code_position) {
-        // The code has two chunks of six bits, and this one is worth 512.
-        let bit = code + 10;
-        bytes[(bit / 8) as usize] |= 1 << (bit % 8);
+/// Edits a header of ours before clang reads it.
+pub fn prepare(bytes: &mut [u8]) {
+    let records = Block::find(bytes, AST_BLOCK).into_iter().flatten();
+    let mut lists: HashMap<u64, Unabbreviated> =
+        records.filter_map(|it| Some((*it.fields.first()?, it.unabbreviated?))).collect();
+    let Some(functions) = lists.remove(&DECLS_TO_CHECK_FOR_DEFERRED_DIAGS) else { return };
+    if let Some(emitted) = lists.get(&EAGERLY_DESERIALIZED_DECLS) {
+        overwrite(
+            bytes,
+            emitted.values_position,
+            &in_source_order(&emitted.values, &functions.values),
+        );
     }
+    // For HIP, clang loads every function of the header to look for errors that it had put off.
+    // That is a third of a small compile, and ours are checked to have none. So the list gets a
+    // code that no clang knows, of the same length, and is skipped.
+    overwrite(bytes, functions.code_position, &[DECLS_TO_CHECK_FOR_DEFERRED_DIAGS + 512]);
+}
+
+/// A header lists what must always be emitted in the order of its lookup tables, so the object's
+/// functions would come in another order than from the text. `functions` is in the text's order.
+fn in_source_order(emitted: &[u64], functions: &[u64]) -> Vec<u64> {
+    let places: HashMap<u64, usize> = functions.iter().copied().zip(0..).collect();
+    let mut sorted: Vec<u64> =
+        emitted.iter().copied().filter(|id| places.contains_key(id)).collect();
+    sorted.sort_by_key(|id| places[id]);
+    let mut sorted = sorted.into_iter();
+    let replace = |id: &u64| places.get(id).and_then(|_| sorted.next()).unwrap_or(*id);
+    emitted.iter().map(replace).collect()
 }
 
 #[cfg(test)]

@@ -18,6 +18,8 @@ const AS_PREPROCESSED: &str = "-Xclang -E";
 const AS_ASSEMBLY: &str = "-Xclang -S";
 const AS_IR: &str = "-Xclang -disable-llvm-passes -Xclang -emit-llvm";
 const AS_BITCODE: &str = "-Xclang -disable-llvm-passes -Xclang -emit-llvm-bc";
+const AS_HEADER: &str =
+    "-Xclang -emit-pch -Xclang -fmodules-embed-all-files -Xclang -fno-pch-timestamp";
 const OVERRIDES: [(&str, Product); 4] = [
     (AS_PREPROCESSED, Product::Preprocessed),
     (AS_ASSEMBLY, Product::Assembly),
@@ -45,9 +47,9 @@ impl Product {
 impl Action {
     /// Its options, without any that change what it writes.
     pub fn plain_options(&self) -> &[Text] {
-        let without =
-            |(tail, _): &(&str, Product)| self.options.strip_suffix(&Text::words(tail)[..]);
-        OVERRIDES.iter().find_map(without).unwrap_or(&self.options)
+        let mut tails = OVERRIDES.iter().map(|(tail, _)| *tail).chain([AS_HEADER]);
+        let without = |tail| self.options.strip_suffix(&Text::words(tail)[..]);
+        tails.find_map(without).unwrap_or(&self.options)
     }
 
     pub fn product(&self) -> Option<Product> {
@@ -86,8 +88,17 @@ impl Job {
 
     /// A job whose result is the IR that the front end writes, as text.
     pub fn front_end_only(&self) -> Option<Job> {
+        self.with_front_end(AS_IR)
+    }
+
+    /// A job whose result is its source as a precompiled header.
+    pub fn precompiling(&self) -> Option<Job> {
+        self.with_front_end(AS_HEADER)
+    }
+
+    fn with_front_end(&self, tail: &str) -> Option<Job> {
         let at = self.actions.iter().position(|action| action.kind.runs_front_end())?;
-        let front_end = self.actions[at].recast(ActionKind::CompileToBitcode, AS_IR);
+        let front_end = self.actions[at].recast(ActionKind::CompileToBitcode, tail);
         Some(Job { actions: [&self.actions[..at], &[front_end]].concat(), ..self.clone() })
     }
 

@@ -138,9 +138,6 @@ pub struct HipVersion {
 /// The name under which hiprtc passes its built-in header.
 pub const BUILTIN_HEADER: &str = "hiprtc_runtime.h";
 
-/// The header of clang's that hipcc puts before every source.
-pub const SYSTEM_WRAPPER: &str = "__clang_hip_runtime_wrapper.h";
-
 /// What hiprtc adds to compile against its built-in header.
 pub fn hiprtc_options(HipVersion { major, minor, patch }: HipVersion) -> Vec<Text> {
     Text::words(&format!(

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ComgrVersion, DataKind, Digest, Input, Job, Limits, Manifest, Outcome, Text, pch};
+use super::{
+    ComgrVersion, DataKind, Digest, Input, Job, Limits, Manifest, Outcome, Shortcut, Text, pch,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -20,6 +22,8 @@ pub struct Record {
     pub outputs: Vec<Output>,
     pub log: Digest,
     pub duration: Duration,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub shortcuts: BTreeSet<Shortcut>,
 }
 
 /// Which comgr ran a job.

@@ -122,7 +122,7 @@ impl<'a> Task<'a> {
             overlay: &[],
             trusted_file: None,
             is_recorded: false,
-            skips_unused_libraries: true,
+            skips_unused_libraries: false,
         }
     }
 

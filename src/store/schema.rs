@@ -10,6 +10,7 @@ use crate::file_system::shared_kind;
 use crate::sqlite::{self, Access};
 
 /// Raise this with any change to the tables or to a record's JSON, and migrate from each before.
+/// A field that may be absent, and that an older version may ignore, needs no new version.
 const VERSION: u32 = 1;
 const APPLICATION_ID: u32 = u32::from_be_bytes(*b"cmgS");
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);

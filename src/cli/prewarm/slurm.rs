@@ -12,7 +12,7 @@ use crate::cli::print::{self, counted};
 use crate::cli::progress::ProgressLine;
 use crate::cluster::{self, Array, News, Plan, Slurm, WorkFolder};
 use crate::engine::{self, available_cores};
-use crate::job::{Shard, Text};
+use crate::job::{Shard, Shortcuts, Text};
 use crate::miopen::{self, Cook, Miopen};
 use crate::sandbox::Scratch;
 use crate::store::Store;
@@ -129,6 +129,10 @@ fn task_options(common: &Common, cook: &Cook) -> Vec<Text> {
         "--miopen".into(),
         std::path::absolute(&cook.miopen.path).unwrap_or(cook.miopen.path.clone()).into(),
     ]);
-    options.extend(common.no_pch.then(|| "--no-pch".into()));
+    options.extend(match common.shortcuts() {
+        Shortcuts::All => None,
+        Shortcuts::NoPch => Some("--no-pch".into()),
+        Shortcuts::None => Some("--no-shortcuts".into()),
+    });
     options
 }

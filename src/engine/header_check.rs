@@ -1,0 +1,129 @@
+//! Precompiles a header, and checks that the result does just what the header's text does.
+//!
+//! clang puts off some errors in inline functions until a kernel is seen to call them, and a
+//! precompiled header does not keep those. clang has no way to list them. But only if there is
+//! one does it walk the functions that kernels call, and that walk can be seen: it loads
+//! declarations from a precompiled header, and clang can be told to report one being loaded.
+
+use bstr::ByteSlice;
+
+use super::equivalence::ir_lines;
+use super::schedule::both;
+use super::{Engine, Error, Request};
+use crate::job::options::{Group, groups};
+use crate::job::{Action, DataKind, Input, Job, Outcome, Text, log, pch};
+use crate::sandbox::{Run, Task};
+
+/// Only the walk loads this declaration: a call loads its callee's body, but goes no deeper.
+const MARKER: &str = "__comgr_sandbox_marker";
+const CALLEES: &str = "__attribute__((device)) void __comgr_sandbox_marker();
+    __attribute__((device)) inline void __comgr_sandbox_inner() { __comgr_sandbox_marker(); }
+    __attribute__((device)) inline void __comgr_sandbox_outer() { __comgr_sandbox_inner(); }";
+/// No code is generated for the call, which would load everything too.
+const KERNEL: &str =
+    "__attribute__((global)) void __comgr_sandbox_kernel() { if (false) __comgr_sandbox_outer(); }";
+const DEFERRED_ERROR: &str = "void __comgr_sandbox_host();
+    __attribute__((host, device)) inline void __comgr_sandbox_both() { __comgr_sandbox_host(); }";
+
+pub enum Refusal {
+    /// The header does not compile, draws warnings, or differs from its text.
+    Unsound,
+    /// A job with higher limits may try again.
+    OutOfLimits,
+    Error(Error),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Sandbox(error) if error.is_limit() => Self::OutOfLimits,
+            other => Self::Error(other),
+        }
+    }
+}
+
+/// A small source, compiled with the options of the header's job.
+#[derive(Clone, Copy, Default)]
+struct Probe<'a> {
+    source: &'a [&'a str],
+    /// Whether the header's text comes first, with the macros that it sees.
+    has_text: bool,
+    precompiled: Option<&'a [u8]>,
+    is_header: bool,
+}
+
+impl Engine<'_> {
+    /// Runs the header's job, and returns that run if its result may stand for the text.
+    pub(super) fn checked_header(&self, request: &Request) -> Result<Run, Refusal> {
+        let precompile = || {
+            let run = self.run(self.task(request))?;
+            let mut header = quiet_result(&run)?;
+            pch::prepare(&mut header);
+            let probe = Probe {
+                source: &[CALLEES, KERNEL],
+                precompiled: Some(&header),
+                ..Probe::default()
+            };
+            Ok::<_, Refusal>((quiet_result(&self.probe(request, probe)?)?, run))
+        };
+        let (made, expected) = both(precompile, || self.ir_without_deferred_errors(request));
+        let (ir, run) = made?;
+        let is_sound = run.manifest.gap.is_none() && ir_lines(&ir).eq(ir_lines(&expected?));
+        is_sound.then_some(run).ok_or(Refusal::Unsound)
+    }
+
+    /// The IR of a kernel that follows the header's text, if clang put off no error in that.
+    fn ir_without_deferred_errors(&self, request: &Request) -> Result<Vec<u8>, Refusal> {
+        let callees = Probe { source: &[CALLEES], is_header: true, ..Probe::default() };
+        let callees = quiet_result(&self.probe(request, callees)?)?;
+        let watched = Probe { precompiled: Some(&callees), ..Probe::default() };
+        // Another clang may work otherwise, so see first that it gives a known error away.
+        let control =
+            self.probe(request, Probe { source: &[DEFERRED_ERROR, KERNEL], ..watched })?;
+        if !log::diagnostics(&control.log).contains_str(MARKER) {
+            return Err(refusal(&control));
+        }
+        quiet_result(&self.probe(request, Probe { source: &[KERNEL], has_text: true, ..watched })?)
+    }
+
+    fn probe(&self, request: &Request, probe: Probe) -> Result<Run, Error> {
+        let (header, mut contents) = (&request.job, request.contents.clone());
+        let text = format!(
+            "#pragma clang diagnostic push\n#pragma clang diagnostic ignored \"-Weverything\"\n{}\n\
+             #pragma clang diagnostic pop\n",
+            probe.source.join("\n")
+        );
+        let mut inputs =
+            vec![Input::named(DataKind::Source, "probe.hip", contents.add(text.into_bytes()))];
+        inputs.extend(header.inputs.iter().filter(|it| probe.has_text && !it.is_source()).cloned());
+        let precompiled = probe.precompiled.map(|bytes| contents.add(bytes));
+        inputs.extend(
+            precompiled.map(|it| Input::named(DataKind::PrecompiledHeader, "probe.pch", it)),
+        );
+
+        let action = &header.actions[0];
+        let is_for_text =
+            |it: &Group| it.macro_name().is_some() || it.value_of("-include").is_some();
+        let kept = groups(action.plain_options()).filter(|it| probe.has_text || !is_for_text(it));
+        let own = format!("-cuid=0 -Xclang -error-on-deserialized-decl={MARKER}");
+        let options: Vec<Text> =
+            kept.flat_map(|group| group.0.to_vec()).chain(Text::words(&own)).collect();
+        let job =
+            Job { actions: vec![Action::new(action.kind, &options)], inputs, ..header.clone() };
+        let job = if probe.is_header { job.precompiling() } else { job.front_end_only() };
+        let job = &job.expect("a header's job has a front end");
+        self.run(Task { job, contents: &contents, is_recorded: false, ..self.task(request) })
+    }
+}
+
+fn quiet_result(run: &Run) -> Result<Vec<u8>, Refusal> {
+    let result = run.result().filter(|_| log::diagnostics(&run.log).is_empty());
+    result.map(Vec::from).ok_or_else(|| refusal(run))
+}
+
+fn refusal(run: &Run) -> Refusal {
+    match &run.outcome {
+        Outcome::Died(crash) if crash.death.is_limit() => Refusal::OutOfLimits,
+        _ => Refusal::Unsound,
+    }
+}
