@@ -10,9 +10,9 @@ use crate::{marks, wire};
 /// Above every kind of data that comgr has.
 const DATA_KINDS: usize = 64;
 
-/// Disassembling and unbundling, with which the runtime loads code objects. They compile nothing.
+/// Disassembling, unbundling and unpackaging, with which the runtime loads code objects. They compile nothing.
 fn is_cheap(major: usize, action: u32) -> bool {
-    matches!((major, action), (2, 11..=13 | 18) | (3, 9..=11 | 15))
+    matches!((major, action), (2, 11..=13 | 18) | (3, 9..=11 | 15 | 17))
 }
 
 /// None if the real function must be called; the results have then not been touched.
@@ -33,6 +33,7 @@ pub unsafe fn forward(
     channel.put_number(real as u64)?;
     channel.put_number(action.into())?;
     put_info(&mut channel, &comgr, info, flags)?;
+    put_block_sizes(&mut channel, &comgr, info)?;
     put_variables(&mut channel)?;
     put_data(&mut channel, &comgr, inputs)?;
     channel.flush()?;
@@ -77,6 +78,21 @@ fn put_info(channel: &mut Channel, comgr: &Comgr, info: usize, mut flags: u64) -
         };
         channel.put_number(1)?;
         put_string(channel, option?)?;
+    }
+    channel.put_number(0)
+}
+
+/// A comgr without the getter has no such setting.
+fn put_block_sizes(channel: &mut Channel, comgr: &Comgr, info: usize) -> Option<()> {
+    let count = comgr.number(c"amd_comgr_action_info_get_block_sizes_count", &[info]).unwrap_or(0);
+    let mut sizes = Buffer::new(count.checked_mul(size_of::<usize>())?)?;
+    if count > 0 {
+        let place = sizes.bytes().as_mut_ptr() as usize;
+        comgr.call(c"amd_comgr_action_info_get_block_sizes", &[info, count], &[place])?;
+    }
+    for size in sizes.bytes().as_chunks().0 {
+        channel.put_number(1)?;
+        channel.put_number(u64::from_ne_bytes(*size))?;
     }
     channel.put_number(0)
 }

@@ -20,10 +20,10 @@ impl Comgr {
     }
 
     /// None unless the function is there and succeeds.
-    fn call(&self, name: &CStr, leading: &[usize], trailing: &[usize]) -> Option<()> {
+    pub fn call(&self, name: &CStr, leading: &[usize], trailing: &[usize]) -> Option<()> {
         let mut words = leading.iter().chain(trailing).copied();
         let arguments = [(); 6].map(|()| words.next().unwrap_or(0));
-        // SAFETY: the methods below pass what each function takes, all of it words.
+        // SAFETY: its callers pass what each function takes, all of it words.
         let status = unsafe { call_at(self.0.symbol(name)?, arguments) };
         (status == 0).then_some(())
     }

@@ -29,8 +29,6 @@ export! {
     amd_comgr_action_info_set_device_lib_linking c"amd_comgr_action_info_set_device_lib_linking",
     amd_comgr_action_info_set_isa_name c"amd_comgr_action_info_set_isa_name",
     amd_comgr_action_info_set_working_directory_path c"amd_comgr_action_info_set_working_directory_path",
-    amd_comgr_action_info_set_block_sizes c"amd_comgr_action_info_set_block_sizes",
-    amd_comgr_action_info_set_package_entry_ids c"amd_comgr_action_info_set_package_entry_ids",
 }
 
 unsafe fn play(name: &CStr, arguments: [usize; 6], caller: usize) -> u32 {

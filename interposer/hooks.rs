@@ -28,8 +28,16 @@ const ROLES: [Role; 6] = [
 ];
 
 /// Those whose effect can be read back, or is nothing to a result.
-const TRANSPARENT_SETTERS: [&[u8]; 6] =
-    [b"language", b"logging", b"option_list", b"options", b"bundle_entry_ids", b"vfs"];
+const TRANSPARENT_SETTERS: [&[u8]; 8] = [
+    b"language",
+    b"logging",
+    b"option_list",
+    b"options",
+    b"bundle_entry_ids",
+    b"vfs",
+    b"block_sizes",
+    b"package_entry_ids",
+];
 
 /// As the fifth argument of `amd_comgr_do_action`, which has four, this says that `exports` called.
 pub const FROM_EXPORT: usize = usize::from_le_bytes(*b"exported");

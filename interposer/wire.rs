@@ -5,7 +5,7 @@
 //! and bytes. Kinds, languages and actions are comgr's own numbers.
 //!
 //! The call: the address of `amd_comgr_do_action`, the action, the flags, the language, the ISA,
-//! comgr's working directory, the process's, then lists of options, variables and data.
+//! comgr's working directory, the process's, then lists of options, block sizes, variables and data.
 //! The answer: [`CALL_COMGR`], or a status and a list of data.
 
 pub const SOCKET_VARIABLE: &str = "COMGR_SANDBOX_SOCKET";

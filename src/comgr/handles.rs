@@ -92,7 +92,12 @@ impl<'a> DataSet<'a> {
         let (functions, kind) = (&self.comgr.functions, data_kind(kind));
         let mut count = 0;
         // SAFETY: the handle is live and the pointer is to a live local.
-        check(unsafe { functions.amd_comgr_action_data_count(self.handle, kind, &mut count) })?;
+        match check(unsafe { functions.amd_comgr_action_data_count(self.handle, kind, &mut count) })
+        {
+            // A comgr that is older than this kind holds none.
+            Ok(()) | Err(Status::InvalidArgument) => {}
+            Err(other) => return Err(other),
+        }
         let nth = |index| {
             let mut handle = sys::amd_comgr_data_t { handle: 0 };
             // SAFETY: as above. comgr adds a reference, which `Data` releases.
@@ -151,6 +156,12 @@ impl<'a> ActionInfo<'a> {
         let set = self.comgr.set_device_lib_linking.ok_or(Status::InvalidArgument)?;
         // SAFETY: the handle is live.
         check(unsafe { set(self.handle, true) })
+    }
+
+    pub fn set_block_sizes(&self, sizes: &[usize]) -> Result<(), Status> {
+        let set = self.comgr.set_block_sizes.ok_or(Status::InvalidArgument)?;
+        // SAFETY: the handle is live, and the pointer and the length are those of one slice.
+        check(unsafe { set(self.handle, sizes.as_ptr(), sizes.len()) })
     }
 
     pub fn set_options(&self, options: &[Text]) -> Result<(), Status> {

@@ -16,10 +16,14 @@ pub struct Comgr {
     pub(super) set_working_directory: Option<Setter<*const c_char>>,
     /// From comgr 2.9 on.
     pub(super) set_device_lib_linking: Option<Setter<bool>>,
+    /// From comgr 3.3 on.
+    pub(super) set_block_sizes: Option<ListSetter<usize>>,
 }
 
 /// Only a program's own call needs these, so a library may lack them.
 type Setter<T> = unsafe extern "C" fn(sys::amd_comgr_action_info_t, T) -> sys::amd_comgr_status_t;
+type ListSetter<T> =
+    unsafe extern "C" fn(sys::amd_comgr_action_info_t, *const T, usize) -> sys::amd_comgr_status_t;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -67,15 +71,23 @@ impl Comgr {
         let numbering =
             Numbering::of_major(version.major).ok_or(LoadError::UnknownMajor(version))?;
         // SAFETY: these are their types, and the table below keeps the library loaded.
-        let (set_working_directory, set_device_lib_linking) = unsafe {
+        let (set_working_directory, set_device_lib_linking, set_block_sizes) = unsafe {
             (
                 library.get(b"amd_comgr_action_info_set_working_directory_path").ok().map(|it| *it),
                 library.get(b"amd_comgr_action_info_set_device_lib_linking").ok().map(|it| *it),
+                library.get(b"amd_comgr_action_info_set_block_sizes").ok().map(|it| *it),
             )
         };
         // SAFETY: the bindings describe both known major versions.
         let functions = unsafe { sys::Functions::from_library(library) }?;
-        Ok(Self { functions, numbering, version, set_working_directory, set_device_lib_linking })
+        Ok(Self {
+            functions,
+            numbering,
+            version,
+            set_working_directory,
+            set_device_lib_linking,
+            set_block_sizes,
+        })
     }
 
     pub fn version(&self) -> ComgrVersion {
@@ -130,6 +142,9 @@ impl Comgr {
         action.include_folder.iter().try_for_each(|folder| info.set_include_folder(folder))?;
         if action.links_device_libraries {
             info.link_device_libraries()?;
+        }
+        if !action.block_sizes.is_empty() {
+            info.set_block_sizes(&action.block_sizes)?;
         }
         info.set_options(&action.options)?;
         language.map(|language| info.set_language(language)).transpose()?;

@@ -7,6 +7,8 @@ use crate::job::{ActionKind, DataKind, Language};
 pub const SUCCESS: u32 = sys::AMD_COMGR_STATUS_SUCCESS;
 pub const ERROR: u32 = sys::AMD_COMGR_STATUS_ERROR;
 pub const LOG: u32 = sys::AMD_COMGR_DATA_KIND_LOG;
+/// Newer than the header that the bindings are made from.
+const COMPILE_SOURCE_TO_SPIRV: sys::amd_comgr_action_kind_t = 0x14;
 
 #[derive(Clone, Copy)]
 pub enum Numbering {
@@ -46,6 +48,13 @@ impl Numbering {
             CodegenToAssembly => number!(AMD_COMGR_ACTION_CODEGEN_BC_TO_ASSEMBLY),
             Assemble => number!(AMD_COMGR_ACTION_ASSEMBLE_SOURCE_TO_RELOCATABLE),
             LinkToExecutable => number!(AMD_COMGR_ACTION_LINK_RELOCATABLE_TO_EXECUTABLE),
+            CompileToSpirv => self.pick(None, Some(COMPILE_SOURCE_TO_SPIRV)),
+            TranslateSpirvToBitcode => {
+                self.pick(None, Some(v3::AMD_COMGR_ACTION_TRANSLATE_SPIRV_TO_BC))
+            }
+            CompileSpirvToRelocatable => {
+                self.pick(None, Some(v3::AMD_COMGR_ACTION_COMPILE_SPIRV_TO_RELOCATABLE))
+            }
         }
     }
 
@@ -89,6 +98,11 @@ pub fn data_kind(kind: DataKind) -> sys::amd_comgr_data_kind_t {
         DataKind::Bitcode => sys::AMD_COMGR_DATA_KIND_BC,
         DataKind::Relocatable => sys::AMD_COMGR_DATA_KIND_RELOCATABLE,
         DataKind::Executable => sys::AMD_COMGR_DATA_KIND_EXECUTABLE,
+        DataKind::Archive => sys::AMD_COMGR_DATA_KIND_AR,
+        DataKind::BitcodeBundle => sys::AMD_COMGR_DATA_KIND_BC_BUNDLE,
+        DataKind::ArchiveBundle => sys::AMD_COMGR_DATA_KIND_AR_BUNDLE,
+        DataKind::ObjectBundle => sys::AMD_COMGR_DATA_KIND_OBJ_BUNDLE,
+        DataKind::Spirv => sys::AMD_COMGR_DATA_KIND_SPIRV,
     }
 }
 

@@ -24,6 +24,7 @@ pub struct Call {
     include_folder: Text,
     working_folder: Text,
     options: Vec<Text>,
+    block_sizes: Vec<usize>,
     variables: Vec<Text>,
     data: Vec<Datum>,
 }
@@ -73,6 +74,7 @@ impl Call {
             include_folder: fields.text()?,
             working_folder: fields.text()?,
             options: fields.list(Fields::text)?,
+            block_sizes: fields.list(|it| Ok(it.number()? as usize))?,
             variables: fields.list(Fields::text)?,
             data: fields.list(|it| {
                 Ok(Datum { kind: it.number()? as u32, name: it.text()?, bytes: it.bytes()? })
@@ -100,6 +102,7 @@ impl Call {
             action.options = words.filter(|word| !word.is_empty()).map(Text::from).collect();
         }
         action.links_device_libraries = self.has(wire::LINKS_DEVICE_LIBRARIES);
+        action.block_sizes = self.block_sizes;
         action.include_folder = Some(self.include_folder).filter(|folder| !folder.is_empty());
         let target = match self.isa.lossy().parse::<Target>() {
             _ if self.isa.is_empty() => Target::none(),

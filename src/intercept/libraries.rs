@@ -13,7 +13,7 @@ use crate::job::{Limits, Shortcuts, Text};
 use crate::mapped::map_file;
 use crate::store::Store;
 
-/// Those that the interposer reads back, records, or exports in order to refuse.
+/// Those that the interposer reads back or records, or that no compile heeds.
 const KNOWN_SETTERS: [&str; 11] = [
     "isa_name",
     "language",

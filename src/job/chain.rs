@@ -45,6 +45,9 @@ pub struct Action {
     pub include_folder: Option<Text>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub links_device_libraries: bool,
+    /// For each of these, comgr makes a variant of a SPIR-V kernel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub block_sizes: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +77,9 @@ pub enum ActionKind {
     Assemble,
     LinkToRelocatable,
     LinkToExecutable,
+    CompileToSpirv,
+    TranslateSpirvToBitcode,
+    CompileSpirvToRelocatable,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +102,11 @@ pub enum DataKind {
     Bitcode,
     Relocatable,
     Executable,
+    Archive,
+    BitcodeBundle,
+    ArchiveBundle,
+    ObjectBundle,
+    Spirv,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,23 +176,29 @@ impl Action {
             options: options.to_vec(),
             include_folder: None,
             links_device_libraries: false,
+            block_sizes: Vec::new(),
         }
     }
 }
 
 impl DataKind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 11] = [
         Self::Source,
         Self::Include,
         Self::PrecompiledHeader,
         Self::Bitcode,
         Self::Relocatable,
         Self::Executable,
+        Self::Archive,
+        Self::BitcodeBundle,
+        Self::ArchiveBundle,
+        Self::ObjectBundle,
+        Self::Spirv,
     ];
 }
 
 impl ActionKind {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 16] = [
         Self::Preprocess,
         Self::AddPrecompiledHeaders,
         Self::CompileToBitcode,
@@ -195,11 +212,16 @@ impl ActionKind {
         Self::Assemble,
         Self::LinkToRelocatable,
         Self::LinkToExecutable,
+        Self::CompileToSpirv,
+        Self::TranslateSpirvToBitcode,
+        Self::CompileSpirvToRelocatable,
     ];
 
     pub fn stage(self) -> Stage {
         match self {
-            Self::CodegenToRelocatable | Self::CodegenToAssembly => Stage::Codegen,
+            Self::CodegenToRelocatable
+            | Self::CodegenToAssembly
+            | Self::CompileSpirvToRelocatable => Stage::Codegen,
             Self::LinkToRelocatable | Self::LinkToExecutable => Stage::Link,
             _ => Stage::Compile,
         }
@@ -209,23 +231,33 @@ impl ActionKind {
     pub fn output(self) -> Option<DataKind> {
         match self {
             Self::AddPrecompiledHeaders | Self::AddDeviceLibraries => None,
-            Self::CompileToBitcode | Self::CompileWithDeviceLibs | Self::LinkBitcode => {
-                Some(DataKind::Bitcode)
-            }
+            Self::CompileToBitcode
+            | Self::CompileWithDeviceLibs
+            | Self::LinkBitcode
+            | Self::TranslateSpirvToBitcode => Some(DataKind::Bitcode),
             Self::CompileToRelocatable
             | Self::CodegenToRelocatable
+            | Self::CompileSpirvToRelocatable
             | Self::Assemble
             | Self::LinkToRelocatable => Some(DataKind::Relocatable),
             Self::Preprocess | Self::CodegenToAssembly => Some(DataKind::Source),
             Self::CompileToExecutable | Self::LinkToExecutable => Some(DataKind::Executable),
+            Self::CompileToSpirv => Some(DataKind::Spirv),
         }
     }
 
     /// The others work on their inputs alone, and search for no file.
     pub fn runs_driver(self) -> bool {
-        !matches!(self, Self::AddPrecompiledHeaders | Self::AddDeviceLibraries | Self::LinkBitcode)
+        !matches!(
+            self,
+            Self::AddPrecompiledHeaders
+                | Self::AddDeviceLibraries
+                | Self::LinkBitcode
+                | Self::TranslateSpirvToBitcode
+        )
     }
 
+    /// For a GPU target, that is. SPIR-V has a front end of its own, which no other action can run.
     pub fn runs_front_end(self) -> bool {
         matches!(
             self,

@@ -57,6 +57,7 @@ impl Action {
             DataKind::Bitcode => Product::Bitcode,
             DataKind::Relocatable => Product::Object,
             DataKind::Executable => Product::CodeObject,
+            DataKind::Spirv => return None,
             _ if self.kind == ActionKind::Preprocess => Product::Preprocessed,
             _ => Product::Assembly,
         };
