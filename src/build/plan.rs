@@ -168,7 +168,7 @@ impl<'a> Planner<'a> {
         }
 
         let survey = Survey::of(source, flags);
-        let hip = self.hip.get_or_init(|| Hip::find(self.toolchain));
+        let hip = self.hip.get_or_init(|| self.engine.hip());
         let prefers_system =
             *headers == Headers::Auto && survey.is_hipcc_style() && !survey.is_miopen;
         let builtin = hip.builtin.as_ref().filter(|_| *headers != Headers::System);
@@ -202,7 +202,7 @@ impl<'a> Planner<'a> {
             Headers::System => {
                 ("the system's HIP headers", format!("install those of HIP and of clang {clang}"))
             }
-            _ => ("HIP headers", "install hiprtc (libhiprtc-builtins), or give -nogpuinc".into()),
+            _ => ("HIP headers", "install hiprtc (libhiprtc), or give -nogpuinc".into()),
         };
         Error::NoHeaders { path: source.path.clone(), wanted, remedy }
     }

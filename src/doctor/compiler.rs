@@ -8,7 +8,7 @@ use crate::engine::{Engine, Error};
 use crate::job::recipe::Pipeline;
 use crate::job::{Contents, DataKind, Input, Job, Limits, Product, Target, Text, log};
 use crate::store::Store;
-use crate::toolchain::{Hip, Toolchain, compiler_environment};
+use crate::toolchain::{Toolchain, compiler_environment};
 
 const KERNEL: &str = "extern \"C\" __attribute__((global)) void k(float *x) { *x *= 2; }\n";
 const LONGEST_TRIAL: Duration = Duration::from_secs(30);
@@ -83,7 +83,7 @@ fn check(
             "install the libstdc++ development package of the newest GCC that is installed",
         ));
     }
-    if Hip::find(toolchain).system.is_none() {
+    if engine.hip().system.is_none() {
         let problem = format!(
             "HIP's and clang {clang}'s headers are not both installed with {library}, so only hiprtc's built-in header can be used"
         );

@@ -1,13 +1,17 @@
-//! ROCm's libraries in one installation, read without loading any.
+//! ROCm's libraries in one installation, and their versions.
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use super::{Fact, Warning};
+use crate::engine::library_version;
 use crate::job::{Digest, Stamp, Target, Text};
 use crate::miopen::Miopen;
 use crate::store::Store;
-use crate::toolchain::{Installation, entries_named, hash_files, path_variable, version_numbers};
+use crate::toolchain::{
+    Installation, comgr_beside, entries_named, hash_files, path_variable, version_in_files,
+    version_in_name, version_numbers, version_suffix,
+};
 
 const NAMES: [&str; 9] = [
     "libamd_comgr",
@@ -35,29 +39,25 @@ pub struct Library {
 }
 
 pub fn within(installation: &Installation, store: Option<&Store>) -> Vec<Library> {
-    let library = |name| Library::at(name, installation.library(name)?).hashed(store).into();
+    let library = |name| Library::at(name, installation.library(name)?, store).hashed(store).into();
     NAMES.into_iter().filter_map(library).collect()
 }
 
 impl Library {
-    pub fn at(name: &'static str, path: PathBuf) -> Self {
-        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-        let mut version = file_name.split_once(".so.").map(|(_, version)| version.to_owned());
-        let mut releases =
-            match (name, &version_numbers(version.as_deref().unwrap_or_default())[..]) {
-                // AMD's own builds end in ROCm's version, as 60302 for 6.3.2.
-                ("libamdhip64" | "libhiprtc", &[major, minor, _, ..]) => {
-                    Some((major, minor)..=(major, minor))
-                }
-                (_, &[.., packed @ 30_000..100_000]) => {
-                    Some((packed / 10_000, packed / 100 % 100)).map(|it| it..=it)
-                }
-                ("libamd_comgr", &[2, minor, ..]) => {
-                    Some(if minor < 6 { (4, 0)..=(5, 7) } else { (6, 0)..=(6, 3) })
-                }
-                ("libamd_comgr", &[3, ..]) => Some((6, 4)..=(u64::MAX, 0)),
-                _ => None,
-            };
+    pub fn at(name: &'static str, path: PathBuf, store: Option<&Store>) -> Self {
+        // MIOpen's is read below, and the HSA runtime tells its own only on a GPU.
+        let can_be_asked = !["libMIOpen", "libhsa-runtime64"].contains(&name);
+        let ask = || {
+            let comgr = comgr_beside(&path).filter(|_| name == "libhiprtc");
+            library_version(store, &path, comgr.as_deref())
+        };
+        let mut version = version_in_name(&path)
+            .or_else(|| can_be_asked.then(ask)?)
+            .or_else(|| version_in_files(&path));
+        let mut releases = [version_suffix(&path), version.clone()]
+            .iter()
+            .flatten()
+            .find_map(|it| releases_of(name, it));
         if let Some(Ok(miopen)) = (name == "libMIOpen").then(|| Miopen::open(Some(&path))) {
             version =
                 miopen.version.as_deref().map(|own| own.trim_end_matches('.').into()).or(version);
@@ -124,5 +124,21 @@ impl Library {
             )
         };
         lacking.map(warn).collect()
+    }
+}
+
+fn releases_of(name: &str, version: &str) -> Option<RangeInclusive<Release>> {
+    let only = |release: Release| Some(release..=release);
+    match (name, &version_numbers(version)[..]) {
+        ("libamdhip64" | "libhiprtc", &[major, minor, _, ..]) => only((major, minor)),
+        // AMD's own builds end in ROCm's version, as 60302 for 6.3.2.
+        (_, &[.., packed @ 30_000..100_000]) if !version.contains(char::is_alphabetic) => {
+            only((packed / 10_000, packed / 100 % 100))
+        }
+        ("libamd_comgr", &[2, minor, ..]) => {
+            Some(if minor < 6 { (4, 0)..=(5, 7) } else { (6, 0)..=(6, 3) })
+        }
+        ("libamd_comgr", &[3, ..]) => Some((6, 4)..=(u64::MAX, 0)),
+        _ => None,
     }
 }

@@ -44,7 +44,7 @@ fn as_loaded(library: &Library) -> Library {
         .find_map(|folder| folder.join(&soname).canonicalize().ok());
     rival
         .filter(|path| *path != library.path)
-        .map_or(library.clone(), |path| Library::at(library.name, path))
+        .map_or(library.clone(), |path| Library::at(library.name, path, None))
 }
 
 fn releases(libraries: &[Library]) -> Option<Warning> {

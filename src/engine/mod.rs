@@ -16,6 +16,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+pub use probe::library_version;
 pub use schedule::{Gate, available_cores, in_parallel, map_in_parallel};
 pub use temps::{Temp, stored_temps};
 

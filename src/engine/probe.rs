@@ -8,9 +8,9 @@ use crate::job::{
     Action, ActionKind, ClangVersion, Compiler, Contents, DataKind, Digest, Environment, Input,
     Job, Language, Limits, Product, Stamp, Target, Text, log,
 };
-use crate::sandbox::{Run, Sandbox, Server, Task};
+use crate::sandbox::{Run, Sandbox, Server, Task, ask_version};
 use crate::store::Store;
-use crate::toolchain::{BuiltinHeader, Toolchain, compiler_environment, hash_files};
+use crate::toolchain::{BuiltinHeader, Hip, Toolchain, compiler_environment, hash_files};
 
 pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Toolchain, Error> {
     let loader_path = sandbox.loader_path.as_ref();
@@ -108,7 +108,31 @@ fn clang_version(
     })
 }
 
+/// What one of ROCm's libraries says its version is. A failure is not remembered, since the library
+/// may only have lacked another.
+pub fn library_version(
+    store: Option<&Store>,
+    library: &Path,
+    comgr: Option<&Path>,
+) -> Option<String> {
+    let stamp = Stamp::of(library).filter(Stamp::is_settled);
+    let memo = store.zip(stamp.map(|stamp| Digest::of_value(&("version", stamp))));
+    memo.and_then(|(store, name)| store.memo(name).ok().flatten()).or_else(|| {
+        let version = ask_version(library, comgr)?;
+        memo.iter().for_each(|(store, name)| _ = store.set_memo(*name, &version));
+        Some(version)
+    })
+}
+
 impl Engine<'_> {
+    /// The HIP headers that go with this comgr.
+    pub fn hip(&self) -> Hip {
+        let comgr = self.toolchain.library();
+        Hip::find(&self.toolchain, &|library| {
+            library_version(Some(self.store), library, Some(comgr))
+        })
+    }
+
     pub fn builtin_input(&self, header: &BuiltinHeader, contents: &mut Contents) -> Input {
         let digest = self.store.digest_of(&header.text, &header.library, header.stamp);
         Input::named(

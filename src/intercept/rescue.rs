@@ -5,7 +5,6 @@ use crate::job::opencl_header::use_stand_in;
 use crate::job::options::groups;
 use crate::job::recipe::{BUILTIN_HEADER, hiprtc_options};
 use crate::job::{Action, ActionKind, Contents, DataKind, Job, Language, Record, Text};
-use crate::toolchain::Hip;
 
 const LEVELS: [&str; 3] = ["-O2", "-O1", "-O0"];
 
@@ -51,7 +50,7 @@ fn with_own_header(engine: &Engine, mut job: Job, contents: &mut Contents) -> Op
             use_stand_in(&mut job, contents);
         }
     } else if job.inputs.iter().all(|input| input.name != *BUILTIN_HEADER) {
-        let header = Hip::find(engine.toolchain()).builtin?;
+        let header = engine.hip().builtin?;
         job.inputs.push(engine.builtin_input(&header, contents));
         let front_end = job.actions.iter_mut().find(|action| action.kind.runs_front_end())?;
         front_end.options.splice(..0, hiprtc_options(header.version));

@@ -135,6 +135,12 @@ pub struct HipVersion {
     pub patch: u64,
 }
 
+impl fmt::Display for HipVersion {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}
+
 /// The name under which hiprtc passes its built-in header.
 pub const BUILTIN_HEADER: &str = "hiprtc_runtime.h";
 

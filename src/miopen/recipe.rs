@@ -7,7 +7,7 @@ use crate::engine::{Engine, Request};
 use crate::job::miopen_recipe::{self, MiopenVersion};
 use crate::job::recipe::{HipVersion, Pipeline, hiprtc_options};
 use crate::job::{Contents, Environment, Input, Job, Language, Target, Text};
-use crate::toolchain::{Hip, compiler_environment};
+use crate::toolchain::compiler_environment;
 
 pub struct Cook<'a> {
     pub engine: &'a Engine<'a>,
@@ -25,7 +25,7 @@ struct Builtin {
 
 impl<'a> Cook<'a> {
     pub fn new(engine: &'a Engine, miopen: &'a Miopen) -> Self {
-        let builtin = Hip::find(engine.toolchain()).builtin.map(|header| {
+        let builtin = engine.hip().builtin.map(|header| {
             let mut contents = Contents::default();
             let input = engine.builtin_input(&header, &mut contents);
             Builtin { input, contents, version: header.version }
@@ -68,7 +68,7 @@ impl<'a> Cook<'a> {
         let (pipeline, options) = match name.rsplit_once('.').unwrap_or_default().1 {
             "cpp" => {
                 let builtin = self.builtin.as_ref().ok_or_else(|| {
-                    Error::Missing("HIP kernels need hiprtc (libhiprtc-builtins), and none is installed with this comgr".into())
+                    Error::Missing("HIP kernels need hiprtc (libhiprtc), and none is installed with this comgr".into())
                 })?;
                 contents.extend(&builtin.contents);
                 inputs.push(builtin.input.clone());

@@ -20,7 +20,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-pub use program::{Ended, Scratch};
+pub use program::{Ended, Scratch, ask_version};
 pub use protocol::Confinement;
 pub use server::Server;
 pub use task::{Run, Task};

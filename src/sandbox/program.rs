@@ -12,12 +12,14 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use wait_timeout::ChildExt;
 
 use super::Error;
-use super::protocol::{LARGEST_FILE, STACK_SIZE};
+use super::protocol::{LARGEST_FILE, STACK_SIZE, VERSION_ARGUMENT, VERSION_LABEL};
 use super::workspace::Workspace;
 use crate::job::Limits;
 
 const KEPT_OUTPUT: u64 = 1 << 20;
 const TICK: Duration = Duration::from_millis(100);
+/// Long enough to load a large library from a cold network file system.
+const TIME_TO_ASK: Duration = Duration::from_secs(60);
 
 /// A temporary folder, which is swept up like a worker's if we are killed.
 pub struct Scratch(Workspace);
@@ -110,4 +112,18 @@ impl Scratch {
         File::take(output, KEPT_OUTPUT).read_to_end(&mut bytes)?;
         Ok(Ended { status, output: String::from_utf8_lossy(&bytes).into_owned() })
     }
+}
+
+/// What a library says its version is, in a process that is lost if the library misbehaves.
+/// `comgr` is loaded first, since a library that was copied may not find it.
+pub fn ask_version(library: &Path, comgr: Option<&Path>) -> Option<String> {
+    let scratch = Scratch::create().ok()?;
+    let mut command = scratch.command("/proc/self/exe");
+    // Neither a GPU nor comgr's own cache is to be touched.
+    command.env("ROCR_VISIBLE_DEVICES", "-1").env("AMD_COMGR_CACHE", "0");
+    command.arg(VERSION_ARGUMENT).arg(library).args(comgr);
+    let limits = Limits { time: TIME_TO_ASK, ..Limits::default() };
+    let ended = scratch.run(&mut command, limits, &|| false).ok()?;
+    ended.status.filter(ExitStatus::success)?;
+    ended.output.lines().last()?.strip_prefix(VERSION_LABEL).map(String::from)
 }

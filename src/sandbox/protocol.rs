@@ -16,6 +16,9 @@ use crate::job::{
 
 /// The first argument that turns our own executable into a fork server.
 pub const SERVER_ARGUMENT: &str = "--fork-server";
+/// The first argument that has it print a library's version, after the label.
+pub const VERSION_ARGUMENT: &str = "--library-version";
+pub const VERSION_LABEL: &str = "version=";
 /// A store can hold none that is larger.
 pub const LARGEST_FILE: Size = Size(900 << 20);
 pub const LARGEST_PACKET: usize = 128 << 10;

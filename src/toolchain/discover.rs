@@ -41,7 +41,10 @@ pub fn discover(named: Option<&Path>) -> Result<Found, NotFound> {
     if let Some(named) = named {
         let (library, origin) = match named.is_file() {
             true => (named.canonicalize().ok(), Origin::NamedLibrary),
-            false => (find_library(named, COMGR), Origin::NamedFolder),
+            false => {
+                let mut roots = [named.into()].into_iter().chain(releases_in(named));
+                (roots.find_map(|root| find_library(&root, COMGR)), Origin::NamedFolder)
+            }
         };
         return Ok(Found {
             library: library.ok_or_else(|| NotFound::Named(named.into()))?,
@@ -92,8 +95,8 @@ pub struct Installation {
 impl Installation {
     pub fn named(path: &Path) -> Result<Self, NotFound> {
         let Found { library, origin } = discover(Some(path))?;
-        let root =
-            if origin == Origin::NamedFolder { path } else { library.parent().unwrap_or(path) };
+        let is_root = origin == Origin::NamedFolder && find_library(path, COMGR).is_some();
+        let root = if is_root { path } else { library.parent().unwrap_or(path) };
         Ok(Self { root: root.into(), origin, comgr: Some(library) })
     }
 
@@ -128,7 +131,17 @@ fn places() -> Vec<(PathBuf, Origin)> {
     );
     places.extend(["/usr", "/usr/local"].map(|root| (root.into(), Origin::Distribution)));
     places.extend(path_variable("HOME").map(|home| (home.join(".local"), Origin::UserPackages)));
-    places
+    let mut all = Vec::new();
+    for (root, origin) in places {
+        let releases = releases_in(&root);
+        all.extend([root].into_iter().chain(releases).map(|root| (root, origin)));
+    }
+    all
+}
+
+/// TheRock's packages put each release in a folder of its own, and may link `lib` to one of them.
+fn releases_in(root: &Path) -> Vec<PathBuf> {
+    entries_named(root, "core-").into_iter().filter(|release| release.is_dir()).collect()
 }
 
 /// The Python or conda environment that this program is installed in.

@@ -9,8 +9,9 @@ use super::Toolchain;
 use super::layout::{
     entries_named, find_library, llvm_roots, path_variable, prefix_of, version_numbers,
 };
+use super::versions::{version_in_files, version_in_name};
 use crate::job::recipe::HipVersion;
-use crate::job::{ComgrVersion, Stamp};
+use crate::job::{Compiler, Stamp};
 use crate::mapped::map_file;
 
 pub struct Hip {
@@ -37,14 +38,14 @@ pub struct SystemHeaders {
 
 impl Hip {
     /// Headers from elsewhere serve only a comgr that has none of its own, since they may be of
-    /// another release.
-    pub fn find(toolchain: &Toolchain) -> Self {
+    /// another release. `ask` has a library tell its version.
+    pub fn find(toolchain: &Toolchain, ask: &dyn Fn(&Path) -> Option<String>) -> Self {
         let own = prefix_of(toolchain.library());
         let named = ["HIP_PATH", "ROCM_PATH"].into_iter().filter_map(path_variable);
         let roots =
             [own.into()].into_iter().chain(named).chain(["/opt/rocm".into(), "/usr".into()]);
         let within = |root: PathBuf| Self {
-            builtin: BuiltinHeader::find(&root, toolchain.compiler.comgr),
+            builtin: BuiltinHeader::find(&root, &toolchain.compiler, ask),
             system: SystemHeaders::find(&root, toolchain.compiler.clang.major),
         };
         let found = roots.map(within).find(|hip| hip.builtin.is_some() || hip.system.is_some());
@@ -53,30 +54,41 @@ impl Hip {
 }
 
 impl BuiltinHeader {
-    fn find(root: &Path, comgr: ComgrVersion) -> Option<Self> {
+    fn find(
+        root: &Path,
+        compiler: &Compiler,
+        ask: &dyn Fn(&Path) -> Option<String>,
+    ) -> Option<Self> {
         ["libhiprtc-builtins", "libhiprtc", "libamdhip64"].into_iter().find_map(|stem| {
             let library = find_library(root, stem)?;
             let stamp = Stamp::lasting(&library);
             let text = embedded_header(&map_file(&library).ok()?)?.into();
-            let name = library.file_name()?.to_str()?;
-            let version = match version_numbers(name.split_once(".so")?.1)[..] {
-                [major, minor, patch, ..] => HipVersion { major, minor, patch },
-                _ => first_hip_with(comgr),
+            let asked = || {
+                // The runtime comes last, since it looks for GPUs.
+                let beside = |stem| find_library(library.parent()?, stem);
+                ["libhiprtc", "libamdhip64"].into_iter().find_map(|stem| ask(&beside(stem)?))
             };
+            let version =
+                version_in_name(&library).or_else(asked).or_else(|| version_in_files(&library));
+            let version = version.unwrap_or_default();
+            let version = HipVersion::within(&version).unwrap_or_else(|| {
+                first_hip_with(compiler, version_numbers(&version).first().copied())
+            });
             Some(Self { text, version, library, stamp })
         })
     }
 }
 
-/// For wheels, which drop the version from a library's name.
-fn first_hip_with(comgr: ComgrVersion) -> HipVersion {
-    let (major, minor) = match (comgr.major, comgr.minor) {
+/// A guess, for libraries that cannot be loaded and that no file describes.
+fn first_hip_with(compiler: &Compiler, known_major: Option<u64>) -> HipVersion {
+    let (major, minor) = match (compiler.comgr.major, compiler.comgr.minor) {
         (2, ..=4) => (5, 2),
         (2, 5) => (5, 6),
         (2, 6) => (6, 0),
         (2, 7) => (6, 1),
         (2, _) => (6, 2),
-        _ => (6, 4),
+        _ if compiler.clang.major < 20 || known_major == Some(6) => (6, 4),
+        _ => (known_major.unwrap_or(7), 0),
     };
     HipVersion { major, minor, patch: 0 }
 }
@@ -89,8 +101,17 @@ fn embedded_header(library: &[u8]) -> Option<&[u8]> {
         let section = elf.section_by_index(symbol.section_index()?).ok()?;
         section.data_range(symbol.address(), length).ok()?
     };
-    let size = u32::from_le_bytes(data_at("__hipRTC_header_size", 4)?.try_into().ok()?);
-    data_at("__hipRTC_header", size.into())
+    let by_symbols = || {
+        let size = u32::from_le_bytes(data_at("__hipRTC_header_size", 4)?.try_into().ok()?);
+        data_at("__hipRTC_header", size.into())
+    };
+    // Only libhiprtc-builtins exports those, and PyTorch's wheels leave it out.
+    let by_section = || {
+        let (text, size) =
+            elf.section_by_name(".hipRTC_header")?.data().ok()?.split_last_chunk()?;
+        text.get(..u32::from_le_bytes(*size) as usize)
+    };
+    by_symbols().or_else(by_section)
 }
 
 impl SystemHeaders {

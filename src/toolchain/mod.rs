@@ -7,6 +7,7 @@ mod hip;
 mod identity;
 mod layout;
 mod llvm;
+mod versions;
 
 pub use discover::{
     Found, Installation, NotFound, Origin, comgr_beside, discover, discover_all, find_anywhere,
@@ -19,3 +20,4 @@ pub use layout::{
     entries_named, find_library, path_list_variable, path_variable, prefix_of, version_numbers,
 };
 pub use llvm::llvm_programs;
+pub use versions::{version_in_files, version_in_name, version_suffix};

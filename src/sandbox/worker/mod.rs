@@ -1,4 +1,5 @@
-//! What runs in the fork server and in its workers, the only processes that load comgr.
+//! What runs in the fork server and in its workers, and what asks a library its version. No other
+//! process loads any of ROCm.
 
 #![allow(unsafe_code)]
 
@@ -10,12 +11,13 @@ mod fork_server;
 mod hooks;
 mod imports;
 mod syscalls;
+mod version;
 mod watch;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::protocol::SERVER_ARGUMENT;
+use super::protocol::{SERVER_ARGUMENT, VERSION_ARGUMENT};
 
 static CAN_SERVE: AtomicBool = AtomicBool::new(false);
 
@@ -36,6 +38,11 @@ pub fn serve_if_asked() {
     {
         let served = fork_server::serve(Path::new(library), Path::new(workspace));
         leave(served.is_err().into());
+    }
+    if let [first, libraries @ ..] = &arguments[..]
+        && first == VERSION_ARGUMENT
+    {
+        leave(version::print_version(libraries).is_none().into());
     }
 }
 
