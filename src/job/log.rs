@@ -8,6 +8,7 @@ use super::{Outcome, Text};
 pub const TEMPORARY_FOLDER: &str = "$TMPDIR";
 
 const ACTION_START: &str = "amd_comgr_do_action:";
+const HEADINGS: [&str; 3] = [ACTION_START, "Extracting Bundle:", "Extracting Bitcode Bundle:"];
 /// The newest comgr begins some of its own lines with this.
 const LOGGER_PREFIX: &str = "comgr: ";
 const COMMAND_LABELS: [&str; 2] =
@@ -33,7 +34,10 @@ fn classify(log: &[u8]) -> impl Iterator<Item = Line<'_>> {
         if inside_quotes || command.or(after(&OPTION_LABELS)).is_some() {
             inside_quotes = (inside_quotes || line.contains(&b'"')) && !line.ends_with(b"\"");
             command.map_or(Line::Chatter, Line::Command)
-        } else if line.is_empty() || line == ACTION_START.as_bytes() || is_field(line) {
+        } else if line.is_empty()
+            || HEADINGS.iter().any(|it| line == it.as_bytes())
+            || is_field(line)
+        {
             Line::Chatter
         } else {
             Line::Diagnostic(whole)
@@ -57,6 +61,7 @@ fn is_field(line: &[u8]) -> bool {
         "Extracting Bundle",
         "Extracting Bitcode Archive",
         "Bundle Entry ID",
+        "Unbundled Files Extension",
         "Input Filename",
         "Output Filename",
     ];
@@ -67,7 +72,8 @@ fn is_field(line: &[u8]) -> bool {
     // Such as `Embedded 12 clang builtins at`. clang never indents a line of its own by a tab.
     let is_embedding =
         name.starts_with(b"Embedded ") && (line.starts_with(b"\t") || name.ends_with(b" headers"));
-    is_embedding || FIELDS.iter().any(|field| name == field.as_bytes())
+    let is_command = name.ends_with(b"Command") && line.starts_with(b"\t");
+    is_embedding || is_command || FIELDS.iter().any(|field| name == field.as_bytes())
 }
 
 /// The `clang -cc1` and linker lines, as comgr wrote them.
