@@ -214,14 +214,11 @@ impl<'a> Planner<'a> {
         let is_version_1 = standard
             .last()
             .is_some_and(|standard| standard.to_ascii_lowercase().starts_with(b"cl1"));
-        let pipeline =
-            Pipeline::OpenCl(if is_version_1 { Language::OpenCl12 } else { Language::OpenCl20 });
         let is_miopen =
             self.settings.headers == Headers::Auto && Survey::of(source, flags).is_miopen;
-        Recipe::plain(
-            pipeline,
-            if is_miopen { miopen_recipe::opencl_options() } else { Vec::new() },
-        )
+        let language = if is_version_1 { Language::OpenCl12 } else { Language::OpenCl20 };
+        let options = if is_miopen { miopen_recipe::opencl_options(language) } else { Vec::new() };
+        Recipe::plain(Pipeline::OpenCl(language), options)
     }
 
     fn readable(&self, source: &Source, mut readable: Vec<Text>) -> Vec<Text> {

@@ -16,8 +16,9 @@ const MOST_FILES: usize = 2_000;
 const LARGEST_HEADER: Size = Size(4 << 20);
 
 /// What MIOpen's kernels test for, and its users have no reason to.
-const MIOPEN_MARKS: [&str; 5] = [
+const MIOPEN_MARKS: [&str; 6] = [
     "MIOPEN_DONT_USE_HIP_RUNTIME_HEADERS",
+    "MIOPEN_HIP_RUNTIME_COMPILE",
     "MIOPEN_USE_FP16",
     "MIOPEN_USE_FP32",
     "MIOPEN_USE_RNE_BFLOAT16",
@@ -148,5 +149,6 @@ mod tests {
     fn a_program_that_calls_miopen_is_not_one_of_its_kernels() {
         assert!(!survey("#include <miopen/miopen.h>\nint s = MIOPEN_CONVOLUTION;").is_miopen);
         assert!(survey("#if MIOPEN_USE_FP16 == 1\n#endif").is_miopen);
+        assert!(survey("#ifndef MIOPEN_HIP_RUNTIME_COMPILE\n#endif").is_miopen);
     }
 }

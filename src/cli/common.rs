@@ -88,7 +88,7 @@ impl Common {
         self.store_folder().filter(|folder| folder.is_dir()).and_then(|_| self.open_store().ok())
     }
 
-    fn named_comgr(&self) -> Option<PathBuf> {
+    pub fn named_comgr(&self) -> Option<PathBuf> {
         self.comgr.clone().or_else(|| variable("COMGR_SANDBOX_COMGR"))
     }
 

@@ -6,7 +6,7 @@ mod tally;
 
 use std::ffi::OsString;
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::common::Common;
 use super::failure::{Exit, Failure};
@@ -17,10 +17,11 @@ use crate::engine::{Engine, available_cores};
 use crate::file_system::shared_kind;
 use crate::job::{Shard, Target, Text};
 use crate::miopen::{
-    self, Cook, Gpu, Miopen, Output, Sightings, Worklist, manifest_line, read_input,
+    self, Consumer, Cook, Finding, Gpu, Miopen, Output, Sightings, Worklist, manifest_line,
+    read_input,
 };
 use crate::store::Store;
-use crate::toolchain::{comgr_beside, gpus};
+use crate::toolchain::{comgr_beside, discover, gpus};
 use tally::Tally;
 
 /// Build MIOpen's kernel cache ahead of time, with no GPU
@@ -28,8 +29,10 @@ use tally::Tally;
 /// An input is a log written with MIOPEN_LOG_LEVEL=6, a .ukdb or .kdb, or a manifest from --list.
 /// It may be compressed, or - for stdin.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  MIOPEN_LOG_LEVEL=6 python train.py 2>train.log\n  \
-    comgr-sandbox prewarm train.log --out miopen-cache/")]
+#[command(
+    after_help = "Example:\n  MIOPEN_LOG_LEVEL=6 MIOPEN_USER_DB_PATH=$(mktemp -d) python train.py 2>train.log\n  \
+    comgr-sandbox prewarm train.log --out miopen-cache/"
+)]
 pub struct Prewarm {
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
@@ -39,6 +42,9 @@ pub struct Prewarm {
     /// libMIOpen, its installation, or MIOpen's source tree [default: the first library found]
     #[arg(long, value_name = "LIB")]
     miopen: Option<PathBuf>,
+    /// Build even if the sources are of another MIOpen than the logs or the installed library
+    #[arg(long)]
+    allow_mismatch: bool,
     /// Build only this target's keys, with its features [default: those that the inputs name]
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     arch: Vec<Target>,
@@ -79,9 +85,6 @@ pub struct Prewarm {
     slurm_task: bool,
 }
 
-/// The version of MIOpen that wrote each log.
-type Versions<'a> = Vec<(&'a Path, String)>;
-
 impl Prewarm {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
         match self.shard {
@@ -89,14 +92,14 @@ impl Prewarm {
             Some(shard) if self.slurm_task => return self.slurm_task(common, shard),
             _ => {}
         }
-        let (worklist, gpus, versions) = self.read_inputs()?;
+        let (worklist, gpus, writers) = self.read_inputs()?;
         let assign =
             |miopen| worklist.assign(&gpus, self.shard.zip(miopen)).map_err(miopen::Error::from);
         if self.list && self.shard.is_none() {
             assign(None)?;
             return Ok(list(&worklist, &gpus)?);
         }
-        let miopen = self.open_miopen(versions)?;
+        let miopen = self.open_miopen(common, &writers)?;
         let count = assign(Some(&miopen))?;
         if self.list {
             return Ok(list(&worklist, &gpus)?);
@@ -115,6 +118,7 @@ impl Prewarm {
             .transpose()?;
         out.as_deref().map(prepare_folder).transpose()?;
         cook.mismatch().iter().for_each(print::warning);
+        output.iter().flat_map(|output| output.warnings(&miopen, &gpus)).for_each(print::warning);
 
         let (builder, mut tally) =
             (self.builder(&cook, &worklist, &gpus), Tally::new(common, count));
@@ -138,33 +142,35 @@ impl Prewarm {
         Ok(exit)
     }
 
-    fn read_inputs(&self) -> Result<(Worklist, Vec<Gpu>, Versions<'_>), Failure> {
+    fn read_inputs(&self) -> Result<(Worklist, Vec<Gpu>, Vec<Consumer>), Failure> {
         let (worklist, mut sightings) =
             (Worklist::new().map_err(miopen::Error::from)?, Sightings::default());
-        let mut versions = Vec::new();
+        let mut writers = Vec::new();
         for input in &self.inputs {
             let remarks = read_input(input, &worklist, &mut sightings)?;
             remarks.warnings.iter().for_each(print::warning);
-            versions.extend(remarks.version.map(|version| (&**input, version)));
+            writers.extend(remarks.writers);
         }
         let gpus = self.gpus(&worklist, &sightings)?;
-        Ok((worklist, gpus, versions))
+        Ok((worklist, gpus, writers))
     }
 
-    fn open_miopen(&self, versions: Versions) -> Result<Miopen, Failure> {
+    fn open_miopen(&self, common: &Common, consumers: &[Consumer]) -> Result<Miopen, Failure> {
         let mut miopen = Miopen::open(self.miopen.as_deref())?;
-        for (input, version) in versions {
-            let is_alike =
-                miopen.release().is_none_or(|own| Some(own) == Miopen::release_of(&version));
-            if !is_alike {
-                print::warning(format!(
-                    "{} was written by MIOpen {}, but the sources are those of {miopen}; the cache is right only for the latter",
-                    Text::from(input),
-                    version.trim_end_matches('.')
-                ));
-            } else if miopen.library().is_none() {
-                // A checkout does not tell the commit that names the cache's folder.
-                miopen.version = Some(version);
+        let installed = || {
+            let comgr = discover(common.named_comgr().as_deref()).ok();
+            Miopen::find_installed(comgr.as_ref().map(|found| &*found.library))
+        };
+        for finding in miopen.check_against(consumers, installed) {
+            match finding {
+                Finding::Mismatch(text) if !self.allow_mismatch => {
+                    let remedy = "name the right ones with --miopen, or give --allow-mismatch if the cache is for the latter";
+                    return Err(Failure::new(Exit::Usage, format!("{text}; {remedy}")));
+                }
+                Finding::Mismatch(text) => {
+                    print::warning(format!("{text}; the cache is right only for the latter"))
+                }
+                Finding::Unverified(text) => print::warning(text),
             }
         }
         Ok(miopen)
@@ -208,7 +214,13 @@ impl Prewarm {
             );
             for gpu in &mut own {
                 if !self.cus.is_empty() {
-                    gpu.cus = self.cus.iter().map(|cus| cus.get()).collect();
+                    let named = self.cus.iter().map(|cus| cus.get()).collect();
+                    let seen = std::mem::replace(&mut gpu.cus, named);
+                    if let Some((seen, new)) = seen.first().zip(gpu.cus.difference(&seen).next()) {
+                        print::warning(format!(
+                            "the inputs are of a {processor} with {seen} compute units; MIOpen may choose other keys for one with {new}, and those will miss"
+                        ));
+                    }
                 } else if gpu.cus.is_empty() && !self.list {
                     gpu.cus = gpus::compute_units(&processor);
                     gpu.cus.iter().for_each(|cus| {

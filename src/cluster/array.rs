@@ -1,11 +1,11 @@
 //! Sees a job array through: submits it, watches it, and submits again what was lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::slurm::Task;
+use super::task::{Status, Task};
 use super::{Error, Slurm, Split, WorkFolder};
 use crate::job::Text;
 
@@ -13,6 +13,8 @@ use crate::job::Text;
 const MOST_FRUITLESS_ATTEMPTS: u32 = 3;
 /// Each question is a load on Slurm's controller, so a long run asks seldom.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(20));
+/// With no shard left running. While one runs, a refused submission is tried again without end.
+const MOST_REFUSALS: u32 = 3;
 /// The controller may be restarting.
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
 const TICK: Duration = Duration::from_millis(50);
@@ -28,6 +30,8 @@ pub struct Array<'a> {
 pub enum News<'a> {
     Submitted { id: u32, shards: &'a [u32] },
     Lost { shard: u32, state: &'a str },
+    Postponed(&'a Error),
+    Delayed { reason: &'a str, remedy: &'a str },
     Progress { ended: usize, running: usize, waiting: usize, why_waiting: Option<&'a str> },
 }
 
@@ -39,74 +43,130 @@ struct Attempt {
     fruitless: u32,
 }
 
+#[derive(Default)]
+struct Submissions {
+    has_succeeded: bool,
+    is_postponed: bool,
+    idle_refusals: u32,
+}
+
 impl Array<'_> {
     /// However this ends, none of its jobs is left in the queue.
     pub fn run(&self, slurm: &mut Slurm) -> Result<(), Error> {
         self.work.forget_reports();
-        self.watch(slurm).inspect_err(|_| _ = slurm.cancel())
+        let ended = self.watch(slurm);
+        // After a success too: an sbatch that timed out may have submitted its job all the same.
+        let _ = slurm.cancel();
+        ended
     }
 
     fn watch(&self, slurm: &mut Slurm) -> Result<(), Error> {
         let mut open: BTreeMap<u32, Attempt> =
             self.split.keys.keys().map(|shard| (*shard, Attempt::default())).collect();
         let (started, mut last_answer) = (Instant::now(), Instant::now());
+        let (mut submissions, mut told_reasons) = (Submissions::default(), HashSet::new());
         while !open.is_empty() {
-            let shards: Vec<u32> =
-                open.iter().filter(|(_, it)| it.array.is_none()).map(|(shard, _)| *shard).collect();
-            if !shards.is_empty() {
-                let id = slurm.submit(self.script, &shards)?;
-                open.values_mut().for_each(|attempt| _ = attempt.array.get_or_insert(id));
-                (self.report)(News::Submitted { id, shards: &shards });
-            }
+            self.submit(slurm, &mut open, &mut submissions)?;
             self.pause((started.elapsed() / 20).clamp(PAUSES.0, PAUSES.1))?;
             let tasks = match slurm.tasks() {
                 Err(_) if last_answer.elapsed() < LONGEST_SILENCE => continue,
                 other => other?,
             };
             last_answer = Instant::now();
-            let mut living = Vec::new();
-            for (shard, mut attempt) in std::mem::take(&mut open) {
-                match tasks
-                    .iter()
-                    .find(|task| (Some(task.array), task.index) == (attempt.array, shard))
-                {
-                    Some(task) if !task.has_ended() => living.push(task),
-                    task if self.is_done(shard, task, &mut attempt)? => continue,
-                    _ => attempt.array = None,
+            let living = self.settle(slurm, &tasks, &mut open)?;
+            let (running, waiting): (Vec<&Task>, Vec<_>) =
+                living.into_iter().partition(|task| task.status() == Status::Running);
+            for task in &waiting {
+                match task.status() {
+                    Status::Blocked { remedy } if running.is_empty() => {
+                        return Err(Error::Blocked { reason: task.reason.clone().into(), remedy });
+                    }
+                    Status::Delayed { remedy } if told_reasons.insert(task.reason.clone()) => {
+                        (self.report)(News::Delayed { reason: &task.reason, remedy });
+                    }
+                    _ => {}
                 }
-                open.insert(shard, attempt);
             }
-            let ended = |(shard, keys): (&u32, &usize)| {
-                if open.contains_key(shard) {
-                    self.work.progress(*shard).0.min(*keys)
-                } else {
-                    *keys
-                }
+            let ended = |(shard, keys): (&u32, &usize)| match open.contains_key(shard) {
+                true => self.work.progress(*shard).0.min(*keys),
+                false => *keys,
             };
-            let (waiting, running): (Vec<&Task>, Vec<_>) =
-                living.into_iter().partition(|task| task.state == "PENDING");
             (self.report)(News::Progress {
                 ended: self.split.keys.iter().map(ended).sum(),
                 running: running.len(),
                 waiting: waiting.len(),
-                why_waiting: waiting
-                    .iter()
-                    .map(|task| &*task.reason)
-                    .find(|reason| *reason != "None"),
+                why_waiting: waiting.iter().map(|task| &*task.reason).find(|it| *it != "None"),
             });
         }
         Ok(())
     }
 
-    /// For a shard whose job has ended, or that Slurm has forgotten.
-    fn is_done(
+    /// Our own living shards count against a limit on submitted jobs, so a refusal may pass.
+    fn submit(
         &self,
-        shard: u32,
-        task: Option<&Task>,
-        attempt: &mut Attempt,
-    ) -> Result<bool, Error> {
-        let (state, (ended, is_done)) =
-            (task.map_or("gone from the queue", |task| &task.state), self.work.progress(shard));
+        slurm: &mut Slurm,
+        open: &mut BTreeMap<u32, Attempt>,
+        past: &mut Submissions,
+    ) -> Result<(), Error> {
+        let shards: Vec<u32> =
+            open.iter().filter(|(_, it)| it.array.is_none()).map(|(shard, _)| *shard).collect();
+        if shards.is_empty() {
+            return Ok(());
+        }
+        match slurm.submit(self.script, &shards) {
+            Ok(id) => {
+                *past = Submissions { has_succeeded: true, ..Submissions::default() };
+                self.work.record_cluster(slurm.cluster.as_deref())?;
+                open.values_mut().for_each(|attempt| _ = attempt.array.get_or_insert(id));
+                (self.report)(News::Submitted { id, shards: &shards });
+            }
+            Err(error) => {
+                past.idle_refusals += u32::from(shards.len() == open.len());
+                if !past.has_succeeded || past.idle_refusals > MOST_REFUSALS {
+                    return Err(error);
+                } else if !std::mem::replace(&mut past.is_postponed, true) {
+                    (self.report)(News::Postponed(&error));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes the shards that are done, and marks the lost ones. Returns the tasks of the others.
+    fn settle<'t>(
+        &self,
+        slurm: &Slurm,
+        tasks: &'t [Task],
+        open: &mut BTreeMap<u32, Attempt>,
+    ) -> Result<Vec<&'t Task>, Error> {
+        let mut living = Vec::new();
+        for (shard, mut attempt) in std::mem::take(open) {
+            let task = tasks.iter().find(|it| (Some(it.array), it.index) == (attempt.array, shard));
+            let last_state = match task.map(|task| (task, task.status())) {
+                None => attempt.array.map(|_| "gone from the queue"),
+                Some((task, Status::Ended)) => Some(&*task.state),
+                Some((task, Status::FailedToStart)) if slurm.cancel_task(task).is_ok() => {
+                    Some(&*task.reason)
+                }
+                Some((task, _)) => {
+                    living.push(task);
+                    None
+                }
+            };
+            if let Some(state) = last_state {
+                if self.is_done(shard, state, &mut attempt)? {
+                    continue;
+                }
+                attempt.array = None;
+            }
+            open.insert(shard, attempt);
+        }
+        Ok(living)
+    }
+
+    /// For a shard whose job has ended, or that Slurm has forgotten.
+    fn is_done(&self, shard: u32, state: &str, attempt: &mut Attempt) -> Result<bool, Error> {
+        let (ended, is_done) = self.work.progress(shard);
         // NFS may take a minute to show us the shard's own word.
         if is_done || state == "COMPLETED" {
             return Ok(true);
@@ -125,6 +185,7 @@ impl Array<'_> {
             return Err(Error::Stuck {
                 shard,
                 attempts: attempt.fruitless,
+                state: state.into(),
                 log: self.work.path().join(log).into(),
                 last_words,
             });

@@ -3,6 +3,7 @@
 mod array;
 mod plan;
 mod slurm;
+mod task;
 mod work_folder;
 
 use std::io;
@@ -20,20 +21,28 @@ pub enum Error {
     Folder { path: Text, source: io::Error },
     #[error("another prewarm --slurm is writing into {0}")]
     Busy(Text),
-    #[error("sbatch's {0} is set by prewarm itself; see --shards")]
+    #[error(
+        "sbatch's {0} cannot be used, since prewarm submits and watches the array itself; see --shards"
+    )]
     OwnOption(Text),
     #[error("cannot run {program}: {source}; --slurm needs Slurm's commands on PATH")]
     NoSlurm { program: &'static str, source: io::Error },
     #[error("{program} failed: {said}")]
     Slurm { program: &'static str, said: Text },
+    #[error(
+        "sbatch failed: {0}; the array may be too large for this cluster, so give fewer --shards"
+    )]
+    TooManyShards(Text),
+    #[error("Slurm will never start the job array ({reason}); {remedy}")]
+    Blocked { reason: Text, remedy: &'static str },
     #[error("{0}")]
     Differs(&'static str),
     #[error("shard {shard} was refused by {reason}; to leave a node out, add `-- --exclude=NODE`")]
     Refused { shard: u32, reason: Text },
     #[error(
-        "shard {shard} was lost {attempts} times without getting further; {log} ends: {last_words}"
+        "shard {shard} was lost {attempts} times without getting further ({state}); {log} ends: {last_words}"
     )]
-    Stuck { shard: u32, attempts: u32, log: Text, last_words: Text },
+    Stuck { shard: u32, attempts: u32, state: Text, log: Text, last_words: Text },
     #[error("interrupted; the job array is cancelled, and the same command goes on from here")]
     Interrupted,
     #[error(transparent)]

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::work_folder::SCRIPT;
 use super::{Error, WorkFolder};
+use crate::job::recipe::HipVersion;
 use crate::job::{Digest, Shard, Target, Text};
-use crate::miopen::{self, Cook, Prewarm, Shares, manifest_line};
+use crate::miopen::{self, Cook, Prewarm, Shares, Version, manifest_line};
 use crate::toolchain::own_environment;
 
 const KEYS: &str = "keys.jsonl";
@@ -21,8 +22,9 @@ const MOST_SHARDS: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
-    /// A source tree does not always tell it.
-    pub miopen_version: Option<String>,
+    /// A source tree does not tell these two.
+    pub miopen_version: Option<Version>,
+    pub hip_version: Option<HipVersion>,
     tool_version: String,
     compiler: Digest,
     sources: BTreeSet<String>,
@@ -46,6 +48,7 @@ impl Plan {
         };
         Ok(Self {
             miopen_version: cook.miopen.version.clone(),
+            hip_version: cook.miopen.hip,
             tool_version: env!("CARGO_PKG_VERSION").into(),
             compiler: cook.engine.toolchain().compiler.content,
             jobs: Digest::of_value(

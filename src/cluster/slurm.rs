@@ -5,70 +5,89 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::Error;
+use bstr::ByteSlice;
 
-/// A job in any other state, known or not, may still run.
-const ENDED: [&str; 10] = [
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "REVOKED",
-    "TIMEOUT",
+use super::Error;
+use super::task::{self, Task};
+
+/// With these sbatch would submit something else, not return, or not tell the job's ID. Each comes
+/// with the shortest form that sbatch takes for it.
+const OWN_OPTIONS: [(&str, &str); 5] = [
+    ("--array", "--ar"),
+    ("--wrap", "--wr"),
+    ("--wait", "--wait"),
+    ("--test-only", "--te"),
+    ("--quiet", "--qu"),
 ];
-/// With these sbatch would submit something else, or not return.
-const OWN_OPTIONS: [&str; 4] = ["--array", "--wrap", "--wait", "--test-only"];
+const OWN_LETTERS: [char; 3] = ['a', 'W', 'Q'];
+/// They take no value, so another letter may follow.
+const SWITCH_LETTERS: [char; 4] = ['H', 'O', 's', 'v'];
+/// A shard runs one compile for each GiB, and needs some itself. With no request, Slurm may give it
+/// less, or wait until a whole node is free.
+const MEMORY: &str = "--mem-per-cpu=2G";
+const MEMORY_VARIABLES: [&str; 3] =
+    ["SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"];
+/// Parts of sbatch's refusals of too many tasks.
+const TOO_MANY: [&str; 3] = ["Invalid job array specification", "job submit limit", "MaxSubmitJob"];
 /// These would hide our jobs, ask questions, or make sbatch wait.
-const OWN_VARIABLES: [&str; 3] = ["SQUEUE_", "SCANCEL_", "SBATCH_WAIT"];
+const OWN_VARIABLES: [&str; 4] = ["SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT"];
 
 pub struct Slurm {
     /// Of all our jobs for one output folder, so that a later run finds them too.
     name: String,
     options: Vec<OsString>,
-    cluster: Option<String>,
+    asks_for_memory: bool,
+    /// Set once sbatch has chosen among several. Every later job goes there too.
+    pub cluster: Option<String>,
 }
 
-pub struct Task {
-    pub array: u32,
-    pub index: u32,
-    pub state: String,
-    /// Why it is in that state.
-    pub reason: String,
+fn is_own(option: &str) -> bool {
+    let name = option.split('=').next().unwrap_or_default();
+    let letters = option.strip_prefix('-').unwrap_or_default();
+    OWN_OPTIONS
+        .iter()
+        .any(|(whole, shortest)| whole.starts_with(name) && name.starts_with(shortest))
+        || letters.trim_start_matches(SWITCH_LETTERS).starts_with(OWN_LETTERS)
 }
 
-impl Task {
-    pub fn has_ended(&self) -> bool {
-        ENDED.contains(&&*self.state)
-    }
-
-    fn parse(line: &str) -> Option<Self> {
-        let mut fields = line.trim().splitn(4, '|');
-        let (array, index) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        Some(Self { array, index, state: fields.next()?.into(), reason: fields.next()?.into() })
-    }
+/// A node whose memory the site has not stated counts as having 1 MB, and no request would fit.
+fn nodes_have_memory() -> bool {
+    let sizes =
+        run("sinfo", ["--noheader", "--exact", "--format=%m"].map(OsString::from).into_iter());
+    !sizes.is_ok_and(|sizes| sizes.lines().map(str::trim).eq(["1"]))
 }
 
 impl Slurm {
     /// `options` are the user's, for sbatch.
     pub fn new(name: String, options: Vec<OsString>) -> Result<Self, Error> {
-        let is_own = |option: &&OsString| {
-            let option = option.to_string_lossy();
-            OWN_OPTIONS.contains(&option.split('=').next().unwrap_or_default())
-                || option.starts_with("-a")
-                || option == "-W"
-        };
-        match options.iter().find(is_own) {
-            Some(option) => Err(Error::OwnOption(option.clone().into())),
-            None => Ok(Self { name, options, cluster: None }),
+        let words = || options.iter().map(|option| option.to_string_lossy());
+        if let Some(option) = words().find(|option| is_own(option)) {
+            return Err(Error::OwnOption(option.into_owned().into()));
         }
+        let has_memory = words().any(|it| it.starts_with("--mem") && !it.starts_with("--mem-b"))
+            || MEMORY_VARIABLES.iter().any(|name| std::env::var_os(name).is_some());
+        let asks_for_memory = !has_memory && nodes_have_memory();
+        Ok(Self { name, options, asks_for_memory, cluster: None })
     }
 
     /// Runs the script once for each index, in its own folder. Returns the array's ID.
     pub fn submit(&mut self, script: &Path, indexes: &[u32]) -> Result<u32, Error> {
+        let submitted = self.sbatch(script, indexes);
+        let Err(Error::Slurm { said, .. }) = &submitted else { return submitted };
+        let is_about =
+            |part: &&str| said.to_ascii_lowercase().contains_str(part.to_ascii_lowercase());
+        if TOO_MANY.iter().any(is_about) {
+            Err(Error::TooManyShards(said.clone()))
+        } else if self.asks_for_memory && ["mem", "node configuration"].iter().any(is_about) {
+            // Some sites refuse any request for memory, and small nodes this one.
+            self.asks_for_memory = false;
+            self.submit(script, indexes)
+        } else {
+            submitted
+        }
+    }
+
+    fn sbatch(&mut self, script: &Path, indexes: &[u32]) -> Result<u32, Error> {
         let indexes: Vec<String> = indexes.iter().map(u32::to_string).collect();
         let own = [
             format!("--array={}", indexes.join(",")),
@@ -79,13 +98,14 @@ impl Slurm {
             "--chdir".into(),
         ];
         let paths = [script.with_file_name(""), script.into()].map(OsString::from);
-        let arguments = self.options.iter().cloned().chain(own.map(OsString::from)).chain(paths);
-        let said = run("sbatch", arguments)?;
+        let memory = self.asks_for_memory.then(|| MEMORY.into());
+        let placement = self.options.iter().cloned().chain(memory).chain(self.cluster_option());
+        let said = run("sbatch", placement.chain(own.map(OsString::from)).chain(paths))?;
         let answer = said.lines().next_back().unwrap_or_default().trim();
         let (id, cluster) = answer
             .split_once(';')
             .map_or((answer, None), |(id, cluster)| (id, Some(cluster.into())));
-        self.cluster = cluster;
+        self.cluster = self.cluster.take().or(cluster);
         id.parse().map_err(|_| Error::Slurm {
             program: "sbatch",
             said: format!("it gave no job's ID, but `{answer}`").into(),
@@ -94,7 +114,7 @@ impl Slurm {
 
     /// Those that Slurm still remembers. Asking by ID would fail for a job that it has forgotten.
     pub fn tasks(&self) -> Result<Vec<Task>, Error> {
-        let listing = ["--noheader", "--all", "--array", "--states=all", "--format=%F|%K|%T|%r"];
+        let listing = ["--noheader", "--all", "--array", "--states=all", task::FORMAT];
         Ok(run("squeue", self.ours().chain(listing.map(OsString::from)))?
             .lines()
             .filter_map(Task::parse)
@@ -105,10 +125,20 @@ impl Slurm {
         run("scancel", self.ours()).map(drop)
     }
 
+    pub fn cancel_task(&self, task: &Task) -> Result<(), Error> {
+        let id = format!("{}_{}", task.array, task.index);
+        run("scancel", self.cluster_option().into_iter().chain([id.into()])).map(drop)
+    }
+
+    fn cluster_option(&self) -> Option<OsString> {
+        self.cluster.as_ref().map(|cluster| format!("--clusters={cluster}").into())
+    }
+
     fn ours(&self) -> impl Iterator<Item = OsString> {
-        let cluster = self.cluster.as_ref().map(|cluster| format!("--clusters={cluster}"));
         let user = format!("--user={}", rustix::process::getuid().as_raw());
-        [format!("--name={}", self.name), user].into_iter().chain(cluster).map(OsString::from)
+        [format!("--name={}", self.name).into(), user.into()]
+            .into_iter()
+            .chain(self.cluster_option())
     }
 }
 
@@ -132,4 +162,19 @@ fn run(program: &'static str, arguments: impl Iterator<Item = OsString>) -> Resu
     }
     let said = String::from_utf8_lossy(&output.stderr);
     Err(Error::Slurm { program, said: said.lines().collect::<Vec<_>>().join("; ").into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_own_options_are_known_in_each_form_that_sbatch_takes() {
+        for option in ["-Q", "-HQ", "--quiet", "--qui", "-a1-4", "--arr=1", "-W", "--wait"] {
+            assert!(is_own(option), "{option}");
+        }
+        for option in ["--qos=a", "-qQ", "-pa", "--wait-all-nodes=1", "--account=Q", "Q", "--"] {
+            assert!(!is_own(option), "{option}");
+        }
+    }
 }

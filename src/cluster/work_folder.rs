@@ -10,6 +10,7 @@ use crate::store::Store;
 use crate::toolchain::entries_named;
 
 pub const SCRIPT: &str = "shard.sh";
+const CLUSTER: &str = "cluster";
 
 pub struct WorkFolder {
     path: PathBuf,
@@ -46,6 +47,15 @@ impl WorkFolder {
     /// Whether an earlier run got that far.
     pub fn has_submitted(&self) -> bool {
         self.path.join(SCRIPT).exists()
+    }
+
+    /// Where the latest array was submitted, if sbatch chose among clusters.
+    pub fn cluster(&self) -> Option<String> {
+        self.read(CLUSTER).filter(|name| !name.is_empty())
+    }
+
+    pub(super) fn record_cluster(&self, name: Option<&str>) -> Result<(), Error> {
+        self.write(CLUSTER, name.unwrap_or_default().as_bytes()).map(drop)
     }
 
     pub fn job_name(&self) -> String {

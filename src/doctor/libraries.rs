@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Fact, Warning};
 use crate::engine::library_version;
 use crate::job::{Digest, Stamp, Target, Text};
-use crate::miopen::Miopen;
+use crate::miopen::Consumer;
 use crate::store::Store;
 use crate::toolchain::{
     Installation, comgr_beside, entries_named, hash_files, path_variable, version_in_files,
@@ -58,9 +58,8 @@ impl Library {
             .iter()
             .flatten()
             .find_map(|it| releases_of(name, it));
-        if let Some(Ok(miopen)) = (name == "libMIOpen").then(|| Miopen::open(Some(&path))) {
-            version =
-                miopen.version.as_deref().map(|own| own.trim_end_matches('.').into()).or(version);
+        if let Some(Some(miopen)) = (name == "libMIOpen").then(|| Consumer::of_library(&path)) {
+            version = Some(miopen.version.to_string());
             releases =
                 miopen.hip.map(|hip| (hip.major, hip.minor)..=(hip.major, hip.minor)).or(releases);
         }

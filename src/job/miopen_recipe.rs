@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::recipe::HipVersion;
-use super::{Target, Text};
+use super::{Language, Target, Text};
 
 /// MIOpen's own version, which is not ROCm's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +43,9 @@ pub fn hip_options(miopen: MiopenVersion, hip: HipVersion, target: &Target) -> V
     let flat = (hip.major * 1_000 + hip.minor) * 1_000_000 + hip.patch;
     let before_6_1 = miopen < MiopenVersion::ROCM_6_1;
     chosen(&[
-        (true, "-Wno-everything -D__HIP_PLATFORM_AMD__=1 -DMIOPEN_DONT_USE_HIP_RUNTIME_HEADERS"),
+        (true, "-Wno-everything -D__HIP_PLATFORM_AMD__=1"),
+        // The first became the second after ROCm 7.2, with no change of MIOpen's version.
+        (true, "-DMIOPEN_DONT_USE_HIP_RUNTIME_HEADERS -DMIOPEN_HIP_RUNTIME_COMPILE"),
         (true, &format!("-DHIP_PACKAGE_VERSION_FLAT={flat} -fno-gpu-rdc")),
         (before_6_1, "-DWORKAROUND_ISSUE_HIPRTC_TRUE_TYPE"),
         (before_6_1 || hip.major < 6, "-D__HIP_PLATFORM_HCC__=1"),
@@ -56,12 +58,18 @@ pub fn hip_options(miopen: MiopenVersion, hip: HipVersion, target: &Target) -> V
     ])
 }
 
-pub fn opencl_options() -> Vec<Text> {
-    Text::words(
-        "-Wno-everything -cl-std=CL2.0 -cl-kernel-arg-info -D__IMAGE_SUPPORT__=1 \
-         -D__OPENCL_VERSION__=200 -mllvm -amdgpu-early-inline-all -mllvm -amdgpu-prelink \
-         -mllvm -amdgpu-internalize-symbols",
-    )
+pub fn opencl_language(miopen: MiopenVersion) -> Language {
+    if miopen < MiopenVersion::ROCM_6_1 { Language::OpenCl12 } else { Language::OpenCl20 }
+}
+
+pub fn opencl_options(language: Language) -> Vec<Text> {
+    chosen(&[
+        (true, "-Wno-everything -cl-kernel-arg-info -D__IMAGE_SUPPORT__=1"),
+        (language == Language::OpenCl12, "-D__OPENCL_VERSION__=120"),
+        (language == Language::OpenCl20, "-cl-std=CL2.0 -D__OPENCL_VERSION__=200"),
+        (true, "-mllvm -amdgpu-early-inline-all -mllvm -amdgpu-prelink"),
+        (true, "-mllvm -amdgpu-internalize-symbols"),
+    ])
 }
 
 pub fn assembly_options(miopen: MiopenVersion, clang_major: u32, target: &Target) -> Vec<Text> {

@@ -128,7 +128,7 @@ fn device_library_settings(target: &Target, options: &[Text]) -> Vec<Text> {
 }
 
 /// HIP's version, which headers and MIOpen's kernels test.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HipVersion {
     pub major: u64,
     pub minor: u64,

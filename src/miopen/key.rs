@@ -32,6 +32,16 @@ impl Key {
             .collect()
     }
 
+    /// MIOpen 7.2 sets two of batch norm's numbers only for variant 2. Later releases start both at 1.
+    pub fn is_unstable(&self) -> bool {
+        let value = |name| self.args.split_whitespace().find_map(|word| word.strip_prefix(name));
+        let numbers = ["-DMIO_BN_N_ELEMENTS=", "-DMIO_BN_GRP0_FINAL="].map(value);
+        self.name.starts_with("MIOpenBatchNorm")
+            && value("-DMIO_BN_VARIANT=").is_some_and(|variant| variant != "2")
+            && numbers[0].is_some()
+            && numbers.into_iter().flatten().any(|number| number != "1")
+    }
+
     /// Whether MIOpen makes the source at run time: with MLIR, or from a string that it names by hash.
     pub fn is_generated(&self) -> bool {
         let name = self.source_name();

@@ -1,6 +1,7 @@
 //! Builds MIOpen's kernel cache ahead of time: read keys, compile them as MIOpen would, write rows.
 
 mod audit;
+mod consumer;
 mod gpu;
 mod inputs;
 mod kern_db;
@@ -11,11 +12,13 @@ mod recipe;
 mod shares;
 mod sources;
 mod vendor;
+mod version;
 mod worklist;
 
 use std::io;
 
 pub use audit::{Audit, cache_files};
+pub use consumer::{Consumer, Finding};
 pub use gpu::{Gpu, Sightings};
 pub use inputs::{manifest_line, read_input};
 pub use key::Key;
@@ -24,6 +27,7 @@ pub use publish::Output;
 pub use recipe::Cook;
 pub use shares::Shares;
 pub use sources::Miopen;
+pub use version::Version;
 pub use worklist::Worklist;
 
 use crate::job::Text;

@@ -8,14 +8,15 @@ use rusqlite::{Connection, TransactionBehavior};
 use tempfile::TempPath;
 
 use super::vendor::Vendor;
-use super::{Cook, Error, Gpu, Worklist, kern_db};
+use super::{Cook, Error, Gpu, Miopen, Worklist, kern_db};
 use crate::file_system::{draft_in, shared_kind};
 use crate::job::Text;
 use crate::job::miopen_recipe::MiopenVersion;
 use crate::sqlite::journals;
 
-/// Earlier releases open only a system cache with the count of compute units in its name.
-const FINDS_PLAIN_KDB: MiopenVersion = MiopenVersion(2, 20);
+/// Up to ROCm 5.6, MIOpen opens only a system cache with the count of compute units in its name.
+/// ROCm 5.7 opens one without it too, but both call themselves 2.20.
+const MAY_FIND_PLAIN_KDB: MiopenVersion = MiopenVersion(2, 20);
 
 pub struct Output {
     folder: PathBuf,
@@ -43,13 +44,14 @@ impl Output {
             version_folder: cook
                 .miopen
                 .version
-                .clone()
+                .as_ref()
+                .map(|version| version.folder_name().into())
                 .filter(|_| release >= MiopenVersion::ROCM_7_0 && !is_system),
             folder,
             release,
         };
         for gpu in gpus {
-            if gpu.cus.is_empty() && (!is_system || release < FINDS_PLAIN_KDB) {
+            if gpu.cus.is_empty() && (!is_system || release < MAY_FIND_PLAIN_KDB) {
                 return Err(Error::Usage(format!(
                     "the cache's name holds the GPU's count of compute units, and neither the input nor this machine \
                      tells it for {}; give --cus (an MI210 has 104, an MI250X 110, an MI300X 304)",
@@ -68,6 +70,28 @@ impl Output {
             }
         }
         Ok(output)
+    }
+
+    /// What may keep MIOpen from finding this cache, or its own.
+    pub fn warnings(&self, miopen: &Miopen, gpus: &[Gpu]) -> Vec<&'static str> {
+        let is_system = self.vendor.is_some();
+        let warnings = [
+            (
+                self.vendor.as_ref().is_some_and(|vendor| vendor.folder.is_none()),
+                "found none of MIOpen's own databases, which this cache will hide; if your MIOpen has \
+                 them, set MIOPEN_SYSTEM_DB_PATH to its share/miopen/db and run again",
+            ),
+            (
+                !is_system && self.release >= MiopenVersion::ROCM_7_0 && !miopen.is_version_whole,
+                "MIOpen may look in a folder named for its version and commit, which neither a log nor \
+                 an installed libMIOpen tells here; give a log too, or use --system",
+            ),
+            (
+                self.release == MAY_FIND_PLAIN_KDB && gpus.iter().any(|gpu| gpu.cus.is_empty()),
+                "ROCm 5.6 opens only a cache whose name holds the count of compute units; for it, give --cus",
+            ),
+        ];
+        warnings.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
     }
 
     pub fn files(&self, gpu: &Gpu) -> Vec<PathBuf> {
@@ -157,7 +181,7 @@ impl Output {
         };
         let (draft, rows) = draft(file, 0o444, &merge)?;
         draft.persist(file).map_err(|error| error.error)?;
-        let needed = gpu.cus.iter().filter(|_| self.release < FINDS_PLAIN_KDB);
+        let needed = gpu.cus.iter().filter(|_| self.release <= MAY_FIND_PLAIN_KDB);
         for other in hiding
             .into_iter()
             .chain(needed.map(|cus| self.folder.join(gpu.stem_with(*cus) + ".kdb")))

@@ -6,7 +6,7 @@ use super::{Error, Miopen};
 use crate::engine::{Engine, Request};
 use crate::job::miopen_recipe::{self, MiopenVersion};
 use crate::job::recipe::{HipVersion, Pipeline, hiprtc_options};
-use crate::job::{Contents, Environment, Input, Job, Language, Target, Text};
+use crate::job::{Contents, Environment, Input, Job, Target, Text};
 use crate::toolchain::compiler_environment;
 
 pub struct Cook<'a> {
@@ -38,8 +38,10 @@ impl<'a> Cook<'a> {
     pub fn mismatch(&self) -> Option<String> {
         let own = self.builtin.as_ref()?.version;
         let fits = match (self.miopen.hip, self.miopen.release()?) {
-            (Some(hip), _) => (hip.major, hip.minor) == (own.major, own.minor),
-            (None, release) => release.0 == MiopenVersion::beside(own).0,
+            (Some(hip), _) => hip.is_same_release(own),
+            (None, release) if own.major == 6 => release == MiopenVersion::beside(own),
+            (None, release) if own.major < 6 => release.0 < 3,
+            (None, release) => release >= MiopenVersion::ROCM_7_0,
         };
         (!fits).then(|| {
             format!(
@@ -75,11 +77,18 @@ impl<'a> Cook<'a> {
                 // The solver's own standard comes later, and wins. Left to itself, clang derives
                 // the compilation unit's ID from temporary paths.
                 let fixed = Text::words(&format!("-std=c++17 -cuid={}", inputs[0].content.short()));
-                let miopens = miopen_recipe::hip_options(
+                let hip = self.miopen.hip.filter(|hip| hip.is_same_release(builtin.version));
+                let mut miopens = miopen_recipe::hip_options(
                     self.release(),
-                    self.miopen.hip.unwrap_or(builtin.version),
+                    hip.unwrap_or(builtin.version),
                     &target,
                 );
+                if self.release() >= MiopenVersion::ROCM_7_0 {
+                    // For rocRAND's headers.
+                    let root = self.environment.get("ROCM_PATH").map(Text::as_path);
+                    let include = root.unwrap_or("/opt/rocm".as_ref()).join("include");
+                    miopens.extend(["-I".into(), include.into()]);
+                }
                 (
                     Pipeline::Hiprtc,
                     [&hiprtc_options(builtin.version), &fixed, solvers, &miopens, &optimize]
@@ -93,9 +102,10 @@ impl<'a> Cook<'a> {
             }
             _ => {
                 target.sramecc = None;
+                let language = miopen_recipe::opencl_language(self.release());
                 (
-                    Pipeline::OpenCl(Language::OpenCl20),
-                    [solvers, &miopen_recipe::opencl_options(), &optimize].concat(),
+                    Pipeline::OpenCl(language),
+                    [solvers, &miopen_recipe::opencl_options(language), &optimize].concat(),
                 )
             }
         };

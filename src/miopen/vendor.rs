@@ -15,7 +15,7 @@ pub struct Vendor {
 impl Vendor {
     /// The folder that MIOpen uses now, unless that is the one being written.
     pub fn find(miopen: &Miopen, output: &Path) -> Self {
-        let beside = miopen.library().into_iter().flat_map(|library| {
+        let beside = miopen.installed.iter().flat_map(|library| {
             [
                 library.with_file_name("../share/miopen/db"),
                 prefix_of(library).join("share/miopen/db"),

@@ -80,8 +80,12 @@ fn search(stem: &str) -> Result<Found, String> {
 
 /// The comgr that was installed with another of ROCm's libraries.
 pub fn comgr_beside(library: &Path) -> Option<PathBuf> {
-    // ROCm's wheels put the two in different packages.
-    library.ancestors().skip(1).take(3).find_map(|root| find_library(root, COMGR))
+    library_beside(library, COMGR)
+}
+
+pub fn library_beside(library: &Path, stem: &str) -> Option<PathBuf> {
+    // ROCm's wheels put them in different packages.
+    library.ancestors().skip(1).take(3).find_map(|root| find_library(root, stem))
 }
 
 /// A folder that may hold ROCm's libraries.

@@ -11,7 +11,7 @@ mod versions;
 
 pub use discover::{
     Found, Installation, NotFound, Origin, comgr_beside, discover, discover_all, find_anywhere,
-    installations,
+    installations, library_beside,
 };
 pub use environment::{compiler_environment, environment_among, own_environment};
 pub use hip::{BuiltinHeader, Hip, SystemHeaders};

@@ -79,6 +79,10 @@ fn soname(library: &[u8]) -> Option<&str> {
 }
 
 impl HipVersion {
+    pub fn is_same_release(self, other: Self) -> bool {
+        (self.major, self.minor) == (other.major, other.minor)
+    }
+
     /// From the first three numbers in the text.
     pub fn within(text: &str) -> Option<Self> {
         let [major, minor, patch] = *version_numbers(text).first_chunk()?;

@@ -29,7 +29,6 @@ fn warns(command: &mut Command, check: &str, words: &str) {
 
 /// A library with nothing of note in it.
 fn library(project: &Project, name: &str, options: &[&str]) -> String {
-    fs::create_dir_all(project.path(name).parent().unwrap()).unwrap();
     project.cc("odd_comgr.c", name, &[&["-shared", "-fPIC", "-DMAJOR=9"], options].concat())
 }
 

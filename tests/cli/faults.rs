@@ -153,3 +153,24 @@ fn a_closed_pipe_is_no_error_but_a_full_one_is() {
         }
     }
 }
+
+#[test]
+fn a_shells_ulimit_is_named_and_is_no_crash_of_the_compilers() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    project.kernel("deep.hip", &format!("#define VALUE 1{}", " + out[1]".repeat(3000)));
+    let doubled: String = (0..21).map(|n| format!("#define A{} A{n} A{n}\n", n + 1)).collect();
+    project.write(
+        "large.hip",
+        format!("#define A0 1,\n{doubled}__attribute__((device)) int t[] = {{ A21 }};"),
+    );
+    for (file, flag, size) in [("deep.hip", "-s", 512), ("large.hip", "-v", 400_000)] {
+        let script =
+            format!("ulimit {flag} {size} && exec \"$0\" build {file} -nogpuinc --arch gfx90a");
+        for _ in 0..2 {
+            Ran::of(&mut project.launched_by(&["sh", "-c", &script]))
+                .refuses(4, &format!("`ulimit {flag}`"));
+        }
+        project.built(file, false);
+    }
+    assert_eq!(project.run("crashes --json").rows().len(), 0);
+}

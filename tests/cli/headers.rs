@@ -1,7 +1,5 @@
 //! Each style of source gets the headers that it was written for.
 
-use std::path::Path;
-
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::support::{Comgr, Project, Ran, corpus, elf};
@@ -51,9 +49,7 @@ fn a_whole_hipcc_program_builds_where_there_are_system_headers() {
 
 /// Writes out the files that the installed libMIOpen embeds under these names.
 fn extract_from_miopen(project: &Project, names: &[&str]) {
-    let library =
-        std::fs::read(Comgr::in_sid(Path::new("/usr/lib/x86_64-linux-gnu/libMIOpen.so.1")))
-            .unwrap();
+    let library = std::fs::read(Comgr::V3_0.beside("libMIOpen.so.1")).unwrap();
     let library = object::File::parse(&*library).unwrap();
     for name in names {
         let (stem, extension) = name.split_once('.').unwrap();

@@ -6,13 +6,18 @@ use crate::support::{Comgr, Project, Ran, corpus, elf};
 
 /// Each is an option that a header may depend on.
 const CHANGES: [&str; 6] =
-    ["", "-DNDEBUG", "-std=c++20", "-O1", "-ffast-math", "--arch gfx1030 -mwavefrontsize64"];
+    ["-O0", "-DNDEBUG", "-std=c++20", "-O1", "-ffast-math", "--arch gfx1030 -mwavefrontsize64"];
 
-/// Also returns whether a precompiled header was used.
-fn build(project: &Project, line: &str) -> (Vec<Vec<u8>>, bool) {
-    let id = project.run(&format!("build {line} --json --retry -o out")).exits(0).id();
-    let commands = project.run(&format!("show {id} --json")).row()["commands"].to_string();
-    (elf::substance(&project.read("out")), commands.contains("/unpacked/"))
+fn is_precompiled(project: &Project, id: &str) -> bool {
+    project.shortcuts(id) == ["precompiled-header"]
+}
+
+/// Returns whether a precompiled header was used.
+fn build(project: &Project, line: &str) -> bool {
+    is_precompiled(
+        project,
+        &project.run(&format!("build {line} --json --retry -o out")).exits(0).id(),
+    )
 }
 
 fn headers_made(project: &Project) -> usize {
@@ -22,33 +27,28 @@ fn headers_made(project: &Project) -> usize {
 /// The everyday suite gives each version a third of the changes.
 fn the_corpus_is_the_same_with_and_without(comgr: Comgr, third: usize) {
     let Some(project) = Project::with(comgr) else { return };
-    let mut names = vec!["naive_conv.cpp", "hip/softmax.hip", "hip/histogram.cu"];
-    // conda has no headers for host code.
-    names.extend((comgr != Comgr::V2_8).then_some("hip/saxpy_program.cpp"));
-    let [files, hiprtc_files] = [&names[..], &names[..2]]
-        .map(|names| names.iter().map(|name| corpus(name)).collect::<Vec<_>>().join(" "));
+    let files = ["naive_conv.cpp", "hip/softmax.hip", "hip/histogram.cu"].map(corpus).join(" ");
     for change in CHANGES.iter().skip(third).step_by(3) {
-        // The system's HIP headers refuse a wave size that the runtime does not support.
-        let files = if change.contains("wavefront") && comgr != Comgr::V2_8 {
-            &hiprtc_files
-        } else {
-            &files
+        let build = |more: &str| {
+            project
+                .run(&format!("build {files} {change} --headers builtin --json --retry {more}"))
+                .exits(0)
+                .rows()
         };
-        let _ = ["off", "on"].map(|folder| fs::remove_dir_all(project.path(folder)));
-        for (folder, more) in [("off", "--no-pch"), ("on", ""), ("on", "")] {
-            project.run(&format!("build {files} {change} --retry -o {folder}/ {more}")).exits(0);
-        }
-        for output in
-            fs::read_dir(project.path("off")).unwrap().map(|entry| entry.unwrap().file_name())
-        {
-            let [off, on] = ["off", "on"]
-                .map(|folder| elf::substance(&project.read(project.path(folder).join(&output))));
-            assert!(off == on, "{output:?} {change}");
-        }
-        for row in project.run(&format!("build {files} {change} --json -o on/")).exits(0).rows() {
-            let shown = project.run(&format!("show {}", row["id"].as_str().unwrap())).exits(0);
-            let is_safe = *change != "-std=c++20" || comgr == Comgr::V3_0;
-            assert_eq!(shown.stdout.contains("/unpacked/"), is_safe, "{change}: {}", shown.stdout);
+        build("--no-pch -o off/");
+        build("-o on/");
+        for row in build("-o on/") {
+            let is_safe = *change != "-std=c++20" || comgr.root().is_some();
+            assert_eq!(
+                is_precompiled(&project, row["id"].as_str().unwrap()),
+                is_safe,
+                "{change}: {row}"
+            );
+            let on = row["output"].as_str().unwrap();
+            assert!(
+                project.read(on) == project.read(on.replacen("on/", "off/", 1)),
+                "{on} {change}"
+            );
         }
     }
 }
@@ -71,7 +71,7 @@ fn the_corpus_is_the_same_on_3_0() {
 #[test]
 #[ignore = "slow; CI runs it"]
 fn the_corpus_is_the_same_under_the_other_changes() {
-    for (own, comgr) in [Comgr::V2_4, Comgr::V2_8, Comgr::V3_0].into_iter().enumerate() {
+    for (own, comgr) in Comgr::ALL.into_iter().enumerate() {
         (0..3)
             .filter(|third| *third != own)
             .for_each(|third| the_corpus_is_the_same_with_and_without(comgr, third));
@@ -79,11 +79,14 @@ fn the_corpus_is_the_same_under_the_other_changes() {
 }
 
 #[test]
-fn a_header_is_made_for_the_second_job_and_shared_across_their_own_macros() {
-    for project in Project::each() {
+fn a_header_is_made_for_the_second_job_and_shared_across_their_own_macros_and_folders() {
+    for project in Project::among(Comgr::ALL) {
         project.kernel("k.hip", "");
         for (value, is_precompiled) in [(111111, false), (222222, true), (333333, true)] {
-            assert_eq!(build(&project, &format!("k.hip -DVALUE={value}")).1, is_precompiled);
+            assert_eq!(
+                build(&project, &format!("k.hip -DVALUE={value} -I{value}")),
+                is_precompiled
+            );
             assert!(elf::stores(&project.read("out"), value));
         }
         assert_eq!(headers_made(&project), 1);
@@ -106,50 +109,116 @@ fn what_was_compiled_beside_the_headers_making_is_a_hit_later() {
     }
 }
 
-/// With a HIP header of the user's own, which comes before the system's.
-fn with_own_runtime_header() -> Option<Project> {
-    let project = Project::with(Comgr::V2_4)?;
-    let header = "#pragma once\n#ifdef TESTED\nenum { VALUE = TESTED };\n#else\nenum { VALUE = 111111 };\n#endif\n";
-    project.write("own/hip/hip_runtime.h", header);
-    project.kernel("k.hip", "#include <hip/hip_runtime.h>");
-    assert_eq!([(); 2].map(|()| build(&project, "k.hip -Iown").1), [false, true]);
-    Some(project)
+/// The options that choose an installation whose built-in header is `text`.
+fn with_builtin_header(project: &Project, text: &str) -> String {
+    project.write("builtin.h", text);
+    let file = format!("-DTEXT=\"{}\"", project.absolute("builtin.h"));
+    project.cc("builtin_header.c", "rocm/lib/libhiprtc-builtins.so.5.2.1", &["-shared", &file]);
+    format!("--headers builtin --comgr {}", project.wrapped_comgr(&[]))
 }
 
 #[test]
 fn a_macro_that_the_header_sees_gets_another_header() {
-    let Some(project) = with_own_runtime_header() else { return };
-    for (options, value) in [
-        ("-DTESTED=222222", 222222),
-        ("-DTESTED=INNER -DINNER=333333", 333333),
-        ("-DTESTED=INNER -DINNER=444444", 444444),
-    ] {
-        for is_precompiled in [false, true] {
-            assert_eq!(build(&project, &format!("k.hip -Iown {options}")).1, is_precompiled);
-            assert!(elf::stores(&project.read("out"), value), "{options}");
+    for (header, name) in [("TESTED", "TESTED"), ("CAT(PAS, TED)", "PASTED")] {
+        let Some(project) = Project::with(Comgr::V2_4) else { return };
+        let pasting = if name == "PASTED" { "#define CAT(a, b) a##b" } else { "" };
+        let text = format!("{pasting}\nenum {{ PASTED_OR_NOT, VALUE = {header} }};\n");
+        let options = with_builtin_header(&project, &text);
+        project.kernel("k.hip", "");
+        for (macros, value) in
+            [("222222", 222222), ("INNER -DINNER=333333", 333333), ("INNER -DINNER=444444", 444444)]
+        {
+            for is_precompiled in [false, true] {
+                assert_eq!(
+                    build(&project, &format!("k.hip {options} -D{name}={macros}")),
+                    is_precompiled
+                );
+                assert!(elf::stores(&project.read("out"), value), "{macros}");
+            }
         }
     }
-    project.kernel("k.hip", "#define TESTED 555555\n#include <hip/hip_runtime.h>");
-    assert_eq!([(); 2].map(|()| build(&project, "k.hip -Iown").1), [false, true]);
-    assert!(elf::stores(&project.read("out"), 555555));
 }
 
 #[test]
-fn an_edit_inside_the_header_is_no_hit() {
-    let Some(project) = with_own_runtime_header() else { return };
-    project.write(
-        "own/hip/hip_runtime.h",
-        project.text("own/hip/hip_runtime.h").replace("111111", "222222"),
-    );
-    assert_eq!(project.run("build k.hip -Iown --json -o out").exits(0).row()["cached"], false);
-    assert!(elf::stores(&project.read("out"), 222222));
+fn a_file_that_the_header_includes_counts_with_its_macros() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    let options = with_builtin_header(&project, "#include <value.h>\n");
+    project.kernel("k.hip", "");
+    for (folder, own, more) in
+        [("a", 111000, 1), ("a", 222000, 1), ("a", 222000, 2), ("b", 333000, 2)]
+    {
+        let text =
+            format!("#ifndef MORE\n#define MORE 0\n#endif\nenum {{ VALUE = {own} + MORE }};\n");
+        project.write(format!("{folder}/value.h"), text);
+        let line = format!("k.hip {options} -I{folder} -DMORE={more}");
+        assert_eq!(
+            project.run(&format!("build {line} --json -o out")).exits(0).row()["cached"],
+            false
+        );
+        assert!(elf::stores(&project.read("out"), own + more));
+        build(&project, &line);
+        assert!(build(&project, &line) && elf::stores(&project.read("out"), own + more));
+    }
+}
+
+#[test]
+fn a_header_with_an_error_that_clang_puts_off_is_not_precompiled() {
+    for project in Project::among([Comgr::V2_4, Comgr::V2_8]) {
+        let text = "int host_only();\n__attribute__((host, device)) inline int both() { return host_only(); }\n";
+        let options = with_builtin_header(&project, text);
+        project.kernel("k.hip", "");
+        for value in 1..4 {
+            assert!(!build(&project, &format!("k.hip {options} -DVALUE={value}")));
+        }
+        project.run(&format!("build k.hip {options} -DVALUE=both()")).exits(1).says("host_only");
+    }
+}
+
+#[test]
+fn an_error_in_a_standard_header_is_reported_on_a_warm_store_too() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    project.kernel("k.hip", "#include <string>\n#include <hip/hip_runtime.h>");
+    project.run("build k.hip --arch gfx90a,gfx906 -DVALUE=1").exits(0);
+    project.run("build k.hip --arch gfx90a -DVALUE=2").exits(0);
+    let reaches_host_code = "-DVALUE=std::string_view(\"hello\",5).substr(1).size()";
+    project.run(&format!("build k.hip --arch gfx90a {reaches_host_code}")).exits(1);
+}
+
+fn with_a_header() -> Option<Project> {
+    let project = Project::with(Comgr::V2_8)?;
+    project.kernel("k.hip", "#define VALUE 111111");
+    assert_eq!([(); 2].map(|()| build(&project, "k.hip")), [false, true]);
+    Some(project)
+}
+
+#[test]
+fn no_pch_gets_no_result_that_was_built_with_one() {
+    let Some(project) = with_a_header() else { return };
+    project.kernel("new.hip", "#define VALUE 222222");
+    for (more, cached) in [("", false), ("--no-pch", false), ("--no-shortcuts", true), ("", true)] {
+        let ran = project.run(&format!("build new.hip --json {more}")).exits(0);
+        assert_eq!(ran.row()["cached"], cached, "{more}");
+        assert!(more.is_empty() || project.shortcuts(&ran.id()).is_empty());
+    }
+}
+
+#[test]
+fn an_unknown_option_gets_no_header() {
+    let Some(project) = with_a_header() else { return };
+    assert_eq!([(); 2].map(|()| build(&project, "k.hip -fno-signaling-math")), [false; 2]);
+}
+
+#[test]
+fn a_hang_is_waited_for_once_and_confirmed_without_the_header() {
+    let Some(project) = with_a_header() else { return };
+    project.write("hang.hip", "#pragma clang __debug overflow_stack");
+    let ids = [(); 2].map(|()| project.run("build hang.hip --json --timeout 1.5").exits(4).id());
+    assert_eq!(ids.map(|id| is_precompiled(&project, &id)), [true, false]);
 }
 
 #[test]
 fn a_failure_is_told_and_recorded_without_the_header() {
-    let Some(project) = Project::with(Comgr::V2_8) else { return };
-    project.kernel("k.hip", "#define VALUE 111111");
-    assert_eq!([(); 2].map(|()| build(&project, "k.hip").1), [false, true]);
+    let Some(project) = with_a_header() else { return };
     for (source, code) in
         [("__device__ int f() { return __popc(); }", 1), ("#pragma clang __debug parser_crash", 3)]
     {
@@ -161,7 +230,7 @@ fn a_failure_is_told_and_recorded_without_the_header() {
     let header =
         fs::read_dir(project.store().join("unpacked")).unwrap().next().unwrap().unwrap().path();
     fs::write(header, "spoiled").unwrap();
-    assert!(build(&project, "k.hip").1 && elf::stores(&project.read("out"), 111111));
+    assert!(build(&project, "k.hip") && elf::stores(&project.read("out"), 111111));
     Ran::of(&mut project.command(&["cache", "gc"])).exits(0);
     assert_eq!(headers_made(&project), 0);
 }
@@ -181,7 +250,7 @@ fn no_header_is_made_for_a_clang_that_would_merge_host_and_device_overloads() {
     for (comgr, headers) in [(Comgr::V2_4, 0), (Comgr::V2_8, 0), (Comgr::V3_0, 1)] {
         let Some(project) = Project::with(comgr) else { continue };
         project.kernel("k.hip", "#define VALUE 111111");
-        let [_, (_, is_precompiled)] = [(); 2].map(|()| build(&project, "k.hip -std=gnu++2a"));
+        let [_, is_precompiled] = [(); 2].map(|()| build(&project, "k.hip -std=gnu++2a"));
         assert_eq!((headers_made(&project), usize::from(is_precompiled)), (headers, headers));
     }
 }

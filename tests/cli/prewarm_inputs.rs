@@ -110,11 +110,37 @@ fn a_library_that_hides_its_sources_is_named_with_the_way_out() {
 }
 
 #[test]
-fn a_log_of_another_release_draws_a_warning() {
+fn another_count_of_compute_units_draws_a_warning() {
     let Some(project) = project() else { return };
-    project.write(
-        "b.log",
-        project.text("a.log") + "MIOpen(HIP): Info [] HIP version 5.7.1, MIOpen version 2.20.0.\n",
+    assert_eq!(project.run("prewarm a.log --list --cus 104").exits(0).stderr, "");
+    project
+        .run("prewarm a.log --list --cus 104,110")
+        .exits(0)
+        .says("with 104 compute units; MIOpen may choose other keys for one with 110");
+}
+
+#[test]
+fn only_batch_norm_keys_with_an_unset_number_are_said_to_miss() {
+    let Some(project) = project() else { return };
+    for (variant, number, misses) in [(1, 21845, true), (3, 0, true), (2, 64, false), (1, 1, false)]
+    {
+        let options = format!("-DMIO_BN_VARIANT={variant} -DMIO_BN_N_ELEMENTS={number}");
+        project.write("b.log", log_line("MIOpenBatchNormBwdSpatial.cl", &options));
+        let said = project.run("prewarm b.log --list").exits(0).stderr;
+        assert_eq!(said.contains("those will miss"), misses, "{options}");
+    }
+}
+
+#[test]
+fn a_log_that_a_warm_find_db_has_shortened_draws_a_warning() {
+    let Some(project) = project() else { return };
+    let file = "\"/db/gfx90a68.HIP.3_5_1_.ufdb.txt\"\n";
+    let absent = format!("MIOpen(HIP): Info [Prefetch] File is unreadable: {file}");
+    let asked = format!(
+        "MIOpen(HIP): Info2 [FindRecordUnsafe] Looking for key 3-224 in cache for file {file}"
     );
-    project.prewarm("b.log").exits(0).says("b.log was written by MIOpen 2.20.0, but");
+    project.write("cold.log", absent + &asked + &project.text("a.log"));
+    project.write("warm.log", asked + &project.text("a.log"));
+    assert_eq!(project.run("prewarm cold.log --list").exits(0).stderr, "");
+    project.run("prewarm warm.log --list").exits(0).says("MIOPEN_USER_DB_PATH set to an empty");
 }

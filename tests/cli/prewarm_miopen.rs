@@ -57,6 +57,37 @@ fn resnet50_on_gfx90a() {
     miopen_compiles_nothing("resnet50.txt", GFX90A, "gfx90a68.ukdb");
 }
 
+/// This MIOpen compiles by itself, so the recipe that is compared is its own.
+fn miopen_7_2_makes_the_same(name: &str, arch: &str, file: &str) {
+    let Some(project) = Project::with(Comgr::Rocm7_2) else { return };
+    let workload = workload(name);
+    let jit = Ran::of(project.rig(&["jit", "jit", arch, &workload]).env("MIOPEN_LOG_LEVEL", "6"));
+    project.write("train.log", jit.exits(0).stderr);
+    project.run("prewarm train.log --out user").exits(0).says("those will miss");
+    let [theirs, ours] = ["jit", "user"].map(|folder| read_cache(&project.path(folder).join(file)));
+    assert_eq!(Vec::from_iter(ours.keys()), Vec::from_iter(theirs.keys()));
+    for (key, object) in &theirs {
+        assert!(elf::substance(object) == elf::substance(&ours[key]), "{key:?}");
+    }
+
+    Ran::of(&mut project.rig(&["jit", "user", arch, &workload])).exits(0);
+    for key in read_cache(&project.path("user").join(file)).keys() {
+        assert!(ours.contains_key(key) || key.1.contains("-DMIO_BN_N_ELEMENTS="), "{key:?}");
+    }
+}
+
+#[test]
+#[ignore = "slow; CI runs it"]
+fn mixed_on_gfx90a_with_7_2() {
+    miopen_7_2_makes_the_same("mixed.txt", GFX90A, "gfx90a68.ukdb");
+}
+
+#[test]
+#[ignore = "slow; CI runs it"]
+fn resnet50_on_gfx1030_with_7_2() {
+    miopen_7_2_makes_the_same("resnet50.txt", "gfx1030", "gfx1030_36.ukdb");
+}
+
 #[test]
 fn one_embedded_kernel_is_built_by_name() {
     let Some(project) = Project::with(Comgr::V3_0) else { return };

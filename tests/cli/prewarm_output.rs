@@ -97,6 +97,22 @@ fn a_file_that_is_open_is_updated_in_place_and_keeps_its_rows() {
 }
 
 #[test]
+fn several_runs_create_one_cache_at_once() {
+    let Some(project) = project() else { return };
+    for rank in 0..6 {
+        let key = log_line("fill.s", &format!("-Wa,-defsym,VALUE={rank}"));
+        project.write(format!("{rank}.log"), LOG_HEAD.to_owned() + &key);
+    }
+    for round in 0..8 {
+        let run = |rank| project.run(&format!("prewarm {rank}.log --miopen tree --out {round}"));
+        std::thread::scope(|scope| {
+            (0..6).for_each(|rank| _ = scope.spawn(move || run(rank).exits(0)))
+        });
+        assert_eq!(project.cache(&format!("{round}/gfx90a68.ukdb")).len(), 6);
+    }
+}
+
+#[test]
 fn the_file_is_named_for_the_gpu_and_placed_for_the_release() {
     let Some(project) = project() else { return };
     project.write("tree/CMakeLists.txt", "rocm_setup_version(VERSION 3.5.0)\n");

@@ -9,7 +9,7 @@ const TEMPLATE: &str = "#warning mind the gap\n\
 
 #[test]
 fn hiprtc_gives_the_same_code_names_and_log() {
-    for project in Project::each() {
+    for project in Project::among(Comgr::ALL) {
         project.write("k.hip", TEMPLATE);
         let line =
             format!("{} 1 k.hip --gpu-architecture=gfx90a name=scale<3>", project.hiprtc_client());
@@ -23,6 +23,10 @@ fn hiprtc_gives_the_same_code_names_and_log() {
         let warm = project.under_run("", &line).exits(0).counts(0, calls);
         warm.prints(":1:2: warning: mind the gap").prints("_Z5scaleILi3EEvPf");
         assert!(elf::substance(&project.read("k.hip.co")) == plain);
+        // Each hiprtc's own options are known, so its second kernel has the header precompiled.
+        let other = line.replace("scale<3>", "scale<4>");
+        project.under_run("", &other).exits(0).prints("_Z5scaleILi4EEvPf");
+        assert!(project.store().join("unpacked").exists());
         assert_eq!(project.litter(), 0);
     }
 }
@@ -59,7 +63,7 @@ fn python_is_caught_through_ctypes() {
         .arg(python)
         .arg(in_checkout("tests/cli/fixtures/ctypes_client.py"))
         .arg(project.comgr.library());
-    command.args(["k.s", "-Wa,-defsym,A=111000 -Wa,-defsym,B=111"]);
+    command.args(["10", "1", "7", "k.s", "-Wa,-defsym,A=111000 -Wa,-defsym,B=111"]);
     Ran::of(&mut command).exits(0).counts(1, 0);
     Ran::of(&mut command).exits(0).counts(0, 1);
     assert!(elf::stores(&project.read("out"), 111111));
@@ -138,4 +142,59 @@ fn ranks_that_ask_at_once_compile_once() {
     let total =
         |name: &str| summaries.iter().map(|summary| summary[name].as_u64().unwrap()).sum::<u64>();
     assert_eq!((total("compiled"), total("hits")), (2, 10));
+}
+
+/// `fixtures/ctypes_client.py`, and the library that it is to open.
+fn ctypes_client(library: &std::path::Path) -> String {
+    format!(
+        "python3 {} {}",
+        in_checkout("tests/cli/fixtures/ctypes_client.py").display(),
+        library.display()
+    )
+}
+
+#[test]
+fn block_sizes_reach_the_worker_and_count_in_the_key() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    let client = ctypes_client(project.wrapped_comgr(&["-DNEWEST"]).as_ref());
+    project.write("k.s", "v_mov_b32 v0, 111111\n");
+    for (last, compiled) in [(128, 1), (256, 1), (128, 0)] {
+        let ran = project.under_run("", &format!("{client} 10 1 7 k.s -w 64 {last}")).exits(0);
+        ran.counts(compiled, 1 - compiled)
+            .prints(&format!("block size 64\nnote: block size {last}\n"));
+    }
+}
+
+#[test]
+fn bundles_archives_and_spirv_are_sandboxed() {
+    let Some(project) = Project::with(Comgr::Rocm7_2) else { return };
+    project.kernel("k.hip", "#define VALUE 111111");
+    project.build("k.hip --emit bc -o k.bc").exits(0);
+    let bundle = "clang-offload-bundler-22 -type=bc -targets=hip-amdgcn-amd-amdhsa--gfx90a -input=k.bc -output=k.bundle";
+    for line in [bundle, "llvm-ar-22 rc k.a k.bc"] {
+        Ran::of(&mut project.plain(line)).exits(0);
+    }
+    let client = ctypes_client(&project.comgr.library());
+    let act = |launcher: &str, line: &str| {
+        Ran::of(project.plain(&format!("{launcher} {client} {line}")).arg(""))
+    };
+    let run = format!("{PROGRAM} run --json --");
+    for link in ["3 0x12 6 k.bundle", "3 0x11 6 k.a"] {
+        let (log, linked) = (act("", link).exits(0).stdout, project.read("out"));
+        for hits in [0, 1] {
+            assert_eq!(act(&run, link).exits(0).counts(1 - hits, hits).stdout, log);
+            assert!(project.read("out") == linked, "{link}");
+        }
+    }
+    // Debian builds comgr without the translator, so the most that it can do is to refuse.
+    project.write("k.spv", 0x0723_0203_u32.to_le_bytes());
+    for translate in ["0x13 0x15 6 k.spv", "0x10 0x15 7 k.spv"] {
+        let (plain, ours) = (act("", translate), act(&run, translate));
+        assert_eq!(
+            (ours.code, &ours.summary()["errors"]),
+            (plain.code, &1.into()),
+            "{}",
+            ours.stderr
+        );
+    }
 }

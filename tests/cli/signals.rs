@@ -5,7 +5,7 @@ use std::process::Child;
 use rustix::process::Signal;
 
 use crate::support::processes::{children, is_gone, send, spawn, status_field, wait_for};
-use crate::support::{Case, Project};
+use crate::support::{Case, Project, Ran};
 
 struct Hanging {
     tool: Child,
@@ -61,6 +61,12 @@ fn litter_is_swept_by_the_next_run_but_not_while_in_use() {
     tool.kill().unwrap();
     tool.wait().unwrap();
     wait_for("the worker to go", || is_gone(worker).then_some(()));
+    // A host that shares TMPDIR cannot tell whether the owner lives.
+    let elsewhere = "hostname other && exec \"$0\" build k.hip -nogpuinc --retry";
+    let launcher = ["unshare", "--map-root-user", "--uts", "sh", "-c", elsewhere];
+    if project.mounting("").is_some() {
+        Ran::of(&mut project.launched_by(&launcher)).exits(0);
+    }
     assert_eq!(project.litter(), 1);
     project.build("k.hip").exits(0);
     assert_eq!(project.litter(), 0);

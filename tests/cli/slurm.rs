@@ -1,7 +1,7 @@
 //! `prewarm --slurm` through a real Slurm.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use rustix::process::Signal;
 
@@ -92,14 +92,7 @@ fn a_node_with_another_toolchain_refuses_and_sbatchs_errors_are_told() {
         ("tree/src/kernels/fill.cl", b"\n", "its MIOpen"),
     ] {
         let submitter = spawn(&mut slurm.prewarm("a.log --comgr libamd_comgr.so -- --hold"));
-        let held = || {
-            slurm
-                .output("squeue --noheader --states=PENDING --format=%F")
-                .lines()
-                .next()
-                .map(String::from)
-        };
-        let array = wait_for("the array", held);
+        let array = slurm.array_in("PENDING");
         project.write("draft", content);
         fs::rename(project.path("draft"), project.path(file)).unwrap();
         slurm.output(&format!("scontrol release {array}"));
@@ -117,6 +110,100 @@ fn a_node_with_another_toolchain_refuses_and_sbatchs_errors_are_told() {
 }
 
 #[test]
+fn a_refused_resubmission_leaves_the_living_shards_alone() {
+    let Some(project) = project_with_keys(24) else { return };
+    let Some(slurm) = Slurm::start(&project) else { return };
+    let submitter = spawn(&mut slurm.prewarm("a.log --shards 2 -- --hold"));
+    let array = slurm.array_in("PENDING");
+    slurm.output("scontrol update PartitionName=all State=DRAIN");
+    slurm.output(&format!("scancel {array}_1"));
+    let refusals =
+        || project.text("slurm/slurmctld.log").matches("partition not available").count();
+    wait_for("many refusals", || (refusals() > 5).then_some(()));
+    assert_eq!(slurm.array_in("PENDING"), array);
+
+    slurm.output("scontrol update PartitionName=all State=UP");
+    slurm.output(&format!("scontrol release {array}_2"));
+    let is_new = |id: &String| *id != array;
+    let second = wait_for("a second array", || Some(slurm.array_in("PENDING")).filter(is_new));
+    slurm.output(&format!("scontrol release {second}"));
+    let ran = Ran::from(submitter.wait_with_output().unwrap()).exits(0).prints("24 from the store");
+    let ran = ran.says("will be submitted later").says("(JobHeldUser); `scontrol release`");
+    assert!(!ran.stderr.contains("shard 2 was lost"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_shard_that_slurm_requeues_and_holds_is_submitted_again() {
+    let Some(project) = project_with_keys(24) else { return };
+    let Some(slurm) = Slurm::start(&project) else { return };
+    let submitter = spawn(&mut slurm.prewarm("a.log --shards 1"));
+    shard_in_mid_run(&project);
+    slurm.output(&format!("scontrol requeuehold {}_1", slurm.array_in("RUNNING")));
+    let ran = Ran::from(submitter.wait_with_output().unwrap());
+    ran.exits(0).says("shard 1 was lost").prints("24 from the store");
+}
+
+#[test]
+fn what_slurm_will_not_run_is_named_with_its_remedy() {
+    let Some(project) = project_with_keys(8) else { return };
+    let settings = ["MaxArraySize=3", "PartitionName=DEFAULT MaxTime=5"];
+    let Some(slurm) = Slurm::configured(&project, &settings) else { return };
+    for (line, code, words) in [
+        ("-- --time=10", 5, "(PartitionTimeLimit); give a shorter `-- --time"),
+        ("--shards 50", 5, "give fewer --shards"),
+        ("-- --quiet", 2, "--quiet cannot be used"),
+    ] {
+        Ran::of(&mut slurm.prewarm(&format!("a.log {line}"))).exits(code).says(words);
+        assert_eq!(slurm.output("squeue --noheader"), "");
+    }
+}
+
+#[test]
+fn memory_is_requested_unless_the_user_does() {
+    let Some(project) = project_with_keys(1) else { return };
+    let Some(slurm) = Slurm::configured(&project, &["NodeName=DEFAULT RealMemory=9000"]) else {
+        return;
+    };
+    for (more, memory) in [("", "MinMemoryCPU=2G"), ("--mem=3G", "MinMemoryNode=3G")] {
+        let submitter = spawn(&mut slurm.prewarm(&format!("a.log -- --hold {more}")));
+        let job = slurm.output(&format!("scontrol show job {}", slurm.array_in("PENDING")));
+        send(submitter.id(), Signal::INT);
+        Ran::from(submitter.wait_with_output().unwrap()).exits(130);
+        assert!(job.contains(memory), "{job}");
+    }
+}
+
+/// Several clusters need an accounting database, so a script before each command plays that part.
+#[test]
+fn every_command_goes_to_the_cluster_that_sbatch_chose_first() {
+    let Some(project) = project_with_keys(1) else { return };
+    let Some(slurm) = Slurm::start(&project) else { return };
+    let script = format!(
+        "#!/bin/bash\nname=${{0##*/}} cluster=none\n\
+         for word; do [[ $word == --clusters=* ]] && cluster=${{word#*=}} || rest+=(\"$word\"); done\n\
+         echo $name $cluster >>{}\n\
+         said=$(/usr/bin/$name \"${{rest[@]}}\") || exit\n\
+         [[ $name == sbatch ]] && echo \"$said;b\" || echo \"$said\"\n",
+        project.absolute("calls")
+    );
+    for name in ["bin/sbatch", "bin/squeue", "bin/scancel"] {
+        project.write(name, &script);
+        fs::set_permissions(project.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let path = project.absolute("bin") + ":/usr/bin:/bin";
+    let mut killed = spawn(slurm.prewarm("a.log -- --hold --clusters=a,b").env("PATH", &path));
+    slurm.output(&format!("scancel {}", slurm.array_in("PENDING")));
+    wait_for("a resubmission", || project.text("calls").contains("sbatch b").then_some(()));
+    slurm.array_in("PENDING");
+    killed.kill().and_then(|()| killed.wait()).unwrap();
+
+    project.write("calls", "");
+    Ran::of(slurm.prewarm("a.log -- --clusters=a,b").env("PATH", &path)).exits(0);
+    let calls = project.text("calls");
+    assert!(calls.contains("scancel b\nsbatch a,b\n") && !calls.contains("none"), "{calls}");
+}
+
+#[test]
 fn the_manuals_batch_script_works() {
     let Some(project) = Comgr::V3_0.installed().and(Project::with(Comgr::V2_8)) else { return };
     let Some(slurm) = Slurm::start(&project) else { return };
@@ -125,7 +212,7 @@ fn the_manuals_batch_script_works() {
         log_line("MIOpenSubTensorOpWithScalarKernel.cl", &format!("{options}{}", 1 << power))
     };
     project.write("train.log", LOG_HEAD.to_owned() + &(1..=6).map(key).collect::<String>());
-    let miopen = Comgr::in_sid(&Comgr::V3_0.library().with_file_name("libMIOpen.so.1"));
+    let miopen = Comgr::V3_0.beside("libMIOpen.so.1");
     symlink(miopen, project.path("libMIOpen.so")).unwrap();
     symlink(PROGRAM, project.path("comgr-sandbox")).unwrap();
     let blocks = shell_blocks("docs/clusters.md");

@@ -290,3 +290,19 @@ fn a_large_header_that_is_edited_in_place_with_its_time_restored() {
     std::fs::File::open(project.path("large.h")).unwrap().set_modified(modified).unwrap();
     assert!(crate::support::elf::stores(&project.built("k.hip", false), 222222));
 }
+
+#[test]
+fn nothing_is_cached_for_a_comgr_that_the_hooks_do_not_reach() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    let real = format!("-DREAL=\"{}\"", project.comgr.library().display());
+    let comgr = project.cc(
+        "hidden_comgr.c",
+        "libamd_comgr.so",
+        &["-shared", "-fPIC", "-D_GNU_SOURCE", &real],
+    );
+    project.kernel("k.hip", "#include \"value.h\"");
+    for value in [111111, 222222] {
+        project.write("value.h", format!("#define VALUE {value}"));
+        assert!(stores(&project.built(&format!("k.hip --comgr {comgr}"), false), value));
+    }
+}

@@ -185,7 +185,7 @@ fn a_real_crash_under_faulthandler_is_blamed_only_on_evidence() {
     project.write("k.s", format!(".long {}", "(".repeat(1_000_000)));
     let client = in_checkout("tests/cli/fixtures/ctypes_client.py");
     let python = format!(
-        "python3 -X faulthandler {} {} k.s ''",
+        "python3 -X faulthandler {} {} 10 1 7 k.s ''",
         client.display(),
         project.comgr.library().display()
     );

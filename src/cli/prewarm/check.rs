@@ -7,7 +7,7 @@ use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::print;
 use crate::job::Text;
-use crate::miopen::{self, Audit, Cook, Ending, Miopen, Sightings, Worklist, cache_files};
+use crate::miopen::{self, Audit, Consumer, Cook, Ending, Sightings, Worklist, cache_files};
 
 impl Prewarm {
     pub(super) fn check(&self, common: &Common) -> Result<Exit, Failure> {
@@ -94,8 +94,8 @@ impl Prewarm {
                 .try_for_each(|target| worklist.add(&target.processor, key))
                 .map_err(miopen::Error::from)?;
         }
-        let (gpus, miopen) =
-            (self.gpus(worklist, &sightings)?, Miopen::open(self.miopen.as_deref())?);
+        let gpus = self.gpus(worklist, &sightings)?;
+        let miopen = self.open_miopen(common, Consumer::of_cache(&audit.file).as_slice())?;
         let store = common.open_store()?;
         let engine = engine_for(common, &store, &miopen)?;
         let (cook, mut rebuilt) = (Cook::new(&engine, &miopen), 0);

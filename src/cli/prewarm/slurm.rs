@@ -35,7 +35,9 @@ impl Prewarm {
         let store = prewarm.cook.engine.store();
         // A submitter that was killed has left its array running.
         if work.has_submitted() {
+            slurm.cluster = work.cluster();
             slurm.cancel()?;
+            slurm.cluster = None;
         }
         store.receive_crashes_from(work.path())?;
         let split = Plan::write(work, prewarm, self.shards)?;
@@ -63,6 +65,14 @@ impl Prewarm {
                     "shard {shard} was lost ({}), and is submitted again",
                     Text::from(state)
                 ));
+            }
+            News::Postponed(error) => {
+                progress.clear();
+                print::warning(format!("{error}. The lost shards will be submitted later"));
+            }
+            News::Delayed { reason, remedy } => {
+                progress.clear();
+                print::note(format!("Slurm holds a shard back ({}); {remedy}", Text::from(reason)));
             }
             News::Progress { ended, running, waiting, why_waiting } => progress.update(|| {
                 let why =
@@ -93,7 +103,7 @@ impl Prewarm {
         let mut miopen =
             Miopen::open(self.miopen.as_deref()).map_err(|error| refuse(error.into()))?;
         if miopen.library().is_none() {
-            miopen.version = plan.miopen_version.clone();
+            (miopen.version, miopen.hip) = (plan.miopen_version.clone(), plan.hip_version);
         }
         let engine = engine_for(common, &store, &miopen).map_err(refuse)?.believing_crashes();
         let cook = Cook::new(&engine, &miopen);

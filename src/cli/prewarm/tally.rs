@@ -1,6 +1,6 @@
 //! What `prewarm` says as each key ends, and in sum.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Instant;
 
@@ -24,6 +24,7 @@ pub struct Tally<'a> {
     counts: BTreeMap<&'static str, usize>,
     failures: u32,
     missing: Vec<String>,
+    rejected: BTreeSet<String>,
     exit: Exit,
     started: Instant,
     progress: ProgressLine,
@@ -31,12 +32,13 @@ pub struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     pub fn new(common: &'a Common, total: usize) -> Self {
-        let (counts, missing) = Default::default();
+        let (counts, missing, rejected) = Default::default();
         Self {
             common,
             total,
             counts,
             missing,
+            rejected,
             failures: 0,
             exit: Exit::Done,
             started: Instant::now(),
@@ -71,6 +73,7 @@ impl<'a> Tally<'a> {
             }
         };
         self.exit = self.exit.max(exit);
+        self.rejected.extend((exit == Exit::Rejected).then(|| key.source_name().into()));
         *self.counts.entry(label).or_default() += 1;
         if self.common.json {
             let output = file.filter(|_| exit == Exit::Done).map(Path::to_string_lossy);
@@ -133,6 +136,11 @@ impl<'a> Tally<'a> {
             print::error(format!(
                 "{miopen} has no {}; is the input from another release or build?",
                 self.missing.join(", ")
+            ));
+        }
+        if let Some(header) = self.rejected.iter().find_map(|name| miopen.missing_header(name)) {
+            print::note(format!(
+                "only MIOpen's build makes {header}; copy it from a build of this checkout into src/kernels"
             ));
         }
         let counts: Vec<String> =

@@ -5,12 +5,15 @@ use bstr::{ByteSlice, Finder};
 use super::Reader;
 use crate::job::Target;
 use crate::job::options::takes_separate_value;
+use crate::job::recipe::HipVersion;
 use crate::lines::{Line, Stream};
-use crate::miopen::{Error, Gpu, Key};
+use crate::miopen::{Consumer, Error, Gpu, Key, Version};
 
-pub const ADVICE: &str = "run the program with MIOPEN_LOG_LEVEL=6, and keep its stderr";
+pub const ADVICE: &str = "run the program with MIOPEN_LOG_LEVEL=6 and MIOPEN_USER_DB_PATH set to an empty folder, and keep its stderr";
 const KEY_MARK: &str = " binary for: ";
 const NAMED_TORN_LINES: usize = 5;
+/// Runs of several versions may have been appended to one log.
+const MOST_WRITERS: usize = 8;
 
 #[derive(Debug, PartialEq)]
 enum Fact {
@@ -18,17 +21,23 @@ enum Fact {
     Torn,
     Device(Target),
     File(Gpu),
-    Version(String),
+    Version(Version, Option<HipVersion>),
 }
 
 impl Reader<'_> {
     pub(super) fn log(&mut self, stream: Stream) -> Result<(), Error> {
         let marks = ["binary for", "device name", ".ukdb", "MIOpen version"].map(Finder::new);
         let (mut is_miopens, mut is_detailed) = (false, false);
+        let (mut has_user_find_db, mut began_without_it) = (false, false);
+        let user_find_db = Finder::new(".ufdb");
         let (mut torn, mut torn_lines) = (0_u64, Vec::new());
         self.each_line(stream, |reader, line| {
             is_miopens = is_miopens || line.text.contains_str("MIOpen");
             is_detailed = is_detailed || (is_miopens && line.text.contains_str("Info2"));
+            if user_find_db.find(line.text).is_some() {
+                has_user_find_db |= line.text.contains_str("Looking for key");
+                began_without_it |= line.text.contains_str("File is unreadable");
+            }
             if !marks.iter().any(|mark| mark.find(line.text).is_some()) {
                 return Ok(());
             }
@@ -43,7 +52,13 @@ impl Reader<'_> {
                     }
                     Fact::Device(target) => reader.sightings.add(target, None),
                     Fact::File(gpu) => reader.sightings.add(gpu.target, gpu.cus),
-                    Fact::Version(version) => reader.remarks.version = Some(version),
+                    Fact::Version(version, hip) => {
+                        let writer = Consumer { place: reader.path.clone(), version, hip };
+                        let writers = &mut reader.remarks.writers;
+                        if writers.len() < MOST_WRITERS && !writers.contains(&writer) {
+                            writers.push(writer);
+                        }
+                    }
                 }
             }
             Ok(())
@@ -61,6 +76,12 @@ impl Reader<'_> {
             _ => {
                 if torn > 0 {
                     self.warn(format!("leaving out what is torn or cut off: {places}"));
+                }
+                if has_user_find_db && !began_without_it {
+                    self.warn(
+                        "MIOpen had a find-db from earlier runs, so it loaded fewer kernels than a new machine \
+                         will; to get them all, log with MIOPEN_USER_DB_PATH set to an empty folder",
+                    );
                 }
                 Ok(())
             }
@@ -83,9 +104,8 @@ fn facts(line: &Line) -> Vec<Fact> {
         } else if let Some(name) = after("Raw device name: ").filter(|_| line.is_ended) {
             facts.extend(name.parse().ok().map(Fact::Device));
         } else if let Some(version) = after("MIOpen version ").filter(|_| line.is_ended) {
-            let is_version = version.starts_with(|c: char| c.is_ascii_digit())
-                && version.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
-            facts.extend(is_version.then(|| Fact::Version(version.into())));
+            let hip = after("HIP version ").and_then(HipVersion::within);
+            facts.extend(Version::parse(version).map(|version| Fact::Version(version, hip)));
         } else if let Some((path, _)) = message.split_once(".ukdb") {
             facts.extend(
                 path.rsplit(['/', '"', ' ']).next().and_then(Gpu::from_file_name).map(Fact::File),

@@ -10,7 +10,7 @@ use std::path::Path;
 pub use manifest::manifest_line;
 
 use super::kern_db::{self, Row, SQLITE_MAGIC};
-use super::{Error, Gpu, Key, Sightings, Worklist};
+use super::{Consumer, Error, Gpu, Key, Sightings, Worklist};
 use crate::job::{ObjectTarget, Text};
 use crate::lines::{Line, Stream, name_of};
 
@@ -20,8 +20,8 @@ const SAMPLED_OBJECTS: u32 = 64;
 /// What an input said besides its keys.
 #[derive(Default)]
 pub struct Remarks {
-    /// Of the MIOpen that wrote a log, such as `3.4.0.`.
-    pub version: Option<String>,
+    /// The builds of MIOpen that wrote a log.
+    pub writers: Vec<Consumer>,
     pub warnings: Vec<String>,
 }
 
@@ -32,6 +32,7 @@ struct Reader<'a> {
     remarks: Remarks,
     keys: u64,
     generated: u64,
+    unstable: u64,
 }
 
 /// `-` is stdin.
@@ -50,6 +51,7 @@ pub fn read_input(
         remarks: Remarks::default(),
         keys: 0,
         generated: 0,
+        unstable: 0,
     };
     if stream.head.is_empty() {
         return Err(Error::bad_input(name, format!("is empty; {}", log::ADVICE)));
@@ -67,6 +69,12 @@ pub fn read_input(
     }
     if reader.generated > 0 {
         reader.warn("leaving out the kernels whose source MIOpen makes at run time");
+    }
+    if reader.unstable > 0 {
+        reader.warn(
+            "its batch-norm keys hold an uninitialised number (MIO_BN_N_ELEMENTS) that changes from run to \
+             run, so those will miss and MIOpen will compile them again; releases after ROCm 7.2 fix that",
+        );
     }
     Ok(reader.remarks)
 }
@@ -87,6 +95,7 @@ impl Reader<'_> {
             Some(target) => {
                 self.worklist.add(&target.processor, key)?;
                 self.keys += 1;
+                self.unstable += u64::from(key.is_unstable());
             }
             None => return Ok(false),
         }

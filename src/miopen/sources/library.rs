@@ -8,11 +8,9 @@ use bstr::ByteSlice;
 use memmap2::Mmap;
 use object::{Object, ObjectSection, ObjectSymbol};
 
-use crate::job::Text;
 use crate::job::recipe::HipVersion;
 use crate::mapped::map_file;
-use crate::miopen::Error;
-use crate::toolchain::version_numbers;
+use crate::miopen::{Error, Version};
 
 const PREFIX: &str = "MIOPEN_KERNEL_";
 const SOURCES: [&str; 3] = ["cl", "cpp", "s"];
@@ -50,17 +48,8 @@ impl Library {
         };
         let symbols: HashMap<_, _> =
             elf.dynamic_symbols().chain(elf.symbols()).filter_map(place).collect();
-        if symbols.is_empty() {
-            return Err(
-                match elf.dynamic_symbols().any(|symbol| symbol.name() == Ok("miopenCreate")) {
-                    true => Error::Missing(format!(
-                        "{} hides its kernels' sources, as newer releases do. Give --miopen a checkout of the same \
-                     release's source; or run the program once under `comgr-sandbox run --record FILE`",
-                        Text::from(path)
-                    )),
-                    false => not_miopen(),
-                },
-            );
+        if symbols.is_empty() && !elf.dynamic_symbols().any(|it| it.name() == Ok("miopenCreate")) {
+            return Err(not_miopen());
         }
         let data = elf
             .section_by_name(".rodata")
@@ -68,6 +57,10 @@ impl Library {
             .and_then(|(start, size)| inside(start, size));
         let strings = gaps(data.unwrap_or_default(), symbols.values().cloned().collect());
         Ok(Self { bytes, symbols, strings })
+    }
+
+    pub fn has_sources(&self) -> bool {
+        !self.symbols.is_empty()
     }
 
     pub fn source(&self, name: &str) -> Option<&[u8]> {
@@ -109,18 +102,19 @@ impl Library {
     }
 
     /// The word after a phrase of one of the library's messages.
-    pub fn text_after(&self, phrase: &str) -> Option<String> {
+    fn text_after(&self, phrase: &str) -> Option<String> {
         let rest = self.strings().find_map(|part| part.split_once_str(phrase))?.1;
         let word =
             rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(byte));
         Some(word.copied().map(char::from).collect()).filter(|word: &String| !word.is_empty())
     }
 
+    pub fn version(&self) -> Option<Version> {
+        Version::parse(&self.text_after(", MIOpen version ")?)
+    }
+
     pub fn hip_version(&self) -> Option<HipVersion> {
-        match version_numbers(&self.text_after(", HIP version ")?)[..] {
-            [major, minor, patch, ..] => Some(HipVersion { major, minor, patch }),
-            _ => None,
-        }
+        HipVersion::within(&self.text_after(", HIP version ")?)
     }
 }
 

@@ -9,21 +9,26 @@ use std::sync::{Arc, Mutex};
 
 use bstr::ByteSlice;
 
-use super::Error;
+use super::{Error, Version};
 use crate::job::miopen_recipe::MiopenVersion;
 use crate::job::recipe::HipVersion;
 use crate::job::skim::included_name;
 use crate::job::{Contents, DataKind, Input, Text};
-use crate::toolchain::{find_anywhere, find_library, version_numbers};
+use crate::toolchain::{find_anywhere, find_library, library_beside};
 use library::Library;
 use tree::Tree;
 
 const LIBRARY: &str = "libMIOpen";
+/// MIOpen's build makes these from the headers of other libraries.
+const GENERATED_HEADERS: [&str; 1] = ["rocrand_xorwow_inlined.h"];
 
 pub struct Miopen {
     pub path: PathBuf,
-    /// As MIOpen spells it in its cache's folder: `3.4.0.`, with a commit after the last dot.
-    pub version: Option<String>,
+    pub version: Option<Version>,
+    /// A source tree's lacks the commit, until a log or a library has told it.
+    pub is_version_whole: bool,
+    /// The library that these sources belong to.
+    pub installed: Option<PathBuf>,
     /// The HIP that it was built with.
     pub hip: Option<HipVersion>,
     origin: Origin,
@@ -39,6 +44,14 @@ enum Origin {
 pub struct Kernel {
     pub inputs: Vec<Input>,
     pub contents: Contents,
+    /// Included, but absent from a checkout.
+    pub generated_header: Option<&'static str>,
+}
+
+/// The version of a library, which need not show its sources, and the HIP that it was built with.
+pub(super) fn identify(path: &Path) -> Option<(Version, Option<HipVersion>)> {
+    let library = Library::open(path).ok()?;
+    Some((library.version()?, library.hip_version()))
 }
 
 impl Miopen {
@@ -56,13 +69,32 @@ impl Miopen {
             (tree.version.clone(), None, Origin::Tree(tree))
         } else {
             let library = Library::open(&path)?;
-            (
-                library.text_after(", MIOpen version "),
-                library.hip_version(),
-                Origin::Library(library),
-            )
+            if !library.has_sources() {
+                return Err(Error::Missing(format!(
+                    "{} hides its kernels' sources, as newer releases do. Give --miopen a checkout of the same \
+                     release's source; or run the program once under `comgr-sandbox run --record FILE`",
+                    Text::from(path)
+                )));
+            }
+            (library.version(), library.hip_version(), Origin::Library(library))
         };
-        Ok(Self { path, version, hip, origin, kernels: Mutex::default() })
+        let installed = matches!(origin, Origin::Library(_)).then(|| path.clone());
+        let (is_version_whole, kernels) = (installed.is_some(), Mutex::default());
+        Ok(Self { path, version, is_version_whole, installed, hip, origin, kernels })
+    }
+
+    /// The library beside this comgr, or else the first one found.
+    pub fn find_installed(comgr: Option<&Path>) -> Option<PathBuf> {
+        comgr
+            .and_then(|comgr| library_beside(comgr, LIBRARY))
+            .or_else(|| find_anywhere(LIBRARY).ok())
+    }
+
+    pub(super) fn tree(&self) -> Option<&Tree> {
+        match &self.origin {
+            Origin::Tree(tree) => Some(tree),
+            Origin::Library(_) => None,
+        }
     }
 
     pub fn library(&self) -> Option<&Path> {
@@ -70,12 +102,12 @@ impl Miopen {
     }
 
     pub fn release(&self) -> Option<MiopenVersion> {
-        Self::release_of(self.version.as_deref()?)
+        self.version.as_ref().map(Version::release)
     }
 
-    pub fn release_of(version: &str) -> Option<MiopenVersion> {
-        let numbers = version_numbers(version);
-        Some(MiopenVersion(*numbers.first()?, *numbers.get(1)?))
+    /// A header that this kernel includes, and that only MIOpen's build makes.
+    pub fn missing_header(&self, kernel: &str) -> Option<&'static str> {
+        self.kernel(kernel)?.generated_header
     }
 
     pub(super) fn kernel(&self, name: &str) -> Option<Arc<Kernel>> {
@@ -89,14 +121,17 @@ impl Miopen {
             Origin::Tree(tree) => tree.source(name)?,
         };
         // MIOpen passes all its headers to every HIP kernel. Those that none names only cost time.
-        let mut headers = BTreeMap::new();
+        let (mut headers, mut generated_header) = (BTreeMap::new(), None);
         let mut pending = if name.ends_with(".cpp") { included_names(&source) } else { Vec::new() };
         while let Some(name) = pending.pop() {
-            if !headers.contains_key(&name)
-                && let Some(text) = self.header(&name)
-            {
+            if headers.contains_key(&name) {
+                continue;
+            } else if let Some(text) = self.header(&name) {
                 pending.extend(included_names(&text));
                 headers.insert(name, text);
+            } else if self.tree().is_some() {
+                generated_header =
+                    GENERATED_HEADERS.into_iter().find(|it| *it == name).or(generated_header);
             }
         }
         let mut contents = Contents::default();
@@ -106,7 +141,7 @@ impl Miopen {
                 .into_iter()
                 .map(|(name, text)| Input::named(DataKind::Include, name, contents.add(text))),
         );
-        Some(Kernel { inputs, contents })
+        Some(Kernel { inputs, contents, generated_header })
     }
 
     fn header(&self, name: &str) -> Option<Vec<u8>> {
@@ -119,8 +154,7 @@ impl Miopen {
 
 impl std::fmt::Display for Miopen {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let version =
-            self.version.as_deref().map(|it| Text::from(format!(" {}", it.trim_end_matches('.'))));
+        let version = self.version.as_ref().map(|version| format!(" {version}"));
         write!(f, "MIOpen{} ({})", version.unwrap_or_default(), Text::from(&*self.path))
     }
 }

@@ -3,21 +3,25 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use bstr::ByteSlice;
 
 use crate::job::skim::included_name;
-use crate::miopen::Error;
+use crate::miopen::{Error, Version};
 
 /// Where a checkout keeps its kernels: MIOpen's own repository, or the one of all ROCm's libraries.
 const ROOTS: [&str; 2] = ["", "projects/miopen"];
-const KERNEL_FOLDERS: [&str; 2] = ["src/kernels", "src/composable_kernel"];
+const KERNEL_FOLDERS: [&str; 3] =
+    ["src/kernels", "src/composable_kernel", "src/legacy_composable_kernel"];
 const EXTENSIONS: [&str; 5] = ["cl", "cpp", "s", "hpp", "h"];
 const MOST_ENTRIES: usize = 200_000;
 const LARGEST_SOURCE: usize = 64 << 20;
 
 pub struct Tree {
-    pub version: Option<String>,
+    pub version: Option<Version>,
+    /// MIOpen's folder, if that is in a git repository of its own or of ROCm's libraries.
+    repository: Option<PathBuf>,
     /// MIOpen knows its files by their names alone.
     files: HashMap<String, PathBuf>,
 }
@@ -74,10 +78,34 @@ impl Tree {
         }
         let project = fs::read_to_string(root.as_deref().unwrap_or(folder).join("CMakeLists.txt"))
             .unwrap_or_default();
-        let version = project
-            .split_once("rocm_setup_version(VERSION ")
-            .and_then(|(_, rest)| rest.split([')', ' ']).next());
-        Ok(Self { version: version.map(|version| format!("{version}.")), files })
+        let version = project.split_once("rocm_setup_version(").and_then(|(_, rest)| {
+            let number = rest.split(')').next()?.split_whitespace().nth(1)?;
+            Version::parse(&format!("{number}."))
+        });
+        // Any other repository around it has commits that say nothing of MIOpen.
+        let is_versioned = |root: &PathBuf| {
+            let top = root.ancestors().nth(2).filter(|_| root.ends_with(ROOTS[1]));
+            top.into_iter().chain([&**root]).any(|top| top.join(".git").exists())
+        };
+        let repository = root.and_then(|root| root.canonicalize().ok()).filter(is_versioned);
+        Ok(Self { version, repository, files })
+    }
+
+    pub fn commit(&self) -> Option<String> {
+        self.git(&["rev-parse", "--verify", "HEAD"])
+    }
+
+    /// False too if the repository lacks that commit.
+    pub fn has_kernels_of(&self, commit: &str) -> bool {
+        let compare = ["diff-tree", "--quiet", "-r", commit, "HEAD", "--"];
+        self.git(&[&compare[..], &KERNEL_FOLDERS].concat()).is_some()
+    }
+
+    fn git(&self, arguments: &[&str]) -> Option<String> {
+        let mut git = Command::new("git");
+        git.args(arguments).current_dir(self.repository.as_ref()?);
+        let output = git.env_remove("GIT_DIR").env("GIT_NO_LAZY_FETCH", "1").output().ok()?;
+        output.status.success().then(|| output.stdout.trim_ascii().to_str_lossy().into_owned())
     }
 
     pub fn header(&self, name: &str) -> Option<Vec<u8>> {

@@ -1,5 +1,6 @@
 //! The toolchains that `scripts/toolchains` installs.
 
+use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +9,10 @@ pub enum Comgr {
     V2_4,
     V2_8,
     V3_0,
+    /// ROCm 7.2, whose comgr calls itself 3.0 too.
+    Rocm7_2,
+    /// ROCm 5.4, as AMD built it for a Python package.
+    Wheel,
     /// Whichever version the distribution has.
     Distribution,
 }
@@ -38,11 +43,15 @@ pub fn installed_program(name: &str) -> Option<PathBuf> {
 }
 
 impl Comgr {
+    pub const ALL: [Self; 5] = [Self::V2_4, Self::V2_8, Self::V3_0, Self::Rocm7_2, Self::Wheel];
+
     pub fn version(self) -> &'static str {
         match self {
             Self::V2_4 => "2.4",
             Self::V2_8 => "2.8",
             Self::V3_0 => "3.0",
+            Self::Rocm7_2 => "of ROCm 7.2",
+            Self::Wheel => "of AMD's wheel",
             Self::Distribution => "from the distribution",
         }
     }
@@ -52,19 +61,46 @@ impl Comgr {
         match self {
             Self::V2_4 => Path::new(SYSTEM_LIBRARIES).join("libamd_comgr.so.2.4.0"),
             Self::V2_8 => toolchains().join("rocm63/lib/libamd_comgr.so.2"),
-            Self::V3_0 => Path::new(SYSTEM_LIBRARIES).join("libamd_comgr.so.3"),
+            Self::Wheel => toolchains().join("wheel54/triton/third_party/rocm/lib/libamd_comgr.so"),
+            Self::V3_0 | Self::Rocm7_2 => Path::new(SYSTEM_LIBRARIES).join("libamd_comgr.so.3"),
             Self::Distribution => Path::new(SYSTEM_LIBRARIES).join("libamd_comgr.so"),
         }
     }
 
-    /// A path in Debian sid, as the tests see it.
-    pub fn in_sid(path: &Path) -> PathBuf {
-        toolchains().join("sid").join(path.strip_prefix("/").unwrap())
+    /// If it needs a newer glibc: its root folder, and the way into that with `scripts/toolchains`.
+    pub fn root(self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::V3_0 => Some(("sid", "in-sid")),
+            Self::Rocm7_2 => Some(("rocm72", "in-7.2")),
+            _ => None,
+        }
+    }
+
+    /// A file in the folder of its library, as the tests see it.
+    pub fn beside(self, name: impl AsRef<OsStr>) -> PathBuf {
+        let path = self.library().with_file_name(name);
+        match self.root() {
+            Some((root, _)) => toolchains().join(root).join(path.strip_prefix("/").unwrap()),
+            None => path,
+        }
+    }
+
+    /// Links the libraries that a copy of 2.8 needs into `folder`, but none of comgr's or HIP's.
+    pub fn link_dependencies_into(self, folder: &Path) {
+        for entry in
+            std::fs::read_dir(self.library().parent().unwrap()).unwrap().map(Result::unwrap)
+        {
+            let name = entry.file_name().into_string().unwrap();
+            let is_rocms =
+                ["libamd_comgr", "libhip", "libamdhip"].iter().any(|it| name.starts_with(it));
+            if name.contains(".so") && !is_rocms {
+                std::os::unix::fs::symlink(entry.path(), folder.join(name)).unwrap();
+            }
+        }
     }
 
     pub fn installed(self) -> Option<Self> {
-        let library =
-            if self == Self::V3_0 { Self::in_sid(&self.library()) } else { self.library() };
+        let library = self.beside(self.library().file_name().unwrap());
         library.exists().then_some(self).or_else(|| {
             skip(&format!("comgr {}", self.version()));
             None

@@ -39,9 +39,14 @@ impl Project {
         Self::with(Comgr::Distribution)
     }
 
+    /// The three that most tests are run with.
     pub fn each() -> impl Iterator<Item = Self> {
+        Self::among([Comgr::V2_4, Comgr::V2_8, Comgr::V3_0])
+    }
+
+    pub fn among(versions: impl IntoIterator<Item = Comgr>) -> impl Iterator<Item = Self> {
         let announce = |project: &Self| println!("with comgr {}", project.comgr.version());
-        [Comgr::V2_4, Comgr::V2_8, Comgr::V3_0].into_iter().filter_map(Self::with).inspect(announce)
+        versions.into_iter().filter_map(Self::with).inspect(announce)
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -90,10 +95,24 @@ impl Project {
     /// Compiles a file of `tests/cli/fixtures` into the project.
     pub fn cc(&self, fixture: &str, output: &str, options: &[&str]) -> String {
         let source = in_checkout("tests/cli/fixtures").join(fixture);
+        fs::create_dir_all(self.path(output).parent().unwrap()).unwrap();
         let status =
             Command::new("cc").arg(source).arg("-o").arg(self.path(output)).args(options).status();
         assert!(status.unwrap().success());
         self.absolute(output)
+    }
+
+    /// `fixtures/wrapped_comgr.c` around this project's comgr, as an installation in `rocm`.
+    pub fn wrapped_comgr(&self, options: &[&str]) -> String {
+        let real = self.comgr.library().into_os_string().into_string().unwrap();
+        let own = ["-shared", "-fPIC", "-D_GNU_SOURCE", "-Wl,--no-as-needed", &real];
+        self.cc("wrapped_comgr.c", "rocm/lib/libamd_comgr.so", &[&own, options].concat())
+    }
+
+    /// The shortcuts that a job took.
+    pub fn shortcuts(&self, id: &str) -> Vec<String> {
+        let shown = self.run(&format!("show {id} --json")).exits(0).row();
+        serde_json::from_value(shown["shortcuts"].clone()).unwrap()
     }
 
     /// A library to preload, under which a folder named `nfs` seems to be on NFS.
@@ -119,9 +138,8 @@ impl Project {
     /// Any program, started where this project's comgr lives.
     pub fn program(&self, words: &[&str]) -> Command {
         let toolchains = in_checkout("scripts/toolchains");
-        let in_sid = [toolchains.to_str().unwrap(), "in-sid"];
-        let in_sid = if self.comgr == Comgr::V3_0 { &in_sid[..] } else { &[] };
-        let words = [in_sid, words].concat();
+        let way_in = self.comgr.root().map(|(_, way)| vec![toolchains.to_str().unwrap(), way]);
+        let words = [&way_in.unwrap_or_default(), words].concat();
         let mut command = Command::new(words[0]);
         command
             .args(&words[1..])

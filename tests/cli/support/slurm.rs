@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use super::comgr::skip;
+use super::processes::wait_for;
 use super::{PROGRAM, Project, Ran, in_checkout, installed_program};
 
 pub struct Slurm<'a> {
@@ -13,13 +14,18 @@ pub struct Slurm<'a> {
 
 impl<'a> Slurm<'a> {
     pub fn start(project: &'a Project) -> Option<Self> {
+        Self::configured(project, &[])
+    }
+
+    /// With more lines of `slurm.conf`.
+    pub fn configured(project: &'a Project, lines: &[&str]) -> Option<Self> {
         installed_program("sbatch")?;
         if !rustix::process::geteuid().is_root() {
             skip("root, which Slurm needs");
             return None;
         }
         let mut script = Command::new(in_checkout("tests/rig/slurm"));
-        script.arg(project.path("slurm")).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        script.arg(project.path("slurm")).args(lines).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         let mut daemons = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let first = BufReader::new(daemons.stdout.take().unwrap()).lines().next();
         assert_eq!(first.map(Result::unwrap).as_deref(), Some("ready"));
@@ -36,6 +42,12 @@ impl<'a> Slurm<'a> {
 
     pub fn output(&self, line: &str) -> String {
         Ran::of(&mut self.command(line)).exits(0).stdout
+    }
+
+    /// The ID of an array that has a task in this state, once there is one.
+    pub fn array_in(&self, state: &str) -> String {
+        let list = format!("squeue --noheader --states={state} --format=%F");
+        wait_for("the array", || self.output(&list).lines().next().map(String::from))
     }
 
     /// Into `out`, from the tree.

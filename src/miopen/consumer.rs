@@ -1,0 +1,99 @@
+//! Checks the sources against the MIOpen that will read the cache. A key names no source, so that
+//! MIOpen would run whatever it finds there.
+
+use std::path::{Path, PathBuf};
+
+use super::sources::identify;
+use super::{Miopen, Version};
+use crate::job::Text;
+use crate::job::recipe::HipVersion;
+
+/// A build of MIOpen, as a log, a cache's folder or its library shows it.
+#[derive(PartialEq)]
+pub struct Consumer {
+    /// Where it was seen.
+    pub place: Text,
+    pub version: Version,
+    /// The HIP that it was built with.
+    pub hip: Option<HipVersion>,
+}
+
+pub enum Finding {
+    Mismatch(String),
+    Unverified(String),
+}
+
+impl Consumer {
+    /// If the cache is in a folder that MIOpen has named.
+    pub fn of_cache(file: &Path) -> Option<Self> {
+        let folder = file.canonicalize().ok()?.parent()?.to_owned();
+        let version = Version::parse(folder.file_name()?.to_str()?)?;
+        Some(Self { place: folder.into(), version, hip: None })
+    }
+
+    pub fn of_library(path: &Path) -> Option<Self> {
+        let (version, hip) = identify(path)?;
+        Some(Self { place: path.into(), version, hip })
+    }
+}
+
+impl Miopen {
+    /// A source tree does not tell the whole version, nor where the vendor's databases are. It
+    /// takes those from the `consumers`, and from the `installed` library unless they differ.
+    pub fn check_against(
+        &mut self,
+        consumers: &[Consumer],
+        installed: impl FnOnce() -> Option<PathBuf>,
+    ) -> Vec<Finding> {
+        let mut findings: Vec<_> = consumers.iter().filter_map(|it| self.adopt(it)).collect();
+        if self.library().is_none()
+            && let Some(library) = installed()
+        {
+            let own = Consumer::of_library(&library);
+            if consumers.is_empty() {
+                findings.extend(own.as_ref().and_then(|own| self.adopt(own)));
+            }
+            if own.is_none_or(|own| self.difference(&own).is_none()) {
+                self.installed = Some(library);
+            }
+        }
+        findings
+    }
+
+    fn adopt(&mut self, consumer: &Consumer) -> Option<Finding> {
+        let Consumer { place, version, hip } = consumer;
+        if let Some(difference) = self.difference(consumer) {
+            return Some(Finding::Mismatch(format!(
+                "{place} is of MIOpen {version}, but the sources are those of {self}{difference}"
+            )));
+        }
+        let tree = self.tree().filter(|_| !self.is_version_whole)?;
+        let unverified = version.commit().filter(|_| tree.commit().is_none()).map(|commit| {
+            Finding::Unverified(format!(
+                "{place} is of MIOpen's commit {commit}. git does not tell that of {}, so make sure that it is the same",
+                Text::from(&*self.path)
+            ))
+        });
+        (self.version, self.hip, self.is_version_whole) = (Some(version.clone()), *hip, true);
+        unverified
+    }
+
+    /// What the two versions do not show of it, in words.
+    fn difference(&self, Consumer { version, hip, .. }: &Consumer) -> Option<String> {
+        let own = self.version.as_ref();
+        if own.is_some_and(|own| own.numbers() != version.numbers()) {
+            return Some(String::new());
+        }
+        if let Some((tree, theirs)) = self.tree().zip(version.commit())
+            && let Some(head) = tree.commit()
+        {
+            return (!head.starts_with(theirs) && !tree.has_kernels_of(theirs))
+                .then(|| format!(" at commit {head:.10}"));
+        }
+        if let Some((own, theirs)) = own.and_then(Version::commit).zip(version.commit()) {
+            return (!own.starts_with(theirs) && !theirs.starts_with(own)).then(String::new);
+        }
+        let (own, theirs) = self.hip.zip(*hip)?;
+        (!own.is_same_release(theirs)).then(|| format!(", built with HIP {own} and not {theirs}"))
+    }
+}
