@@ -49,8 +49,24 @@ fn without_roots(job: &Job) -> Job {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::{Action, ActionKind, ClangVersion, ComgrVersion, DataKind, Input};
+    use crate::job::{Action, ActionKind, ClangVersion, ComgrVersion, DataKind, Input, Record};
     use proptest::prelude::*;
+
+    /// Keys and IDs hash JSON, so a renamed or reordered field would orphan every stored job.
+    #[test]
+    fn the_key_the_id_and_the_stored_form_are_pinned() {
+        let json: serde_json::Value =
+            serde_json::from_str(include_str!("pinned_record.json")).unwrap();
+        let record: Record = serde_json::from_value(json.clone()).unwrap();
+        assert_eq!(serde_json::to_value(&record).unwrap(), json);
+        assert_eq!(
+            [key(&record.job, &record.compiler, false), record.id()].map(|it| it.to_string()),
+            [
+                "275e9fad9bd2a1b1de02481b4729899fbc67927abe2b66de8b3b85e3c6e01c11",
+                "e9fe27d08240bc651df2def41cbd6ad4c9d5ac5074b9e6477ed698f2997d2d09"
+            ]
+        );
+    }
 
     fn job(folder: &str, options: &[String]) -> Job {
         let options = options.iter().map(|option| Text::from(&**option));

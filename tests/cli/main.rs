@@ -15,6 +15,7 @@ mod headers;
 mod installations;
 mod manual;
 mod minimize;
+mod plans;
 mod precompiled;
 mod prewarm_inputs;
 mod prewarm_miopen;
