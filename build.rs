@@ -5,11 +5,11 @@ use std::path::Path;
 use std::process::Command;
 
 fn main() {
-    println!("cargo::rerun-if-changed=interposer");
+    println!("cargo::rerun-if-changed=src/intercept/interposer");
     let variable = |name| env::var_os(name).expect("cargo sets it");
     let mut rustc = Command::new(variable("RUSTC"));
     rustc.args([
-        "interposer/lib.rs",
+        "src/intercept/interposer/lib.rs",
         "--crate-name=interposer",
         "--crate-type=cdylib",
         "--edition=2024",

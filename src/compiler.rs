@@ -4,7 +4,8 @@ use std::path::Path;
 
 use crate::build::{Flags, Headers, Planner, Settings, Source};
 use crate::engine::Engine;
-use crate::job::{self, Death, Limits, Product, Target, Text};
+use crate::job::{self, Death, Limits, Product, Target};
+use crate::util::Text;
 use crate::{sandbox, store, toolchain};
 
 /// Bad input, or a fault of the environment. How a compile ended is an [`Outcome`] instead.

@@ -3,11 +3,12 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::job::{ObjectTarget, Record, Target, code_object, log, normalize, pch, skim};
-use crate::lines::Stream;
+use crate::clang::{ObjectTarget, code_object, log, pch, scan};
+use crate::job::{Record, Target, normalize};
 use crate::minimize::fuzz_passes;
 use crate::miopen::{Sightings, Worklist, read_input};
 use crate::store::bundle::{self, Entry, Flaw};
+use crate::util::lines::Stream;
 use crate::{doctor, intercept, triage};
 
 /// Checking an edit copies the whole input.
@@ -34,7 +35,7 @@ pub fn parse(name: &str, bytes: &[u8]) {
             });
         }
         "source" => {
-            let _ = (skim::included_name(&skim::without_comments(bytes)), text.parse::<Target>());
+            let _ = (scan::included_name(&scan::without_comments(bytes)), text.parse::<Target>());
             fuzz_passes(&text, MOST_EDITS);
         }
         "output" => {

@@ -28,27 +28,27 @@
 compile_error!("comgr-sandbox runs where ROCm does: on Linux, on x86-64");
 
 mod build;
+mod clang;
 pub mod cli;
 mod cluster;
 mod comgr;
 mod compiler;
+mod deps;
 mod doctor;
 mod engine;
-mod file_system;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 mod intercept;
 mod job;
-mod lines;
-mod mapped;
 mod minimize;
 mod miopen;
+mod recipe;
 mod sandbox;
-mod sqlite;
 mod store;
 mod toolchain;
 mod triage;
+mod util;
 
 pub use compiler::{Built, Compiler, Error, Outcome, Store};
 

@@ -4,8 +4,9 @@ use bstr::ByteSlice;
 
 use super::Error;
 use super::source::{SourceKind, read_file};
-use crate::job::options::{Group, groups, takes_separate_value};
-use crate::job::{Size, Target, Text};
+use crate::clang::options::{Group, groups, takes_separate_value};
+use crate::job::{Size, Target};
+use crate::util::Text;
 
 const LARGEST_RESPONSE_FILE: Size = Size(1 << 20);
 

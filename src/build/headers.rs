@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::survey::Survey;
-use crate::job::Text;
-use crate::job::recipe::hiprtc_options;
+use super::scan::Survey;
+use crate::recipe::hiprtc_options;
 use crate::toolchain::{BuiltinHeader, SystemHeaders};
+use crate::util::Text;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Headers {
@@ -37,13 +37,13 @@ const BUILT_IN: [&str; 8] = [
 
 /// The standard headers clash with the built-in one. These give kernels what they use of them.
 const STAND_INS: [(&[&str], &str); 5] = [
-    (&["stdint.h", "cstdint"], include_str!("stand_ins/stdint.h")),
-    (&["math.h", "cmath"], include_str!("stand_ins/math.h")),
-    (&["limits.h", "climits", "float.h", "cfloat"], include_str!("stand_ins/limits.h")),
-    (&["assert.h", "cassert"], include_str!("stand_ins/assert.h")),
+    (&["stdint.h", "cstdint"], include_str!("stubs/stdint.h")),
+    (&["math.h", "cmath"], include_str!("stubs/math.h")),
+    (&["limits.h", "climits", "float.h", "cfloat"], include_str!("stubs/limits.h")),
+    (&["assert.h", "cassert"], include_str!("stubs/assert.h")),
     (
         &["stddef.h", "cstddef", "stdio.h", "cstdio", "stdlib.h", "cstdlib", "string.h", "cstring"],
-        include_str!("stand_ins/stddef.h"),
+        include_str!("stubs/stddef.h"),
     ),
 ];
 

@@ -4,8 +4,8 @@ mod flags;
 mod headers;
 mod outputs;
 mod plan;
+mod scan;
 mod source;
-mod survey;
 
 use std::io;
 
@@ -15,7 +15,8 @@ pub use outputs::{Destination, destinations, prepare_folder, write_atomically};
 pub use plan::{Plan, Planner, Settings};
 pub use source::Source;
 
-use crate::job::{Size, Text};
+use crate::job::Size;
+use crate::util::Text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

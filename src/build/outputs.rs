@@ -12,8 +12,9 @@ use rustix::fs::{Access, AtFlags, CWD, access, linkat};
 
 use super::Error;
 use super::source::folder_of;
-use crate::file_system::draft_in;
-use crate::job::{Product, Target, Text};
+use crate::job::{Product, Target};
+use crate::util::Text;
+use crate::util::file_system::draft_in;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Destination {

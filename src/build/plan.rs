@@ -4,19 +4,18 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use super::headers::HeaderSet;
+use super::scan::Survey;
 use super::source::{SourceKind, read_precompiled_header};
-use super::survey::Survey;
 use super::{Error, Flags, Flaw, Headers, Source};
+use crate::clang::options::groups;
+use crate::deps::Stamp;
 use crate::engine::{Engine, Request};
-use crate::job::miopen_recipe::{self, MiopenVersion};
-use crate::job::opencl_header::use_stand_in;
-use crate::job::options::groups;
-use crate::job::recipe::Pipeline;
-use crate::job::{
-    ActionKind, Contents, DataKind, Digest, Environment, Input, Job, Language, Product, Stamp,
-    Target, Text,
-};
+use crate::job::{ActionKind, DataKind, Environment, Input, Job, Language, Product, Target};
+use crate::recipe::Pipeline;
+use crate::recipe::miopen::{self, MiopenVersion};
+use crate::recipe::opencl_header::use_stand_in;
 use crate::toolchain::{Hip, Toolchain, compiler_environment};
+use crate::util::{Contents, Digest, Text};
 
 /// comgr appends to the name of a file that it writes, which must stay a legal name.
 const LONGEST_NAME: usize = 200;
@@ -184,7 +183,7 @@ impl<'a> Planner<'a> {
                     recipe.pipeline = Pipeline::Hiprtc;
                     // MIOpen's headers are all found by their bare names, in either kind of quotes.
                     recipe.options.extend(["-I".into(), source.folder().into()]);
-                    recipe.options.extend(miopen_recipe::hip_options(
+                    recipe.options.extend(miopen::hip_options(
                         MiopenVersion::beside(builtin.version),
                         builtin.version,
                         target,
@@ -217,7 +216,7 @@ impl<'a> Planner<'a> {
         let is_miopen =
             self.settings.headers == Headers::Auto && Survey::of(source, flags).is_miopen;
         let language = if is_version_1 { Language::OpenCl12 } else { Language::OpenCl20 };
-        let options = if is_miopen { miopen_recipe::opencl_options(language) } else { Vec::new() };
+        let options = if is_miopen { miopen::opencl_options(language) } else { Vec::new() };
         Recipe::plain(Pipeline::OpenCl(language), options)
     }
 

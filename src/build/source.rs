@@ -6,7 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Error, Flaw};
-use crate::job::{Size, Text, pch};
+use crate::clang::pch;
+use crate::job::Size;
+use crate::util::Text;
 
 const LARGEST_SOURCE: Size = Size(64 << 20);
 const LARGEST_PRECOMPILED_HEADER: Size = Size(1 << 30);

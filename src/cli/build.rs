@@ -13,9 +13,11 @@ use super::failure::{Exit, Failure};
 use super::prewarm::engine_for;
 use super::print::note;
 use crate::build::{Destination, Plan, Planner, Settings, Source, destinations};
-use crate::engine::{Engine, Request, available_cores, in_parallel};
-use crate::job::{Digest, Product, Shard, Target, Text};
+use crate::engine::{Engine, Request};
+use crate::job::{Product, Target};
 use crate::miopen::{Cook, Miopen};
+use crate::util::parallel::{available_cores, in_parallel};
+use crate::util::{Digest, Shard, Text};
 use report::Reporter;
 
 /// Compile kernels to code objects

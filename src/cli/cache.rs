@@ -7,8 +7,8 @@ use serde_json::json;
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::print::{self, counted};
-use crate::job::Text;
 use crate::store::{Evicted, Moved, Stats, Store, Verified};
+use crate::util::Text;
 
 /// Look after the store
 #[derive(clap::Subcommand)]

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use clap::Command;
 
-use crate::job::options::takes_separate_value;
+use crate::clang::options::takes_separate_value;
 
 /// The options with two dashes that are clang's. Any other is taken for a mistyped one of ours.
 const LONG_FLAGS: [&str; 9] = [

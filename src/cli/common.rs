@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::failure::{Exit, Failure};
 use super::print;
 use crate::engine::Engine;
-use crate::job::{Compiler, Limits, Shortcuts, Size, Text};
+use crate::job::{Compiler, Limits, Shortcuts, Size};
 use crate::store::{self, Store};
 use crate::toolchain::{Found, Installation, Origin, discover};
+use crate::util::Text;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use super::failure::{Exit, Failure};
 use crate::build::{Flags, Headers, Settings};
-use crate::job::{Product, Target, Text};
+use crate::job::{Product, Target};
 use crate::toolchain::{Toolchain, gpus};
+use crate::util::Text;
 
 #[derive(clap::Args)]
 pub struct CompileFlags {

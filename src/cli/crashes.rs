@@ -5,8 +5,8 @@ use serde_json::json;
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
-use crate::job::Text;
 use crate::store::CrashGroup;
+use crate::util::Text;
 
 /// List the recorded crashes, timeouts and memory failures, one row for each signature
 #[derive(clap::Args)]

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::print;
+use crate::clang::code_object::{Kernel, demangle};
 use crate::engine::Engine;
-use crate::job::code_object::{Kernel, demangle};
-use crate::job::{Crash, Death, Job, Outcome, Record, Text, signal_name};
+use crate::job::{Crash, Death, Job, Outcome, Record, signal_name};
+use crate::util::Text;
 
 pub fn warn_of_lacks(engine: &Engine) {
     engine.lacks().iter().for_each(|lack| print::warning(format!("this kernel has no {lack}")));

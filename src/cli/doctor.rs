@@ -8,9 +8,9 @@ use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::print;
 use crate::doctor::{Difference, Fact, Options, Warning, differences, examine, read_facts};
-use crate::job::Text;
 use crate::sandbox::Scratch;
 use crate::store::Store;
+use crate::util::Text;
 
 /// List the ROCm installations and GPUs, try each compiler, and warn of known trouble
 #[derive(clap::Args)]

@@ -15,10 +15,12 @@ use super::interruption::interruption;
 use super::progress::ProgressLine;
 use super::{describe, print};
 use crate::build::{Planner, Source, prepare_folder, write_atomically};
-use crate::engine::{Engine, available_cores};
-use crate::job::{Digest, Outcome, Product, Record, Text};
+use crate::engine::Engine;
+use crate::job::{Outcome, Product, Record};
 use crate::minimize::{Done, Options, Progress, Session, original_files};
 use crate::store::Store;
+use crate::util::parallel::available_cores;
+use crate::util::{Digest, Text};
 
 /// Reduce a crash to a `clang -cc1` reproducer and a bug report
 ///

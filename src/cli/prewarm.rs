@@ -13,15 +13,17 @@ use super::failure::{Exit, Failure};
 use super::{describe, print};
 use crate::build::prepare_folder;
 use crate::cluster::WorkFolder;
-use crate::engine::{Engine, available_cores};
-use crate::file_system::shared_kind;
-use crate::job::{Shard, Target, Text};
+use crate::engine::Engine;
+use crate::job::Target;
 use crate::miopen::{
     self, Consumer, Cook, Finding, Gpu, Miopen, Output, Sightings, Worklist, manifest_line,
     read_input,
 };
 use crate::store::Store;
 use crate::toolchain::{comgr_beside, discover, gpus};
+use crate::util::file_system::shared_kind;
+use crate::util::parallel::available_cores;
+use crate::util::{Shard, Text};
 use tally::Tally;
 
 /// Build MIOpen's kernel cache ahead of time, with no GPU

@@ -13,11 +13,11 @@ use std::sync::Mutex;
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
-use crate::engine::{Gate, available_cores};
 use crate::intercept::{
     Event, Interposer, Listener, Recorder, Settings, Supervisor, die_like, run_command,
 };
-use crate::job::Text;
+use crate::util::Text;
+use crate::util::parallel::{Gate, available_cores};
 use summary::Summary;
 
 /// Run a program, with its compiles sandboxed, cached and in parallel

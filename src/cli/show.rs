@@ -8,10 +8,12 @@ use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
 use crate::build::{prepare_folder, write_atomically};
+use crate::clang::code_object::{self, Kernel};
+use crate::clang::log;
 use crate::engine::{Engine, Temp, stored_temps};
-use crate::job::code_object::{self, Kernel};
-use crate::job::{Job, Record, Text, log};
+use crate::job::{Job, Record};
 use crate::store::{Entry, Store};
+use crate::util::Text;
 
 /// Describe a recorded job, or get its log and its temporary files
 #[derive(clap::Args)]

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::print;
-use crate::lines::{Stream, name_of};
 use crate::triage::{self, Certainty, Evidence, Finding, Kind};
+use crate::util::lines::{Stream, name_of};
 
 const MOST_SHOWN: usize = 5;
 

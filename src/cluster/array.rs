@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::task::{Status, Task};
 use super::{Error, Slurm, Split, WorkFolder};
-use crate::job::Text;
+use crate::util::Text;
 
 /// A shard that gets further each time is submitted any number of times.
 const MOST_FRUITLESS_ATTEMPTS: u32 = 3;

@@ -4,16 +4,16 @@ mod array;
 mod plan;
 mod slurm;
 mod task;
-mod work_folder;
+mod work_dir;
 
 use std::io;
 
 pub use array::{Array, News};
 pub use plan::{Plan, Split};
 pub use slurm::Slurm;
-pub use work_folder::WorkFolder;
+pub use work_dir::WorkFolder;
 
-use crate::job::Text;
+use crate::util::Text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::work_folder::SCRIPT;
+use super::work_dir::SCRIPT;
 use super::{Error, WorkFolder};
-use crate::job::recipe::HipVersion;
-use crate::job::{Digest, Shard, Target, Text};
+use crate::job::{HipVersion, Target};
 use crate::miopen::{self, Cook, Prewarm, Shares, Version, manifest_line};
 use crate::toolchain::own_environment;
+use crate::util::{Digest, Shard, Text};
 
 const KEYS: &str = "keys.jsonl";
 const PLAN: &str = "plan.json";

@@ -8,7 +8,8 @@ use amd_comgr_sys as sys;
 
 use super::library::{Comgr, Status, check};
 use super::numbering::data_kind;
-use crate::job::{DataKind, Language, Target, Text};
+use crate::job::{DataKind, Language, Target};
+use crate::util::Text;
 
 fn c_string(bytes: &[u8]) -> Result<CString, Status> {
     CString::new(bytes).map_err(|_| Status::InvalidArgument)

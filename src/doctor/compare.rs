@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::Fact;
-use crate::lines::Stream;
+use crate::util::lines::Stream;
 
 #[derive(Serialize)]
 pub struct Difference {

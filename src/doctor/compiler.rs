@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use super::libraries::Library;
 use super::{Fact, Warning};
+use crate::clang::log;
 use crate::engine::{Engine, Error};
-use crate::job::recipe::Pipeline;
-use crate::job::{Contents, DataKind, Input, Job, Limits, Product, Target, Text, log};
+use crate::job::{DataKind, Input, Job, Limits, Product, Target};
+use crate::recipe::Pipeline;
 use crate::store::Store;
 use crate::toolchain::{Toolchain, compiler_environment};
+use crate::util::{Contents, Text};
 
 const KERNEL: &str = "extern \"C\" __attribute__((global)) void k(float *x) { *x *= 2; }\n";
 const LONGEST_TRIAL: Duration = Duration::from_secs(30);

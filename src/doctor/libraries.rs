@@ -4,14 +4,16 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use super::{Fact, Warning};
+use crate::deps::Stamp;
 use crate::engine::library_version;
-use crate::job::{Digest, Stamp, Target, Text};
+use crate::job::Target;
 use crate::miopen::Consumer;
 use crate::store::Store;
 use crate::toolchain::{
     Installation, comgr_beside, entries_named, hash_files, path_variable, version_in_files,
-    version_in_name, version_numbers, version_suffix,
+    version_in_name, version_suffix,
 };
+use crate::util::{Digest, Text, version_numbers};
 
 const NAMES: [&str; 9] = [
     "libamd_comgr",

@@ -5,10 +5,11 @@ use std::io::Write;
 use std::path::Path;
 
 use super::{Fact, Warning};
-use crate::file_system::shared_kind;
-use crate::job::{Size, Target, Text};
+use crate::job::{Size, Target};
 use crate::miopen::{Audit, cache_files};
 use crate::toolchain::{entries_named, gpus, path_variable};
+use crate::util::Text;
+use crate::util::file_system::shared_kind;
 
 /// What the runtime and the profiler read of every node, and of a GPU's.
 const NODE_FILES: [&str; 3] = ["properties", "gpu_id", "name"];

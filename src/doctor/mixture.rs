@@ -11,11 +11,10 @@ use object::read::elf::{Dyn, FileHeader};
 
 use super::Warning;
 use super::libraries::Library;
-use crate::job::{Text, pch};
-use crate::mapped::map_file;
-use crate::toolchain::{
-    Toolchain, entries_named, path_list_variable, path_variable, version_numbers,
-};
+use crate::clang::pch;
+use crate::toolchain::{Toolchain, entries_named, path_list_variable, path_variable};
+use crate::util::mapped::map_file;
+use crate::util::{Text, version_numbers};
 
 pub fn warnings(installed: &[Library], toolchain: Option<&Toolchain>) -> Vec<Warning> {
     let libraries: Vec<Library> = installed.iter().map(as_loaded).collect();

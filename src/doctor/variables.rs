@@ -1,8 +1,8 @@
 //! The variables that change what ROCm does. A report is made to be posted, so none may be a secret.
 
 use super::Fact;
-use crate::job::Text;
 use crate::toolchain::own_environment;
+use crate::util::Text;
 
 const FAMILIES: [&str; 12] = [
     "AMD_COMGR_",

@@ -6,10 +6,12 @@ use std::collections::BTreeSet;
 use bstr::ByteSlice;
 
 use super::lookup::unless_damaged;
-use super::schedule::both;
 use super::{Engine, Error, Finished, Request};
-use crate::job::{Language, Product, Record, Shortcut, Text, log};
+use crate::clang::log;
+use crate::job::{Language, Product, Record, Shortcut};
 use crate::sandbox::{Run, Task};
+use crate::util::Text;
+use crate::util::parallel::both;
 
 /// A run of a job's front end alone.
 pub struct FrontEnd {

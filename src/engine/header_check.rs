@@ -8,11 +8,13 @@
 use bstr::ByteSlice;
 
 use super::equivalence::ir_lines;
-use super::schedule::both;
 use super::{Engine, Error, Request};
-use crate::job::options::{Group, groups};
-use crate::job::{Action, DataKind, Input, Job, Outcome, Text, log, pch};
+use crate::clang::options::{Group, groups};
+use crate::clang::{log, pch};
+use crate::job::{Action, DataKind, Input, Job, Outcome};
 use crate::sandbox::{Run, Task};
+use crate::util::Text;
+use crate::util::parallel::both;
 
 /// Only the walk loads this declaration: a call loads its callee's body, but goes no deeper.
 const MARKER: &str = "__comgr_sandbox_marker";

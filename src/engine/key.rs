@@ -1,7 +1,8 @@
 //! The key: all that is known of a job before it runs, except where its files lie.
 
-use crate::job::options::groups;
-use crate::job::{Compiler, Digest, Job, Text};
+use crate::clang::options::groups;
+use crate::job::{Compiler, Job};
+use crate::util::{Digest, Text};
 
 /// Raise this whenever the same job and manifest could give another result than before, or a stored
 /// result may be wrong. Older jobs stay in the store, but are never hits.

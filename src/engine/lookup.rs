@@ -6,10 +6,11 @@ use bstr::ByteSlice;
 
 use super::relocation::Relocation;
 use super::{Engine, Error, Finished, Request};
-use crate::job::{
-    Aliases, Answer, Death, Limits, Question, Record, Shortcut, Shortcuts, Stamp, Text, log,
-};
+use crate::clang::log;
+use crate::deps::{Aliases, Answer, Question, Stamp};
+use crate::job::{Death, Limits, Record, Shortcut, Shortcuts};
 use crate::store::{self, Candidate};
+use crate::util::Text;
 
 impl Engine<'_> {
     /// What the store answers, if anything. A success in another store goes before a failure in

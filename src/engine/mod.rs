@@ -1,6 +1,7 @@
 //! The one way to compile: key a job, look it up, and on a miss run it in the sandbox and store it.
 
 mod equivalence;
+mod equivalent_jobs;
 mod header_check;
 mod key;
 mod lookup;
@@ -8,25 +9,23 @@ mod precompiled;
 mod prefix;
 mod probe;
 mod relocation;
-mod schedule;
 mod temps;
-mod twins;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use probe::library_version;
-pub use schedule::{Gate, available_cores, in_parallel, map_in_parallel};
 pub use temps::{Temp, stored_temps};
 
-use crate::job::recipe::BUILTIN_HEADER;
-use crate::job::{
-    Contents, Digest, Input, Job, Language, Limits, Record, Shortcut, Shortcuts, Text, log,
-};
+use crate::clang::log;
+use crate::job::{Input, Job, Language, Limits, Record, Shortcut, Shortcuts};
+use crate::recipe::BUILTIN_HEADER;
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
 use crate::store::{self, Store};
 use crate::toolchain::Toolchain;
+use crate::util::parallel::Gate;
+use crate::util::{Contents, Digest, Text};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

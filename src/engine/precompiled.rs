@@ -10,8 +10,11 @@ use super::header_check::Refusal;
 use super::prefix::Prefix;
 use super::relocation::Relocation;
 use super::{Engine, Error, Request};
-use crate::job::{Answer, Death, Digest, Manifest, Outcome, Record, Shortcut, Text, log, pch};
+use crate::clang::{log, pch};
+use crate::deps::{Answer, Manifest};
+use crate::job::{Death, Outcome, Record, Shortcut};
 use crate::sandbox::{Run, Task, WORKSPACE_PREFIX};
+use crate::util::{Digest, Text};
 
 /// What is remembered of a header that the store does not hold.
 #[derive(PartialEq, Serialize, Deserialize)]

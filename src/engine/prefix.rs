@@ -9,10 +9,11 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use super::Request;
-use crate::job::options::{Group, groups};
-use crate::job::recipe::BUILTIN_HEADER;
-use crate::job::skim::{has_name, without_comments};
-use crate::job::{Action, ActionKind, ClangVersion, DataKind, Input, Job, Language, Text};
+use crate::clang::options::{Group, groups};
+use crate::clang::scan::{has_name, without_comments};
+use crate::job::{Action, ActionKind, ClangVersion, DataKind, Input, Job, Language};
+use crate::recipe::BUILTIN_HEADER;
+use crate::util::Text;
 
 pub struct Prefix<'a> {
     request: &'a Request,

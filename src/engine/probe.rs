@@ -3,14 +3,17 @@
 use std::path::Path;
 
 use super::{Engine, Error};
-use crate::job::recipe::BUILTIN_HEADER;
+use crate::clang::log;
+use crate::deps::Stamp;
 use crate::job::{
-    Action, ActionKind, ClangVersion, Compiler, Contents, DataKind, Digest, Environment, Input,
-    Job, Language, Limits, Product, Stamp, Target, Text, log,
+    Action, ActionKind, ClangVersion, Compiler, DataKind, Environment, Input, Job, Language,
+    Limits, Product, Target,
 };
+use crate::recipe::BUILTIN_HEADER;
 use crate::sandbox::{Run, Sandbox, Server, Task, ask_version};
 use crate::store::Store;
 use crate::toolchain::{BuiltinHeader, Hip, Toolchain, compiler_environment, hash_files};
+use crate::util::{Contents, Digest, Text};
 
 pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Toolchain, Error> {
     let loader_path = sandbox.loader_path.as_ref();

@@ -7,7 +7,9 @@ use bstr::ByteSlice;
 
 use super::key::{Root, roots};
 use super::{Engine, Error, Finished, Request};
-use crate::job::{Answer, Manifest, Observation, Record, Shortcut, Text};
+use crate::deps::{Answer, Manifest, Observation};
+use crate::job::{Record, Shortcut};
+use crate::util::Text;
 
 impl Engine<'_> {
     /// The stored result of this job in another place, if it is proved to be the one for here.

@@ -9,8 +9,9 @@ use super::supervisor::Bypass;
 use super::wire;
 use crate::comgr::numbering::{self, Numbering};
 use crate::engine::Request;
-use crate::job::{Action, ComgrVersion, Contents, Input, Job, Target, Text};
+use crate::job::{Action, ComgrVersion, Input, Job, Target};
 use crate::toolchain::environment_among;
+use crate::util::{Contents, Text};
 
 const LARGEST_TEXT: u64 = 2 << 30;
 

@@ -8,10 +8,12 @@ use std::sync::{Arc, Mutex};
 use bstr::ByteSlice;
 use object::{Object, ObjectSymbol};
 
-use crate::engine::{Engine, Gate};
-use crate::job::{Limits, Shortcuts, Text};
-use crate::mapped::map_file;
+use crate::engine::Engine;
+use crate::job::{Limits, Shortcuts};
 use crate::store::Store;
+use crate::util::Text;
+use crate::util::mapped::map_file;
+use crate::util::parallel::Gate;
 
 /// Those that the interposer reads back or records, or that no compile heeds.
 const KNOWN_SETTERS: [&str; 11] = [

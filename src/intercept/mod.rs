@@ -2,25 +2,25 @@
 
 mod call;
 mod child;
-mod interposer;
+mod inject;
 mod libraries;
 mod recording;
 mod replay;
 mod rescue;
 mod supervisor;
-#[path = "../../interposer/wire.rs"]
+#[path = "interposer/wire.rs"]
 mod wire;
 
 use std::io;
 
 pub use child::{die_like, run_command};
-pub use interposer::Interposer;
+pub use inject::Interposer;
 pub use libraries::Settings;
 pub use recording::{Recorder, Recording};
 pub use replay::{Chain, chains};
 pub use supervisor::{Bypass, Event, Listener, Supervisor};
 
-use crate::job::Text;
+use crate::util::Text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use crate::engine::Request;
-use crate::job::{Compiler, Digest, Environment, Job, Output, Record, Text, same_data};
+use crate::job::{Compiler, Environment, Job, Output, Record, same_data};
 use crate::toolchain::own_environment;
+use crate::util::{Digest, Text};
 
 const MAGIC: &str = "comgr-sandbox recording ";
 const VERSION: u32 = 1;

@@ -6,9 +6,10 @@ use std::path::Path;
 use super::recording::Step;
 use super::{Error, Recording};
 use crate::engine::{Engine, Finished, Request};
-use crate::job::recipe::Pipeline;
-use crate::job::{Contents, Input, Job, Output};
+use crate::job::{Input, Job, Output};
+use crate::recipe::Pipeline;
 use crate::toolchain::environment_among;
+use crate::util::Contents;
 
 /// The calls from a source to what was last made of it.
 pub struct Chain<'a> {

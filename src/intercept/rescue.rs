@@ -1,10 +1,11 @@
 //! Other ways to compile a job that failed, which keep its meaning.
 
+use crate::clang::options::groups;
 use crate::engine::{Engine, Error, Finished, Request};
-use crate::job::opencl_header::use_stand_in;
-use crate::job::options::groups;
-use crate::job::recipe::{BUILTIN_HEADER, hiprtc_options};
-use crate::job::{Action, ActionKind, Contents, DataKind, Job, Language, Record, Text};
+use crate::job::{Action, ActionKind, DataKind, Job, Language, Record};
+use crate::recipe::opencl_header::use_stand_in;
+use crate::recipe::{BUILTIN_HEADER, hiprtc_options};
+use crate::util::{Contents, Text};
 
 const LEVELS: [&str; 3] = ["-O2", "-O1", "-O0"];
 

@@ -9,15 +9,16 @@ use std::time::Instant;
 use rustix::net::sockopt::socket_peercred;
 
 use super::call::{Call, Datum, send_answer};
-use super::interposer::own_descriptor;
+use super::inject::own_descriptor;
 use super::libraries::{Libraries, Settings};
 use super::rescue::{Rescued, rescue};
 use super::{Error, Recorder, wire};
 use crate::comgr::numbering::{self, ERROR, LOG, SUCCESS};
 use crate::engine::{Engine, Finished, Request};
-use crate::job::{Outcome, Record, Text};
+use crate::job::{Outcome, Record};
 use crate::sandbox::Scratch;
 use crate::store::Store;
+use crate::util::Text;
 
 /// A socket's address holds no longer a path.
 const LONGEST_PATH: usize = 107;

@@ -1,6 +1,7 @@
 //! The forms that a source takes on its way to a code object, and jobs that stop at each.
 
-use super::{Action, ActionKind, DataKind, Job, Text};
+use super::{Action, ActionKind, DataKind, Job};
+use crate::util::Text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Product {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    ComgrVersion, DataKind, Digest, Input, Job, Limits, Manifest, Outcome, Shortcut, Text, pch,
-};
+use super::{ClangVersion, ComgrVersion, DataKind, Input, Job, Limits, Outcome, Shortcut};
+use crate::deps::Manifest;
+use crate::util::{Digest, Text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -34,13 +34,6 @@ pub struct Compiler {
     pub content: Digest,
     pub comgr: ComgrVersion,
     pub clang: ClangVersion,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ClangVersion {
-    pub major: u32,
-    pub minor: u32,
-    pub patch: u32,
 }
 
 /// What one action wrote.
@@ -85,20 +78,6 @@ impl Record {
         ))
     }
 
-    /// Says so if the job's precompiled header was written by another clang than the one that read it.
-    pub fn foreign_header(&self, read: impl Fn(Digest) -> Option<Vec<u8>>) -> Option<String> {
-        let header = self.job.precompiled_header()?;
-        let (writer, reader) =
-            (pch::clang_major(&read(header.content)?)?, self.compiler.clang.major);
-        (writer != reader).then(|| {
-            format!(
-                "the precompiled header {} was made by clang {writer}, but this comgr has clang {reader} \
-                 and does not check; make it again with clang {reader}, or leave it out",
-                header.name
-            )
-        })
-    }
-
     /// All that the last action wrote, if the job succeeded.
     pub fn results(&self) -> impl Iterator<Item = &Output> {
         self.outputs.iter().filter(|output| {
@@ -109,11 +88,5 @@ impl Record {
     /// What the job was run for; none unless it succeeded.
     pub fn result(&self) -> Option<Digest> {
         self.outputs.last().filter(|_| self.outcome == Outcome::Ok).map(|output| output.content)
-    }
-}
-
-impl std::fmt::Display for ClangVersion {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
     }
 }

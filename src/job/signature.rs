@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::{Death, Digest, Frame, Stage};
+use super::{Death, Frame, Stage};
+use crate::util::Digest;
 
 /// Fewer would merge bugs that end in one helper; more would split a bug by its callers.
 const TOP_FRAMES: usize = 3;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::reduce::Verdict;
-use crate::job::{Crash, Death, Job, Limits, Outcome, Stage, log, normalize};
+use crate::clang::log;
+use crate::job::{Crash, Death, Job, Limits, Outcome, Stage, normalize};
 use crate::sandbox::Run;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

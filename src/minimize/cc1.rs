@@ -1,9 +1,10 @@
 //! From comgr's logged `clang -cc1` line to one that runs anywhere.
 
 use super::bug::Bug;
-use super::original::PRECOMPILED_HEADER;
+use super::report::original::PRECOMPILED_HEADER;
 use super::setup::Setup;
-use crate::job::{Text, log};
+use crate::clang::log;
+use crate::util::Text;
 
 /// An option with its value.
 pub type Flag = Vec<String>;

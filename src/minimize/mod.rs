@@ -2,34 +2,22 @@
 
 mod bug;
 mod cc1;
-mod cheapen;
-mod confirm;
-mod finish;
-mod ir;
-mod isolate;
-mod locate;
-mod markdown;
-mod neighbours;
 mod oracle;
-mod original;
 mod reduce;
 mod report;
 mod scrub;
 mod session;
 mod setup;
-mod shrink;
-mod slice;
-mod standalone;
-mod start;
+mod stages;
 mod state;
 mod tools;
 
-pub use original::files as original_files;
 #[cfg(feature = "fuzzing")]
 pub use reduce::passes::check_edits as fuzz_passes;
+pub use report::original::files as original_files;
 pub use session::{Done, Options, Progress, Session};
 
-use crate::job::Text;
+use crate::util::Text;
 use crate::{engine, sandbox, store};
 
 #[derive(Debug, thiserror::Error)]

@@ -7,9 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::bug::{Bug, Rate};
 use super::reduce::Verdict;
 use super::setup::Setup;
-use crate::engine::{self, Engine, map_in_parallel};
-use crate::job::{Contents, Job, Limits, Outcome};
+use crate::engine::{self, Engine};
+use crate::job::{Job, Limits, Outcome};
 use crate::sandbox::Run;
+use crate::util::Contents;
+use crate::util::parallel::map_in_parallel;
 
 pub struct Oracle<'a> {
     pub engine: &'a Engine<'a>,

@@ -7,18 +7,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Error;
-use super::cheapen::cheapest;
-use super::confirm::{confirm, limits_for};
-use super::finish::finish;
-use super::isolate::text_of;
 use super::oracle::Oracle;
 use super::reduce::syntax::{Token, count_tokens};
-use super::shrink::{Watcher, shrink};
-use super::start::start;
+use super::stages::confirm::{confirm, limits_for};
+use super::stages::findings::finish;
+use super::stages::isolate::text_of;
+use super::stages::options::cheapest;
+use super::stages::source::{Watcher, shrink};
+use super::stages::start::start;
 use super::state::{Minimized, State};
 use crate::engine::Engine;
-use crate::job::{Contents, Crash, Digest, Record, Size};
+use crate::job::{Crash, Record, Size};
 use crate::store::ReductionSize;
+use crate::util::{Contents, Digest};
 
 /// What `kill -9` can lose.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);

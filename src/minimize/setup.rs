@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::reduce::passes::{FOR_LINES, FOR_SOURCE, Pass};
 use super::reduce::syntax::{Token, lex, lines};
-use crate::job::options::{Group, groups};
-use crate::job::recipe::Pipeline;
+use crate::clang::options::{Group, groups};
 use crate::job::{
-    Action, ActionKind, ComgrVersion, DataKind, Digest, Environment, Input, Job, Stage, Target,
-    Text,
+    Action, ActionKind, ComgrVersion, DataKind, Environment, Input, Job, Stage, Target,
 };
+use crate::recipe::Pipeline;
+use crate::util::{Digest, Text};
 
 /// The rungs of LLVM's ladder. All but the last are one `clang -cc1`, without the device libraries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

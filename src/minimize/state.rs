@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::bug::{Bug, Rate};
-use super::locate::Component;
-use super::neighbours::Neighbour;
 use super::reduce::syntax::count_tokens;
 use super::setup::Setup;
-use crate::job::Digest;
+use super::stages::locate::Component;
+use super::stages::variants::Neighbour;
+use crate::util::Digest;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct State {

@@ -11,8 +11,8 @@ use super::kern_db::{self, COLUMNS, Flaw, Row, SQLITE_MAGIC, check_target};
 use super::publish::{Trouble, draft, update};
 use super::{Error, Gpu, Key, Worklist};
 use crate::job::Target;
-use crate::sqlite::journals;
 use crate::toolchain::entries_named;
+use crate::util::sqlite::journals;
 
 /// Past this many unreadable rows in a run, the rest of a damaged file is given up.
 const MOST_LOST_ROWS: u32 = 10_000;
@@ -116,7 +116,7 @@ impl Audit {
         let add = |cache: &Connection| rebuilt.copy_rows(None, cache);
         if self.damage.is_none()
             && !self.is_system()
-            && crate::file_system::shared_kind(file).is_none()
+            && crate::util::file_system::shared_kind(file).is_none()
         {
             let delete = "DELETE FROM kern_db WHERE CAST(kernel_name AS TEXT) = ? AND CAST(kernel_args AS TEXT) = ?";
             update(file, &|cache| {

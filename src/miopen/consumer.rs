@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::sources::identify;
 use super::{Miopen, Version};
-use crate::job::Text;
-use crate::job::recipe::HipVersion;
+use crate::job::HipVersion;
+use crate::util::Text;
 
 /// A build of MIOpen, as a log, a cache's folder or its library shows it.
 #[derive(PartialEq)]

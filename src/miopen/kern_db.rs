@@ -10,8 +10,9 @@ use md5::{Digest, Md5};
 use rusqlite::{Connection, params};
 
 use super::Key;
-use crate::job::{ObjectTarget, Target};
-use crate::sqlite::{self, Access};
+use crate::clang::ObjectTarget;
+use crate::job::Target;
+use crate::util::sqlite::{self, Access};
 
 pub const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 const LARGEST_OBJECT: u64 = 1 << 30;

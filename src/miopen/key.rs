@@ -1,6 +1,7 @@
 //! What MIOpen looks a kernel up by. It compares byte for byte, so a key is never normalised.
 
-use crate::job::{Target, Text};
+use crate::job::Target;
+use crate::util::Text;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {

@@ -6,9 +6,9 @@ mod gpu;
 mod inputs;
 mod kern_db;
 mod key;
+mod planner;
 mod prewarm;
 mod publish;
-mod recipe;
 mod shares;
 mod sources;
 mod vendor;
@@ -22,15 +22,15 @@ pub use consumer::{Consumer, Finding};
 pub use gpu::{Gpu, Sightings};
 pub use inputs::{manifest_line, read_input};
 pub use key::Key;
+pub use planner::Cook;
 pub use prewarm::{Ending, Prewarm, Report};
 pub use publish::Output;
-pub use recipe::Cook;
 pub use shares::Shares;
 pub use sources::Miopen;
 pub use version::Version;
 pub use worklist::Worklist;
 
-use crate::job::Text;
+use crate::util::Text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

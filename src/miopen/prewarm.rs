@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use super::kern_db::{Flaw, Row, check_target};
 use super::worklist::{Round, Task};
 use super::{Cook, Error, Gpu, Key, Worklist};
-use crate::engine::{Finished, Request, in_parallel};
+use crate::engine::{Finished, Request};
+use crate::util::parallel::in_parallel;
 
 pub struct Prewarm<'a> {
     pub cook: &'a Cook<'a>,

@@ -9,10 +9,10 @@ use tempfile::TempPath;
 
 use super::vendor::Vendor;
 use super::{Cook, Error, Gpu, Miopen, Worklist, kern_db};
-use crate::file_system::{draft_in, shared_kind};
-use crate::job::Text;
-use crate::job::miopen_recipe::MiopenVersion;
-use crate::sqlite::journals;
+use crate::recipe::miopen::MiopenVersion;
+use crate::util::Text;
+use crate::util::file_system::{draft_in, shared_kind};
+use crate::util::sqlite::journals;
 
 /// Up to ROCm 5.6, MIOpen opens only a system cache with the count of compute units in its name.
 /// ROCm 5.7 opens one without it too, but both call themselves 2.20.

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use super::{Key, Miopen};
-use crate::job::Digest;
-use crate::job::options::groups;
-use crate::job::skim::is_name_part;
+use crate::clang::options::groups;
+use crate::clang::scan::is_name_part;
+use crate::util::Digest;
 
 pub struct Shares<'a> {
     miopen: &'a Miopen,

@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::miopen_recipe::MiopenVersion;
-use crate::toolchain::version_numbers;
+use crate::recipe::miopen::MiopenVersion;
+use crate::util::version_numbers;
 
 /// Three numbers, each followed by a dot, and then the commit if the build knew it: `3.4.0.` or
 /// `3.3.0.a85ca8a54-dirty`.

@@ -6,7 +6,7 @@ use rusqlite::{Connection, params};
 
 use super::kern_db::Row;
 use super::{Gpu, Key, Miopen, Shares};
-use crate::job::{Digest, Shard};
+use crate::util::{Digest, Shard};
 
 const TABLES: &str = "PRAGMA journal_mode = OFF;
     CREATE TABLE keys (processor TEXT, name TEXT, args TEXT, PRIMARY KEY (processor, name, args)) WITHOUT ROWID;

@@ -3,8 +3,9 @@
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::protocol::Module;
-use crate::job::{Frame, code_object::demangle};
-use crate::mapped::map_file;
+use crate::clang::code_object::demangle;
+use crate::job::Frame;
+use crate::util::mapped::map_file;
 
 fn file_name(module: &Module) -> Option<String> {
     Some(module.path.as_path().file_name()?.to_string_lossy().into_owned())

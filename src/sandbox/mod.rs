@@ -4,6 +4,7 @@
 //! for each job. All that runs in those processes is in `worker`.
 
 mod backtrace;
+mod dependencies;
 mod monitor;
 mod program;
 mod protocol;
@@ -11,7 +12,6 @@ mod server;
 mod task;
 mod ulimit;
 mod verdict;
-mod witness;
 mod worker;
 mod workspace;
 
@@ -27,7 +27,8 @@ pub use task::{Run, Task};
 pub use worker::{can_serve, serve_if_asked};
 pub use workspace::{PREFIX as WORKSPACE_PREFIX, sweep};
 
-use crate::job::{Environment, Text};
+use crate::job::Environment;
+use crate::util::Text;
 use protocol::LARGEST_FILE;
 use ulimit::Ulimit;
 

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{
-    Answer, ComgrVersion, DataKind, Digest, Gap, Job, Question, Size, Stamp, Target, Text,
-};
+use crate::deps::{Answer, Gap, Question, Stamp};
+use crate::job::{ComgrVersion, DataKind, Job, Size, Target};
+use crate::util::{Digest, Text};
 
 /// The first argument that turns our own executable into a fork server.
 pub const SERVER_ARGUMENT: &str = "--fork-server";

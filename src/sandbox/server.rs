@@ -18,7 +18,8 @@ use super::Error;
 use super::monitor::Worker;
 use super::protocol::{Greeting, LARGEST_PACKET, SERVER_ARGUMENT, STACK_SIZE};
 use super::workspace::Workspace;
-use crate::job::{Environment, Text, signal_name};
+use crate::job::{Environment, signal_name};
+use crate::util::Text;
 
 /// Long enough for a cold network file system.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(120);

@@ -9,10 +9,11 @@ use std::time::Duration;
 use bstr::ByteSlice;
 
 use super::protocol::{Confinement, Event, JobFolder, Order};
-use super::{Error, Server, Ulimit, backtrace, verdict, witness};
-use crate::job::{
-    Answer, Contents, Gap, Job, Limits, Manifest, Outcome, Output, Product, Text, log,
-};
+use super::{Error, Server, Ulimit, backtrace, dependencies, verdict};
+use crate::clang::log;
+use crate::deps::{Answer, Gap, Manifest};
+use crate::job::{Job, Limits, Outcome, Output, Product};
+use crate::util::{Contents, Text};
 
 #[derive(Clone, Copy)]
 pub struct Task<'a> {
@@ -68,7 +69,8 @@ impl Server {
         }
 
         let mut contents = Contents::default();
-        let mut manifest = witness::manifest(&transcript.events, task, &outcome, &mut contents);
+        let mut manifest =
+            dependencies::manifest(&transcript.events, task, &outcome, &mut contents);
         if let Some(crash) = outcome.crash() {
             if let Some(limit) = Ulimit::below(task.limits).find(|it| it.explains(crash.death)) {
                 return Err(Error::Ulimit(limit));

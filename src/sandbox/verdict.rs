@@ -6,7 +6,8 @@ use std::os::unix::process::ExitStatusExt;
 use super::monitor::Transcript;
 use super::protocol::{Event, Fault, Module, Reply};
 use super::{Error, Ulimit, backtrace};
-use crate::job::{Crash, Death, Job, Outcome, Stage, log, signal_name, signature};
+use crate::clang::log;
+use crate::job::{Crash, Death, Job, Outcome, Stage, signal_name, signature};
 
 /// Signals that a program brings on itself.
 pub const FAULT_SIGNALS: [i32; 7] = [

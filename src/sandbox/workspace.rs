@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use crate::job::Digest;
+use crate::util::Digest;
 
 pub const PREFIX: &str = "comgr-sandbox-workers-";
 const RANDOM_LENGTH: usize = 10;

@@ -4,7 +4,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::bundle::Blob;
 use super::{Error, Store};
-use crate::job::Digest;
+use crate::util::Digest;
 
 const COMPRESSION_LEVEL: i32 = 1;
 

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use tempfile::NamedTempFile;
 
-use crate::file_system::draft_in;
-use crate::job::{Digest, Size};
+use crate::job::Size;
+use crate::util::Digest;
+use crate::util::file_system::draft_in;
 
 const MAGIC: &str = "comgr-sandbox bundle ";
 const VERSION: u32 = 1;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Error, Store};
-use crate::job::{Digest, Record};
+use crate::job::Record;
+use crate::util::Digest;
 
 pub struct CrashGroup {
     pub signature: String,

@@ -11,7 +11,8 @@ use std::time::{Duration, SystemTime};
 
 use super::blobs;
 use super::bundle::{self, Entry, Flaw, Job, Writer};
-use crate::job::{Contents, Digest, Record, Size};
+use crate::job::{Record, Size};
+use crate::util::{Contents, Digest};
 
 const PRUNING_INTERVAL: Duration = Duration::from_secs(3_600);
 

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use super::bundle::{self, Blob, Entry, Job, Writer};
 use super::{Error, Store};
-use crate::job::{Digest, Record};
+use crate::job::Record;
+use crate::util::Digest;
 
 #[derive(Default)]
 pub struct Moved {

@@ -9,7 +9,8 @@ use super::bundle::{self, Entry, Flaw, Job};
 use super::export::Moved;
 use super::jobs::{essential_blobs, insert_job, now};
 use super::{Error, Store, blobs, eviction};
-use crate::job::{Digest, Record, Size};
+use crate::job::{Record, Size};
+use crate::util::Digest;
 
 /// Real content packs to between a half and a tenth.
 const MOST_UNPACKED: u64 = 50;

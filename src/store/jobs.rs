@@ -6,7 +6,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use rusqlite::{Connection, TransactionBehavior, params};
 
 use super::{Error, Store, blobs, eviction, schema};
-use crate::job::{Contents, Digest, Outcome, Record};
+use crate::job::{Outcome, Record};
+use crate::util::{Contents, Digest};
 
 /// More variants of one key than this are not worth checking before a compile.
 const MOST_CANDIDATES: u32 = 64;

@@ -1,7 +1,8 @@
 //! Joins the single calls of a program that compiles in stages into one job.
 
 use super::{Error, Store};
-use crate::job::{Contents, Digest, Job, Record, same_data};
+use crate::job::{Job, Record, same_data};
+use crate::util::{Contents, Digest};
 
 /// No caller takes more steps, and an action that passes its inputs on would be its own parent.
 const MOST_STEPS: usize = 8;

@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Error, Store, schema};
-use crate::job::{Digest, Stamp};
+use crate::deps::Stamp;
+use crate::util::Digest;
 
 const SET: &str = "REPLACE INTO memos VALUES (?, ?)";
 

@@ -2,13 +2,13 @@
 
 mod blobs;
 pub mod bundle;
-mod claims;
 mod crashes;
 mod eviction;
 mod exchange;
 mod export;
 mod import;
 mod jobs;
+mod key_locks;
 mod lineage;
 mod memos;
 mod recovery;
@@ -35,8 +35,9 @@ pub use jobs::{Candidate, Entry};
 pub use reductions::ReductionSize;
 pub use verify::Verified;
 
-use crate::file_system::shared_kind;
-use crate::job::{Digest, Size, Text};
+use crate::job::Size;
+use crate::util::file_system::shared_kind;
+use crate::util::{Digest, Text};
 use exchange::Exchange;
 use sharing::Source;
 

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering;
 use rusqlite::{Connection, ErrorCode};
 
 use super::{DATABASE, Error, Store, schema};
-use crate::job::Text;
-use crate::sqlite::journals;
+use crate::util::Text;
+use crate::util::sqlite::journals;
 
 impl Error {
     pub(super) fn is_corruption(&self) -> bool {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Error, Store, blobs};
-use crate::job::Digest;
+use crate::util::Digest;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ReductionSize {

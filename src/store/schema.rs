@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use super::Error;
-use crate::file_system::shared_kind;
-use crate::sqlite::{self, Access};
+use crate::util::file_system::shared_kind;
+use crate::util::sqlite::{self, Access};
 
 /// Raise this with any change to the tables or to a record's JSON, and migrate from each before.
 /// A field that may be absent, and that an older version may ignore, needs no new version.

@@ -10,8 +10,10 @@ use rusqlite::OptionalExtension;
 use super::exchange::Exchange;
 use super::jobs::essential_blobs;
 use super::{DATABASE, Error, Store};
-use crate::file_system::shared_kind;
-use crate::job::{Contents, Digest, Outcome, Record, Stamp, Text};
+use crate::deps::Stamp;
+use crate::job::{Outcome, Record};
+use crate::util::file_system::shared_kind;
+use crate::util::{Contents, Digest, Text};
 
 /// A store that is never written through this, and may be damaged or in use.
 pub struct Source {

@@ -6,7 +6,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::Store;
-use crate::job::{Digest, Stamp};
+use crate::deps::Stamp;
+use crate::util::Digest;
 
 const MOST_FILES: usize = 8;
 

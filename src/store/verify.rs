@@ -6,7 +6,8 @@ use rusqlite::{Connection, Row, TransactionBehavior};
 
 use super::jobs::essential_blobs;
 use super::{Error, Store, blobs, eviction};
-use crate::job::{Digest, Record, Text};
+use crate::job::Record;
+use crate::util::{Digest, Text};
 
 #[derive(Default)]
 pub struct Verified {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::layout::{entries_named, find_library, path_list_variable, path_variable};
-use crate::job::Text;
+use crate::util::Text;
 
 const COMGR: &str = "libamd_comgr";
 

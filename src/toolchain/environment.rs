@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::layout::prefix_of;
-use crate::job::{Environment, Text, VARIABLES};
+use crate::job::{Environment, VARIABLES};
+use crate::util::Text;
 
 const NOWHERE: &str = "/nonexistent/comgr-sandbox";
 

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::layout::{entries_named, version_numbers};
+use super::layout::entries_named;
 use crate::job::Target;
+use crate::util::version_numbers;
 
 const TOPOLOGIES: [&str; 2] =
     ["/sys/class/kfd/kfd/topology", "/sys/devices/virtual/kfd/kfd/topology"];

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::Toolchain;
-use super::layout::{
-    entries_named, find_library, llvm_roots, path_variable, prefix_of, version_numbers,
-};
+use super::layout::{entries_named, find_library, llvm_roots, path_variable, prefix_of};
 use super::versions::{version_in_files, version_in_name};
-use crate::job::recipe::HipVersion;
-use crate::job::{Compiler, Stamp};
-use crate::mapped::map_file;
+use crate::deps::Stamp;
+use crate::job::{Compiler, HipVersion};
+use crate::util::mapped::map_file;
+use crate::util::version_numbers;
 
 pub struct Hip {
     pub builtin: Option<BuiltinHeader>,

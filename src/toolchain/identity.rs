@@ -8,8 +8,10 @@ use std::thread::ScopedJoinHandle;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{distributed_llvms, prefix_of};
-use crate::job::{Compiler, Digest, Stamp, Target, Text};
-use crate::mapped::map_file;
+use crate::deps::Stamp;
+use crate::job::{Compiler, Target};
+use crate::util::mapped::map_file;
+use crate::util::{Digest, Text};
 
 const PIECE: usize = 32 << 20;
 

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::util::version_numbers;
+
 const LIBRARY_FOLDERS: [&str; 7] = [
     "lib",
     "lib64",
@@ -23,11 +25,6 @@ pub fn path_variable(name: &str) -> Option<PathBuf> {
 /// The folders that a colon-separated variable lists.
 pub fn path_list_variable(name: &str) -> Vec<PathBuf> {
     path_variable(name).map(|list| std::env::split_paths(&list).collect()).unwrap_or_default()
-}
-
-/// The numbers in a name, by which versions sort.
-pub fn version_numbers(name: &str) -> Vec<u64> {
-    name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
 }
 
 /// The entries of `folder` whose names begin with `start`, highest version first.

@@ -16,8 +16,6 @@ pub use discover::{
 pub use environment::{compiler_environment, environment_among, own_environment};
 pub use hip::{BuiltinHeader, Hip, SystemHeaders};
 pub use identity::{Toolchain, UnknownTarget, hash_files};
-pub use layout::{
-    entries_named, find_library, path_list_variable, path_variable, prefix_of, version_numbers,
-};
+pub use layout::{entries_named, find_library, path_list_variable, path_variable, prefix_of};
 pub use llvm::llvm_programs;
 pub use versions::{version_in_files, version_in_name, version_suffix};

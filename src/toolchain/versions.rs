@@ -8,9 +8,10 @@ use object::LittleEndian as LE;
 use object::elf::{DT_SONAME, FileHeader64};
 use object::read::elf::{Dyn, FileHeader};
 
-use super::layout::{prefix_of, version_numbers};
-use crate::job::recipe::HipVersion;
-use crate::mapped::map_file;
+use super::layout::prefix_of;
+use crate::job::HipVersion;
+use crate::util::mapped::map_file;
+use crate::util::version_numbers;
 
 fn after_so(name: &str) -> Option<String> {
     name.split_once(".so.").map(|(_, version)| version.into())
@@ -76,18 +77,6 @@ fn soname(library: &[u8]) -> Option<&str> {
     let (tags, link) = sections.dynamic(LE, library).ok()??;
     let tag = tags.iter().find(|tag| tag.d_tag.get(LE) == DT_SONAME)?;
     tag.string(LE, sections.strings(LE, library, link).ok()?).ok()?.to_str().ok()
-}
-
-impl HipVersion {
-    pub fn is_same_release(self, other: Self) -> bool {
-        (self.major, self.minor) == (other.major, other.minor)
-    }
-
-    /// From the first three numbers in the text.
-    pub fn within(text: &str) -> Option<Self> {
-        let [major, minor, patch] = *version_numbers(text).first_chunk()?;
-        Some(Self { major, minor, patch })
-    }
 }
 
 #[cfg(test)]

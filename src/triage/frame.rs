@@ -74,7 +74,7 @@ pub fn known(name: &str) -> Option<String> {
         || name.starts_with("??")
         || name == "n/a"
         || name.starts_with("___lldb_unnamed");
-    (!is_unknown).then(|| crate::job::code_object::demangle(name).chars().take(400).collect())
+    (!is_unknown).then(|| crate::clang::code_object::demangle(name).chars().take(400).collect())
 }
 
 #[cfg(test)]

@@ -6,10 +6,11 @@ use object::{Object, ObjectSegment};
 
 use super::Finding;
 use super::frame::{Frame, module_name};
-use crate::job::{self, Crash, Text};
-use crate::mapped::map_file;
+use crate::job::{self, Crash};
 use crate::store::Store;
 use crate::toolchain::{Installation, installations};
+use crate::util::Text;
+use crate::util::mapped::map_file;
 
 const PAGE: u64 = 4096;
 

@@ -12,7 +12,7 @@ use super::formats::gdb::PAGER_PROMPTS;
 use super::prefix;
 use super::rules::{DEATHS, MESSAGES, REMARKS};
 use super::session::Session;
-use crate::lines::Stream;
+use crate::util::lines::Stream;
 
 const MOST_PROCESSES: usize = 1_024;
 const MOST_FINDINGS: usize = 50;

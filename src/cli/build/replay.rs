@@ -8,9 +8,11 @@ use serde_json::json;
 use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::{describe, print};
-use crate::engine::{Finished, in_parallel};
+use crate::engine::Finished;
 use crate::intercept::{Chain, Recording, chains};
-use crate::job::{Digest, Outcome, Shard, Text};
+use crate::job::Outcome;
+use crate::util::parallel::in_parallel;
+use crate::util::{Digest, Shard, Text};
 
 pub fn replay(
     common: &Common,

@@ -3,11 +3,12 @@
 use serde_json::json;
 
 use crate::build::{Destination, Plan};
+use crate::clang::code_object;
 use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::{describe, print};
 use crate::engine::{self, Finished};
-use crate::job::{Crash, Death, Outcome, code_object};
+use crate::job::{Crash, Death, Outcome};
 use crate::sandbox;
 
 /// A crash may follow pages of output, all of which `show --log` has.

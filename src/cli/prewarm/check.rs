@@ -6,8 +6,8 @@ use super::{Prewarm, engine_for};
 use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::print;
-use crate::job::Text;
 use crate::miopen::{self, Audit, Consumer, Cook, Ending, Sightings, Worklist, cache_files};
+use crate::util::Text;
 
 impl Prewarm {
     pub(super) fn check(&self, common: &Common) -> Result<Exit, Failure> {

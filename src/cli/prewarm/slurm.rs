@@ -11,11 +11,13 @@ use crate::cli::interruption::interruption;
 use crate::cli::print::{self, counted};
 use crate::cli::progress::ProgressLine;
 use crate::cluster::{self, Array, News, Plan, Slurm, WorkFolder};
-use crate::engine::{self, available_cores};
-use crate::job::{Shard, Shortcuts, Text};
+use crate::engine;
+use crate::job::Shortcuts;
 use crate::miopen::{self, Cook, Miopen};
 use crate::sandbox::Scratch;
 use crate::store::Store;
+use crate::util::parallel::available_cores;
+use crate::util::{Shard, Text};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 

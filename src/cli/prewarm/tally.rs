@@ -11,8 +11,9 @@ use crate::cli::failure::Exit;
 use crate::cli::progress::ProgressLine;
 use crate::cli::{describe, print};
 use crate::engine::Finished;
-use crate::job::{Outcome, Text};
+use crate::job::Outcome;
 use crate::miopen::{Ending, Miopen, Report};
+use crate::util::Text;
 
 /// A mismatched compiler fails every kernel, and the first few say why.
 const MOST_FAILURES_TOLD: u32 = 20;

@@ -10,7 +10,8 @@ use serde_json::json;
 use crate::cli::common::Common;
 use crate::cli::{describe, print};
 use crate::intercept::{Bypass, Event};
-use crate::job::{Digest, Outcome, Text, signal_name};
+use crate::job::{Outcome, signal_name};
+use crate::util::{Digest, Text};
 
 const MOST_CRASHES_NAMED: usize = 5;
 

@@ -1,7 +1,7 @@
 //! Shrinks a text for as long as a judge accepts it. Knows nothing of compilers.
 
 mod edit;
-mod lessons;
+mod history;
 pub mod passes;
 mod scheduler;
 pub mod syntax;

@@ -9,7 +9,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use super::edit::{Edit, Patch, Positions};
-use super::lessons::{Lessons, identity};
+use super::history::{Lessons, identity};
 use super::passes::Pass;
 use super::syntax::Token;
 

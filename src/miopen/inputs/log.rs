@@ -3,11 +3,10 @@
 use bstr::{ByteSlice, Finder};
 
 use super::Reader;
-use crate::job::Target;
-use crate::job::options::takes_separate_value;
-use crate::job::recipe::HipVersion;
-use crate::lines::{Line, Stream};
+use crate::clang::options::takes_separate_value;
+use crate::job::{HipVersion, Target};
 use crate::miopen::{Consumer, Error, Gpu, Key, Version};
+use crate::util::lines::{Line, Stream};
 
 pub const ADVICE: &str = "run the program with MIOPEN_LOG_LEVEL=6 and MIOPEN_USER_DB_PATH set to an empty folder, and keep its stderr";
 const KEY_MARK: &str = " binary for: ";

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Reader;
 use crate::job::Target;
-use crate::lines::Stream;
 use crate::miopen::{Error, Key};
+use crate::util::lines::Stream;
 
 const SCHEMA: u32 = 1;
 

@@ -11,8 +11,9 @@ pub use manifest::manifest_line;
 
 use super::kern_db::{self, Row, SQLITE_MAGIC};
 use super::{Consumer, Error, Gpu, Key, Sightings, Worklist};
-use crate::job::{ObjectTarget, Text};
-use crate::lines::{Line, Stream, name_of};
+use crate::clang::ObjectTarget;
+use crate::util::Text;
+use crate::util::lines::{Line, Stream, name_of};
 
 /// A cache's objects say which features its GPU has; this many are enough to tell.
 const SAMPLED_OBJECTS: u32 = 64;

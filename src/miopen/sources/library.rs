@@ -8,9 +8,9 @@ use bstr::ByteSlice;
 use memmap2::Mmap;
 use object::{Object, ObjectSection, ObjectSymbol};
 
-use crate::job::recipe::HipVersion;
-use crate::mapped::map_file;
+use crate::job::HipVersion;
 use crate::miopen::{Error, Version};
+use crate::util::mapped::map_file;
 
 const PREFIX: &str = "MIOPEN_KERNEL_";
 const SOURCES: [&str; 3] = ["cl", "cpp", "s"];

@@ -10,11 +10,11 @@ use std::sync::{Arc, Mutex};
 use bstr::ByteSlice;
 
 use super::{Error, Version};
-use crate::job::miopen_recipe::MiopenVersion;
-use crate::job::recipe::HipVersion;
-use crate::job::skim::included_name;
-use crate::job::{Contents, DataKind, Input, Text};
+use crate::clang::scan::included_name;
+use crate::job::{DataKind, HipVersion, Input};
+use crate::recipe::miopen::MiopenVersion;
 use crate::toolchain::{find_anywhere, find_library, library_beside};
+use crate::util::{Contents, Text};
 use library::Library;
 use tree::Tree;
 

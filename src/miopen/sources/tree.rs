@@ -7,7 +7,7 @@ use std::process::Command;
 
 use bstr::ByteSlice;
 
-use crate::job::skim::included_name;
+use crate::clang::scan::included_name;
 use crate::miopen::{Error, Version};
 
 /// Where a checkout keeps its kernels: MIOpen's own repository, or the one of all ROCm's libraries.

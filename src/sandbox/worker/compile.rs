@@ -9,8 +9,9 @@ use rustix::process::{self, Pid, Signal};
 
 use super::{confine, events, faults, watch};
 use crate::comgr::{Comgr, DataSet, Status};
-use crate::job::{Action, ActionKind, DataKind, Input, Job, Language, Text};
+use crate::job::{Action, ActionKind, DataKind, Input, Job, Language};
 use crate::sandbox::protocol::{Event, JobFolder, Order, Reply};
+use crate::util::Text;
 
 /// comgr always compiles a copy in a folder of its own, where quoted includes do not resolve and
 /// `__FILE__` is wrong. So a source with a path is named among the options, as it would be to clang,

@@ -10,8 +10,9 @@ use landlock::{
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{events, syscalls};
-use crate::job::{Size, Text};
+use crate::job::Size;
 use crate::sandbox::protocol::{Confinement, Event, LARGEST_FILE};
+use crate::util::Text;
 
 /// Older kernels enforce what they can of it.
 const LANDLOCK_ABI: ABI = ABI::V5;

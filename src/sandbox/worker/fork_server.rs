@@ -14,8 +14,9 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
 use super::{compile, events, faults, hooks, imports, leave};
 use crate::comgr::Comgr;
-use crate::job::{Stamp, Text};
+use crate::deps::Stamp;
 use crate::sandbox::protocol::{Event, Greeting, JobFolder};
+use crate::util::Text;
 
 struct Child {
     pid: Pid,

@@ -8,7 +8,7 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use super::{faults, watch};
-use crate::job::{Gap, Question};
+use crate::deps::{Gap, Question};
 
 type CPath = *const c_char;
 

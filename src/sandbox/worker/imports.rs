@@ -11,9 +11,10 @@ use object::elf::{self, FileHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, Sym};
 use rustix::mm::{MprotectFlags, mprotect};
 
-use crate::job::{Stamp, Text};
-use crate::mapped::map_file;
+use crate::deps::Stamp;
 use crate::sandbox::protocol::Module;
+use crate::util::Text;
+use crate::util::mapped::map_file;
 
 /// We call these ourselves, so they are not hooked. They are no part of a compiler's identity.
 const C_RUNTIME: [&str; 4] = ["libc.so", "libm.so", "libgcc_s.so", "ld-linux"];

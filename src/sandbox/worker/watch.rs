@@ -9,8 +9,10 @@ use std::sync::{Mutex, OnceLock};
 use bstr::ByteSlice;
 
 use super::events;
-use crate::job::{Gap, Job, Language, Question, Text};
+use crate::deps::{Gap, Question};
+use crate::job::{Job, Language};
 use crate::sandbox::protocol::{Event, Order};
+use crate::util::Text;
 
 /// How comgr finds its own folder, which is in the key, and how LLVM names an open file.
 const ABOUT_ITSELF: [&str; 2] = ["/proc/self/maps", "/proc/self/fd"];

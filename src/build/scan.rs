@@ -1,0 +1,156 @@
+//! Skims a source and the user's headers, to tell which kind of HIP it is written in.
+//!
+//! This is no preprocessor: it follows every `#include`, whatever condition it is under.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+
+use super::source::{folder_of, read_file};
+use super::{Flags, Source};
+use crate::clang::scan::{included_name, without_comments};
+use crate::deps::Stamp;
+use crate::job::Size;
+use crate::util::Text;
+
+const MOST_FILES: usize = 2_000;
+const LARGEST_HEADER: Size = Size(4 << 20);
+
+/// What MIOpen's kernels test for, and its users have no reason to.
+const MIOPEN_MARKS: [&str; 6] = [
+    "MIOPEN_DONT_USE_HIP_RUNTIME_HEADERS",
+    "MIOPEN_HIP_RUNTIME_COMPILE",
+    "MIOPEN_USE_FP16",
+    "MIOPEN_USE_FP32",
+    "MIOPEN_USE_RNE_BFLOAT16",
+    "HIP_PACKAGE_VERSION_FLAT",
+];
+const HOST_CODE_MARKS: [&str; 6] =
+    ["<<<", "int main(", "int main (", "hipMalloc", "hipLaunchKernel", "hipError_t"];
+
+#[derive(Default)]
+pub struct Survey {
+    /// Included, and either HIP's own or not among the user's files.
+    pub system_headers: BTreeSet<Text>,
+    pub has_host_code: bool,
+    pub is_miopen: bool,
+}
+
+impl Survey {
+    pub fn of(source: &Source, flags: &Flags) -> Self {
+        let folders = flags.search_folders().map(|folder| folder.as_path().into()).collect();
+        let mut walk = Walk { folders, ..Walk::default() };
+        for header in flags.forced_headers() {
+            walk.include(&header, Some(Path::new(".")));
+        }
+        walk.skim(&source.bytes, source.folder());
+        while let Some(header) = walk.pending.pop() {
+            // The compiler will say what is wrong with a header that cannot be read.
+            if let Ok(text) = read_file(&header, LARGEST_HEADER) {
+                walk.skim(&text, folder_of(&header));
+            }
+        }
+        walk.survey
+    }
+
+    /// Whether the source is written for hipcc rather than for hiprtc.
+    pub fn is_hipcc_style(&self) -> bool {
+        self.has_host_code || !self.system_headers.is_empty()
+    }
+}
+
+#[derive(Default)]
+struct Walk {
+    folders: Vec<PathBuf>,
+    seen: HashSet<Stamp>,
+    pending: Vec<PathBuf>,
+    survey: Survey,
+}
+
+impl Walk {
+    fn skim(&mut self, text: &[u8], folder: &Path) {
+        let code = without_comments(text);
+        self.survey.is_miopen |= MIOPEN_MARKS.iter().any(|mark| code.contains_str(mark));
+        self.survey.has_host_code |= HOST_CODE_MARKS.iter().any(|mark| code.contains_str(mark));
+        for (name, is_quoted) in code.split(|byte| b"\r\n".contains(byte)).filter_map(included_name)
+        {
+            self.include(&name.into(), is_quoted.then_some(folder));
+        }
+    }
+
+    /// `beside` is set for a quoted include.
+    fn include(&mut self, name: &Text, beside: Option<&Path>) {
+        let folders = beside.into_iter().chain(self.folders.iter().map(PathBuf::as_path));
+        let found = folders.map(|folder| folder.join(name.as_path())).find(|path| path.is_file());
+        let is_hips = name.starts_with(b"hip/");
+        if let Some(path) = found.filter(|_| !is_hips) {
+            let has_room = self.seen.len() < MOST_FILES;
+            if has_room && Stamp::of(&path).is_some_and(|stamp| self.seen.insert(stamp)) {
+                self.pending.push(path);
+            }
+        } else if is_hips || is_standard(name) || (beside.is_none() && !is_nvidias(name)) {
+            // Any other header that is missing is optional, a mistake, or for another compiler.
+            self.survey.system_headers.insert(name.clone());
+        }
+    }
+}
+
+/// C++'s own headers have no extension.
+fn is_standard(name: &[u8]) -> bool {
+    const C: [&str; 10] = [
+        "assert", "float", "inttypes", "limits", "math", "stddef", "stdint", "stdio", "stdlib",
+        "string",
+    ];
+    let is_c = |stem: &[u8]| C.iter().any(|known| known.as_bytes() == stem);
+    name.strip_suffix(b".h").map_or(name.find_byteset(b"./").is_none(), is_c)
+}
+
+fn is_nvidias(name: &[u8]) -> bool {
+    ["cuda", "cub/", "cooperative_groups", "mma.h", "nv"]
+        .iter()
+        .any(|start| name.starts_with(start.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::source::SourceKind;
+    use super::*;
+
+    fn survey(text: &str) -> Survey {
+        let source = Source {
+            path: "/nowhere/k.hip".into(),
+            kind: SourceKind::Hip,
+            bytes: text.as_bytes().into(),
+        };
+        Survey::of(&source, &Flags::default())
+    }
+
+    #[test]
+    fn what_marks_a_file_as_written_for_hipcc() {
+        for text in [
+            "#include <cstdint>",
+            "#include \"math.h\"",
+            " # include\"hip/hip_runtime.h\"\r\n",
+            "k<<<1, 1>>>();",
+            "\"/*\"\n#include <a>",
+        ] {
+            assert!(survey(text).is_hipcc_style(), "{text}");
+        }
+        for text in [
+            "__global__ void k() {}",
+            "#ifdef __CUDACC__\n#include <cuda_fp16.h>\n#endif",
+            "#include \"optional.h\"",
+            "/*\n#include <vector>\n*/ // <<<",
+        ] {
+            assert!(!survey(text).is_hipcc_style(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_program_that_calls_miopen_is_not_one_of_its_kernels() {
+        assert!(!survey("#include <miopen/miopen.h>\nint s = MIOPEN_CONVOLUTION;").is_miopen);
+        assert!(survey("#if MIOPEN_USE_FP16 == 1\n#endif").is_miopen);
+        assert!(survey("#ifndef MIOPEN_HIP_RUNTIME_COMPILE\n#endif").is_miopen);
+    }
+}

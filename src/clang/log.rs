@@ -1,0 +1,165 @@
+//! Reading comgr's verbose log, in which its own lines and the compiler's diagnostics are mixed.
+
+use bstr::ByteSlice;
+
+use crate::job::Outcome;
+use crate::util::Text;
+
+/// Stands for the worker's temporary folder in everything that is kept.
+pub const TEMPORARY_FOLDER: &str = "$TMPDIR";
+
+const ACTION_START: &str = "amd_comgr_do_action:";
+const HEADINGS: [&str; 3] = [ACTION_START, "Extracting Bundle:", "Extracting Bitcode Bundle:"];
+/// The newest comgr begins some of its own lines with this.
+const LOGGER_PREFIX: &str = "comgr: ";
+const COMMAND_LABELS: [&str; 2] =
+    ["COMGR::executeInProcessDriver argv: ", "     Driver Job Args: "];
+const OPTION_LABELS: [&str; 3] =
+    ["\t     Options:", "    Compilation Args: ", "        SPIR-V Flags: "];
+
+enum Line<'a> {
+    /// comgr's account of what it is doing.
+    Chatter,
+    Command(&'a [u8]),
+    Diagnostic(&'a [u8]),
+}
+
+fn classify(log: &[u8]) -> impl Iterator<Item = Line<'_>> {
+    let mut inside_quotes = false;
+    log.lines().map(move |whole| {
+        let line = whole.strip_prefix(LOGGER_PREFIX.as_bytes()).unwrap_or(whole);
+        let after =
+            |labels: &[&str]| labels.iter().find_map(|label| line.strip_prefix(label.as_bytes()));
+        let command = after(&COMMAND_LABELS);
+        // comgr does not escape arguments, so one that holds a newline goes on in the next line.
+        if inside_quotes || command.or(after(&OPTION_LABELS)).is_some() {
+            inside_quotes = (inside_quotes || line.contains(&b'"')) && !line.ends_with(b"\"");
+            command.map_or(Line::Chatter, Line::Command)
+        } else if line.is_empty()
+            || HEADINGS.iter().any(|it| line == it.as_bytes())
+            || is_field(line)
+        {
+            Line::Chatter
+        } else {
+            Line::Diagnostic(whole)
+        }
+    })
+}
+
+fn is_field(line: &[u8]) -> bool {
+    const FIELDS: &[&str] = &[
+        "ActionKind",
+        "IsaName",
+        "Path",
+        "Language",
+        "ReturnStatus",
+        "Comgr Branch-Commit",
+        "LLVM Commit",
+        "File System",
+        "Linking Bitcode",
+        "Linking Bundle",
+        "Linking Archive",
+        "Extracting Bundle",
+        "Extracting Bitcode Archive",
+        "Bundle Entry ID",
+        "Unbundled Files Extension",
+        "Input Filename",
+        "Output Filename",
+    ];
+    let text = line.trim_ascii_start();
+    let Some((name, _)) = text.split_once_str(":").filter(|_| text.len() < line.len()) else {
+        return false;
+    };
+    // Such as `Embedded 12 clang builtins at`. clang never indents a line of its own by a tab.
+    let is_embedding =
+        name.starts_with(b"Embedded ") && (line.starts_with(b"\t") || name.ends_with(b" headers"));
+    let is_command = name.ends_with(b"Command") && line.starts_with(b"\t");
+    is_embedding || is_command || FIELDS.iter().any(|field| name == field.as_bytes())
+}
+
+/// The `clang -cc1` and linker lines, as comgr wrote them.
+pub fn commands(log: &[u8]) -> Vec<String> {
+    let command = |line| match line {
+        Line::Command(command) => Some(command.to_str_lossy().into_owned()),
+        _ => None,
+    };
+    classify(log).filter_map(command).collect()
+}
+
+/// What the compiler said, as clang would have printed it.
+pub fn diagnostics(log: &[u8]) -> Vec<u8> {
+    let mut text = Vec::new();
+    for line in classify(log) {
+        if let Line::Diagnostic(line) = line {
+            text.extend(without_temporary_paths(line));
+            text.push(b'\n');
+        }
+    }
+    text
+}
+
+/// What the compiler said in the last action that it began.
+pub fn last_diagnostics(log: &[u8]) -> String {
+    let start = log.rfind(ACTION_START).unwrap_or(0);
+    diagnostics(&log[start..]).to_str_lossy().into_owned()
+}
+
+/// Why a job gave no result, in a line.
+pub fn reason(outcome: &Outcome, log: &[u8]) -> String {
+    let said = last_diagnostics(log);
+    let first_error = said.lines().find(|line| line.contains("error")).or(said.lines().next());
+    let reason = outcome.crash().map(|crash| &*crash.signature).or(first_error);
+    Text::from(reason.unwrap_or("the compiler gave no reason")).to_string()
+}
+
+/// Leaves the bare name of each file in `$TMPDIR/comgr-*/{input,include,output}/`.
+pub fn without_temporary_paths(text: &[u8]) -> Vec<u8> {
+    let prefix = format!("{TEMPORARY_FOLDER}/comgr-");
+    let mut pieces = text.split_str(&prefix);
+    let mut clean = pieces.next().unwrap_or_default().to_vec();
+    for piece in pieces {
+        let parts: Vec<&[u8]> = piece.splitn_str(3, "/").collect();
+        match parts[..] {
+            [_, b"input" | b"include" | b"output" | b"rocm", rest] => clean.extend(rest),
+            _ => clean.extend([prefix.as_bytes(), piece].concat()),
+        }
+    }
+    clean
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    const LOG: &str = "amd_comgr_do_action:\n\t  ActionKind: X\n\t     Options: \"-DA=1\n2\"\n\
+        \t        Path: \n     Driver Job Args: clang \"-cc1\" \"-O3\"\n\
+        $TMPDIR/comgr-12-0-ab/include/a.h:1:2: error: no\n    1 | Path: x\n\tReturnStatus: ERROR\n\n";
+
+    #[test]
+    fn diagnostics_and_commands_are_told_from_chatter() {
+        assert_eq!(diagnostics(LOG.as_bytes()).as_bstr(), "a.h:1:2: error: no\n    1 | Path: x\n");
+        assert_eq!(commands(LOG.as_bytes()), ["clang \"-cc1\" \"-O3\""]);
+    }
+
+    #[test]
+    fn the_newest_comgrs_lines_are_not_diagnostics() {
+        let log = "comgr: amd_comgr_do_action:\n\t  ActionKind: X\n\t Embedded 12 libc++ headers at: a\n\
+            \t Embedded 3 clang builtins at: b\n\t     Linking Bitcode: c\n      Linking Bundle: d\n\
+            comgr:      Driver Job Args: clang \"-cc1\"\ncomgr: cannot do that\n\
+            comgr: \tReturnStatus: AMD_COMGR_STATUS_ERROR\n\n";
+        assert_eq!(last_diagnostics(log.as_bytes()), "comgr: cannot do that\n");
+        assert_eq!(diagnostics(log.as_bytes()).as_bstr(), "comgr: cannot do that\n");
+        assert_eq!(commands(log.as_bytes()), ["clang \"-cc1\""]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_log_cut_anywhere_shows_no_more_lines_than_it_has(cut in 0..LOG.len(), noise: Vec<u8>) {
+            let log = [&LOG.as_bytes()[..cut], &noise].concat();
+            prop_assert!(diagnostics(&log).lines().count() + commands(&log).len() <= log.lines().count());
+        }
+    }
+}

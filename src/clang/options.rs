@@ -1,0 +1,111 @@
+//! Reading clang's options.
+
+use crate::util::Text;
+
+/// Options whose value may be the next argument.
+const SEPARATE_VALUE: &[&str] = &[
+    "-D",
+    "-U",
+    "-I",
+    "-L",
+    "-MF",
+    "-MQ",
+    "-MT",
+    "-Xarch_device",
+    "-Xarch_host",
+    "-Xassembler",
+    "-Xclang",
+    "-Xlinker",
+    "-Xoffload-linker",
+    "-Xpreprocessor",
+    "-idirafter",
+    "-imacros",
+    "-include",
+    "-include-pch",
+    "-iquote",
+    "-isysroot",
+    "-isystem",
+    "-ivfsoverlay",
+    "-mllvm",
+    "-o",
+    "-resource-dir",
+    "-target",
+    "-x",
+    "--offload-arch",
+    "--std",
+    "--sysroot",
+];
+
+const FOLDER_OPTIONS: [&str; 4] = ["-I", "-iquote", "-isystem", "-idirafter"];
+
+pub fn takes_separate_value(option: &[u8]) -> bool {
+    SEPARATE_VALUE.iter().any(|known| known.as_bytes() == option)
+}
+
+/// One option with its value, if that is a separate argument.
+#[derive(Clone, Copy, Debug)]
+pub struct Group<'a>(pub &'a [Text]);
+
+pub fn groups(mut options: &[Text]) -> impl Iterator<Item = Group<'_>> {
+    std::iter::from_fn(move || {
+        let length = if takes_separate_value(options.first()?) { 2 } else { 1 };
+        let (group, rest) = options.split_at(length.min(options.len()));
+        options = rest;
+        Some(Group(group))
+    })
+}
+
+impl<'a> Group<'a> {
+    pub fn flag(self) -> &'a Text {
+        &self.0[0]
+    }
+
+    /// The value, if this is the option `name`: `-I dir` and `-Idir` both give `dir`.
+    pub fn value_of(self, name: &str) -> Option<&'a [u8]> {
+        match self.0 {
+            [flag, value] => (flag == name).then_some(value),
+            _ => self.flag().strip_prefix(name.as_bytes()).filter(|value| !value.is_empty()),
+        }
+    }
+
+    /// The macro that a `-D` or a `-U` is about.
+    pub fn macro_name(self) -> Option<&'a [u8]> {
+        self.value_of("-D").or(self.value_of("-U"))?.split(|byte| b"=(".contains(byte)).next()
+    }
+
+    /// The option's name and its folder, if it adds one to the header search.
+    pub fn search_folder(self) -> Option<(&'static str, &'a [u8])> {
+        FOLDER_OPTIONS.into_iter().find_map(|name| Some((name, self.value_of(name)?)))
+    }
+}
+
+/// Whether the last of the options `on` and `off` is one of `on`; none if neither is given.
+pub fn switch(options: &[Text], on: &[&str], off: &[&str]) -> Option<bool> {
+    let among = |flag: &Text, names: &[&str]| names.iter().any(|name| flag == *name);
+    let flags = groups(options).map(Group::flag);
+    flags.filter(|flag| among(flag, on) || among(flag, off)).last().map(|flag| among(flag, on))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn a_value_that_looks_like_an_option_is_not_one() {
+        let options = Text::words("-Xclang -Ihidden -I a -Ib -D -Ic -isystem d -include e.h");
+        let folders: Vec<_> = groups(&options).filter_map(Group::search_folder).collect();
+        assert_eq!(folders, [("-I", &b"a"[..]), ("-I", b"b"), ("-isystem", b"d")]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn grouping_keeps_every_argument(words in prop::collection::vec("-I|-D|-mllvm|-?[a-z]{0,3}", 0..8)) {
+            let options: Vec<Text> = words.into_iter().map(Text::from).collect();
+            let rejoined: Vec<Text> = groups(&options).flat_map(|group| group.0.to_vec()).collect();
+            prop_assert_eq!(rejoined, options);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Jobs that differ only in macros that make no difference, and so need compiling only once.
+
+use super::{Engine, Error, Finished, Request};
+use crate::clang::options::groups;
+use crate::job::{Job, Product, Shortcut};
+use crate::sandbox::Task;
+use crate::util::{Digest, Text};
+
+impl Engine<'_> {
+    /// Equal for requests that are probably twins; none if this one can have no twin.
+    pub fn fingerprint(&self, request: &Request) -> Result<Option<Digest>, Error> {
+        let job = request.job.stopping_at(Product::Preprocessed);
+        let Some(job) = job.filter(|_| self.may_take(Shortcut::EquivalentJob, &request.job)) else {
+            return Ok(None);
+        };
+        let run = self.run(Task { job: &job, is_recorded: false, ..self.task(request) })?;
+        Ok(run.result().map(|text| Digest::of_value(&(Digest::of(text), all_but_macros(request)))))
+    }
+
+    /// Takes the twin's result if it really is one, and otherwise compiles.
+    pub fn compile_as_twin(&self, request: &Request, twin: &Request) -> Result<Finished, Error> {
+        self.result_of_twin(request, twin)?.map_or_else(|| self.compile(request), Ok)
+    }
+
+    fn result_of_twin(&self, request: &Request, twin: &Request) -> Result<Option<Finished>, Error> {
+        if !self.may_take(Shortcut::EquivalentJob, &request.job)
+            || all_but_macros(request) != all_but_macros(twin)
+        {
+            return Ok(None);
+        }
+        let Some((own, others)) = self.same_ir(request, twin, &[])? else { return Ok(None) };
+        let found = self.lookup(twin)?.filter(|found| {
+            found.result.is_some()
+                && found.record.manifest.agrees_with(&others.run.manifest)
+                && own.diagnostics() == others.diagnostics()
+        });
+        let Some(found) = found else { return Ok(None) };
+        self.adopt(request, found.record, own, Shortcut::EquivalentJob, <[u8]>::to_vec)
+    }
+}
+
+fn all_but_macros(request: &Request) -> (Job, Text) {
+    let mut job = request.job.clone();
+    for action in &mut job.actions {
+        let kept = groups(&action.options).filter(|group| group.macro_name().is_none());
+        action.options = kept.flat_map(|group| group.0.to_vec()).collect();
+    }
+    (job, Text::from(&*request.working_folder))
+}

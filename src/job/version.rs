@@ -1,0 +1,76 @@
+//! The versions of comgr, clang and HIP.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::ActionKind;
+use crate::util::version_numbers;
+
+/// comgr's own version, which is not ROCm's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ComgrVersion {
+    pub major: usize,
+    pub minor: usize,
+}
+
+impl ComgrVersion {
+    /// Before this, HIP's "with device libraries" action linked none, and there was no action
+    /// from source to relocatable.
+    pub const LINKS_HIP_LIBRARIES: Self = Self { major: 2, minor: 6 };
+
+    pub fn has(self, kind: ActionKind) -> bool {
+        match kind {
+            ActionKind::AddDeviceLibraries => self.major == 2,
+            ActionKind::CompileToRelocatable | ActionKind::CompileToExecutable => {
+                self >= Self::LINKS_HIP_LIBRARIES
+            }
+            _ => true,
+        }
+    }
+}
+
+impl fmt::Display for ComgrVersion {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClangVersion {
+    pub major: u32,
+    pub minor: u32,
+    pub patch: u32,
+}
+
+impl fmt::Display for ClangVersion {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}
+
+/// HIP's version, which headers and MIOpen's kernels test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HipVersion {
+    pub major: u64,
+    pub minor: u64,
+    pub patch: u64,
+}
+
+impl fmt::Display for HipVersion {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}
+
+impl HipVersion {
+    pub fn is_same_release(self, other: Self) -> bool {
+        (self.major, self.minor) == (other.major, other.minor)
+    }
+
+    /// From the first three numbers in the text.
+    pub fn within(text: &str) -> Option<Self> {
+        let [major, minor, patch] = *version_numbers(text).first_chunk()?;
+        Some(Self { major, minor, patch })
+    }
+}

@@ -1,0 +1,185 @@
+//! `reduced.ll`: the IR that kills the optimizer or the back end, and the command that shows it.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use regex_lite::Regex;
+
+use super::locate::Component;
+use crate::job::{Limits, Product};
+use crate::minimize::cc1::shell_line;
+use crate::minimize::oracle::Oracle;
+use crate::minimize::setup::{Depth, Setup};
+use crate::minimize::tools::{Ending, Program, Tools};
+use crate::recipe::Pipeline;
+use crate::sandbox::Error;
+
+const FILE: &str = "reduced.ll";
+/// llvm-reduce keeps its best so far, so little is lost by ending it.
+const LONGEST_REDUCTION: Duration = Duration::from_secs(60);
+
+pub struct Ir {
+    pub text: String,
+    /// `opt` or `llc`, with its arguments.
+    pub command: Vec<String>,
+    pub check: Check,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Check {
+    NoTool,
+    DoesNotReproduce,
+    Reproduces,
+    ReducedFurther,
+}
+
+/// What the component was given.
+pub fn input_of(
+    oracle: &Oracle,
+    setup: &Setup,
+    text: &str,
+    component: Component,
+) -> Option<String> {
+    let before = match (component, setup.depth) {
+        (Component::Optimizer | Component::BackEnd, _) if setup.pipeline == Pipeline::Ir => {
+            return Some(text.into());
+        }
+        (Component::Optimizer, _) => setup.at(Depth::FrontEnd),
+        (Component::BackEnd, Depth::Whole) => setup.clone(),
+        (Component::BackEnd, _) => setup.at(Depth::Optimizer),
+        _ => return None,
+    };
+    let run = oracle.run_with(oracle.engine, &before, text, oracle.bug.limits, |job| {
+        job.stopping_at(Product::Ir)
+    })?;
+    Some(without_provenance(&String::from_utf8_lossy(run.result()?)))
+}
+
+fn without_provenance(ir: &str) -> String {
+    let lines = ir
+        .lines()
+        .filter(|line| !line.starts_with("; ModuleID") && !line.starts_with("source_filename"));
+    lines.flat_map(|line| [line, "\n"]).collect()
+}
+
+/// Without metadata, comments and attribute groups.
+fn without_annotations(ir: &str) -> String {
+    let annotation = Regex::new(r"(?m)^(?:!|;|attributes #).*\n|,? ![\w.]+ !\d+| #\d+\b")
+        .expect("the pattern is fixed");
+    annotation.replace_all(ir, "").trim_end().to_owned() + "\n"
+}
+
+fn command(setup: &Setup, component: Component) -> Vec<String> {
+    let level = match &*setup.level.lossy() {
+        level @ ("-O0" | "-O1" | "-O2" | "-O3") => level.to_owned(),
+        _ => "-O2".into(),
+    };
+    let own = match component {
+        Component::Optimizer => {
+            ["opt", &format!("-passes=default<{}>", &level[1..]), "-disable-output"]
+                .map(String::from)
+                .to_vec()
+        }
+        _ => ["llc", &level, "-filetype=obj", "-o", "/dev/null"].map(String::from).to_vec(),
+    };
+    let target = ["-mtriple=amdgcn-amd-amdhsa".into(), format!("-mcpu={}", setup.target.processor)];
+    let for_llvm = setup
+        .options
+        .iter()
+        .filter(|option| option[0] == *"-mllvm")
+        .flat_map(|option| option.get(1));
+    own.into_iter()
+        .chain(target)
+        .chain(for_llvm.map(|option| option.lossy().into_owned()))
+        .chain([FILE.into()])
+        .collect()
+}
+
+pub fn reduce(
+    tools: &Tools,
+    setup: &Setup,
+    component: Component,
+    text: String,
+    threads: usize,
+    must_stop: &dyn Fn() -> bool,
+) -> Result<Ir, Error> {
+    let mut ir = Ir { text, command: command(setup, component), check: Check::NoTool };
+    let Some(tool) = tools.find(&ir.command[0]) else { return Ok(ir) };
+    let ending_of = |text: &str| -> Result<_, Error> {
+        tools.scratch.write(FILE, text.as_bytes())?;
+        tools.ending(&tool.path, &ir.command[1..])
+    };
+    let (ending, ended) = ending_of(&ir.text)?;
+    ir.check = if ending.shows(tools.bug) { Check::Reproduces } else { Check::DoesNotReproduce };
+    // One test here saves llvm-reduce dozens.
+    let bare = without_annotations(&ir.text);
+    if ir.check == Check::Reproduces && ending_of(&bare)?.0 == ending {
+        ir.text = bare;
+    }
+    tools.scratch.write(FILE, ir.text.as_bytes())?;
+    // Each of llvm-reduce's many successes would take a whole limit.
+    let is_worth_it = ir.check == Check::Reproduces && !tools.bug.death.is_limit() && !must_stop();
+    if let Some(reducer) = is_worth_it.then(|| tools.find("llvm-reduce")).flatten() {
+        let test = tools.scratch.write(
+            "test.sh",
+            test_script(&tool, &ir.command, &ending, &ended.output, tools.bug.limits).as_bytes(),
+        )?;
+        fs::set_permissions(&test, fs::Permissions::from_mode(0o700))?;
+        let mut reduction = tools.scratch.command(reducer.path);
+        reduction
+            .args([
+                "--max-pass-iterations=1",
+                "-o",
+                "smaller.ll",
+                "-j",
+                &threads.to_string(),
+                FILE,
+                "--test",
+            ])
+            .arg(test);
+        tools.scratch.run(
+            &mut reduction,
+            Limits { time: LONGEST_REDUCTION, ..Limits::default() },
+            must_stop,
+        )?;
+        // The script's test is looser than ours.
+        if let Ok(smaller) = fs::read_to_string(tools.scratch.path().join("smaller.ll"))
+            && ending_of(&smaller)?.0 == ending
+        {
+            (ir.text, ir.check) = (without_provenance(&smaller), Check::ReducedFurther);
+        }
+    }
+    Ok(ir)
+}
+
+fn test_script(
+    tool: &Program,
+    command: &[String],
+    ending: &Ending,
+    output: &str,
+    limits: Limits,
+) -> String {
+    let run = shell_line(
+        [tool.path.to_string_lossy().into_owned()].iter().chain(&command[1..command.len() - 1]),
+    );
+    let run = format!("timeout {} {run} \"$1\" 2>&1", limits.time.as_secs() + 1);
+    let test = match ending {
+        Ending::Signal(_, frames) if !frames.is_empty() => {
+            // Each frame's address, by its last three digits, in order.
+            format!(
+                "{run} | tr '\\n' ' ' | grep -q '{}'",
+                frames.iter().map(|frame| format!("{frame}[] ]")).collect::<Vec<_>>().join(".*")
+            )
+        }
+        Ending::FatalError(signature) => {
+            let fixed = signature
+                .split(['_', 'N', '\'', ':'])
+                .filter(|words| output.contains(words))
+                .max_by_key(|words| words.len());
+            format!("{run} | grep -qF -e {}", shell_line(fixed))
+        }
+        _ => format!("{run}; test $? -gt 128"),
+    };
+    format!("#!/bin/sh\nexport LLVM_DISABLE_SYMBOLIZATION=1\n{test}\n")
+}

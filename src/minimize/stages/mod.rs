@@ -1,0 +1,14 @@
+//! The steps from a recorded crash to the findings of a report, in the order that `session` runs them:
+//! `confirm`, `start`, `source` and `findings`. The other modules are parts of those.
+
+pub mod confirm;
+pub mod findings;
+pub mod ir;
+pub mod isolate;
+pub mod locate;
+pub mod options;
+pub mod slice;
+pub mod source;
+pub mod standalone;
+pub mod start;
+pub mod variants;

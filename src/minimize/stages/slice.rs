@@ -1,0 +1,48 @@
+//! Cuts the system's headers down to the declarations that the user's code reaches.
+
+use std::collections::HashSet;
+
+use super::isolate::text_of;
+use crate::clang::log;
+use crate::minimize::oracle::Oracle;
+use crate::minimize::reduce::passes::headers::{Extent, unreached};
+use crate::minimize::reduce::syntax::{Item, ItemKind, Syntax, Token, lex};
+use crate::minimize::setup::{Depth, Setup};
+
+const MOST_REPAIRS: usize = 8;
+
+/// Going by names misses some needs, such as a lookup by argument. The compiler's errors name those.
+pub fn slice(oracle: &Oracle, setup: &Setup, syntax: &Syntax, extent: Extent) -> Vec<Token> {
+    let mut missed = HashSet::new();
+    let mut tokens = reached(syntax, extent, &missed);
+    for _ in 0..MOST_REPAIRS {
+        let Some(run) = oracle.run(&setup.at(Depth::Syntax), &text_of(&tokens)) else { break };
+        let (said, known) = (log::last_diagnostics(&run.log), missed.len());
+        let quoted = said
+            .lines()
+            .filter(|line| line.contains(" error: "))
+            .flat_map(|line| line.split('\'').skip(1).step_by(2));
+        missed
+            .extend(quoted.flat_map(lex).filter(Token::is_name).map(|name| name.text.to_string()));
+        if missed.len() == known {
+            break;
+        }
+        tokens = reached(syntax, extent, &missed);
+    }
+    tokens
+}
+
+fn reached(syntax: &Syntax, extent: Extent, missed: &HashSet<String>) -> Vec<Token> {
+    let is_missed = |item: &&Item| {
+        let operator = item.parameters.filter(|_| item.names.is_empty());
+        let operands = operator.into_iter().flat_map(|open| syntax.inside(open));
+        let mut names = item.names.iter().copied().chain(operands);
+        item.kind != ItemKind::Namespace && names.any(|at| missed.contains(syntax.text(at)))
+    };
+    // Passing for the user's own, they also outlast the slices that are made while reducing.
+    let mut tokens = syntax.tokens.to_vec();
+    for item in syntax.items.iter().filter(is_missed) {
+        tokens[item.span.end - 1].is_system = false;
+    }
+    unreached(&Syntax::of(&tokens), extent).applied_to(&tokens, 0..tokens.len())
+}

@@ -1,0 +1,88 @@
+//! Reduces the source, with the sandbox as its judge.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::isolate::text_of;
+use crate::job::{Death, Limits};
+use crate::minimize::oracle::Oracle;
+use crate::minimize::reduce::syntax::Token;
+use crate::minimize::reduce::{Judge, Reduced, Verdict, reduce};
+use crate::minimize::setup::Setup;
+use crate::util::Digest;
+
+/// A candidate with more tokens than this may be slow without hanging.
+const SMALL_ENOUGH_TO_HURRY: usize = 20_000;
+
+pub trait Watcher: Sync {
+    fn must_stop(&self) -> bool;
+    fn tested(&self);
+    /// Tokens that hang only under the hurried limit are not proven.
+    fn shrunk(&self, tokens: &[Token], is_proven: bool);
+}
+
+struct Compiler<'a> {
+    oracle: &'a Oracle<'a>,
+    setup: &'a Setup,
+    watcher: &'a dyn Watcher,
+    verdicts: Mutex<HashMap<Digest, Verdict>>,
+    /// Each text accepted for a hang under the hurried limit, in order.
+    hurried: Mutex<Vec<Vec<Token>>>,
+}
+
+pub fn shrink(
+    oracle: &Oracle,
+    setup: &Setup,
+    tokens: Vec<Token>,
+    watcher: &dyn Watcher,
+) -> Reduced {
+    let judge =
+        Compiler { oracle, setup, watcher, verdicts: Mutex::default(), hurried: Mutex::default() };
+    let mut reduced = reduce(tokens.clone(), setup.passes(), oracle.threads, &judge);
+    let hurried = judge.hurried.into_inner().expect("no thread panics holding the lock");
+    let still_hangs = |tokens: &Vec<Token>| oracle.crashes(setup, &text_of(tokens));
+    if hurried.last().is_some_and(|last| !still_hangs(last)) {
+        // On the way it became merely slow. Go back to the last text that takes the whole limit.
+        reduced.tokens =
+            hurried[..hurried.partition_point(still_hangs)].last().cloned().unwrap_or(tokens);
+    }
+    reduced
+}
+
+impl Compiler<'_> {
+    /// Every success with a hang takes the whole limit, so a shorter one is used on the way.
+    fn limits(&self, tokens: &[Token]) -> Limits {
+        let limits = self.oracle.bug.limits;
+        let short = (limits.time / 4).clamp(Duration::from_millis(500), Duration::from_secs(1));
+        let hurries =
+            self.oracle.bug.death == Death::Timeout && tokens.len() < SMALL_ENOUGH_TO_HURRY;
+        Limits { time: if hurries { short.min(limits.time) } else { limits.time }, ..limits }
+    }
+}
+
+impl Judge for Compiler<'_> {
+    fn judge(&self, tokens: &[Token]) -> Verdict {
+        if self.watcher.must_stop() {
+            return Verdict::Stop;
+        }
+        let text = text_of(tokens);
+        let digest = Digest::of(text.as_bytes());
+        let verdicts = || self.verdicts.lock().expect("no thread panics holding the lock");
+        if let Some(verdict) = verdicts().get(&digest) {
+            return *verdict;
+        }
+        let verdict = self.oracle.verdict_under(self.limits(tokens), self.setup, &text);
+        verdicts().insert(digest, verdict);
+        self.watcher.tested();
+        verdict
+    }
+
+    fn accepted(&self, tokens: &[Token]) {
+        let is_proven = self.limits(tokens) == self.oracle.bug.limits;
+        if !is_proven {
+            self.hurried.lock().expect("no thread panics holding the lock").push(tokens.to_vec());
+        }
+        self.watcher.shrunk(tokens, is_proven);
+    }
+}

@@ -1,0 +1,80 @@
+//! Reproduces the crash outside comgr, with as few `clang -cc1` flags as will do.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use crate::minimize::cc1::{Cc1, Flag};
+use crate::minimize::reduce::{Verdict, shortest_list};
+use crate::minimize::setup::Setup;
+use crate::minimize::tools::{Ending, Program, Tools};
+use crate::sandbox::Error;
+use crate::toolchain::llvm_programs;
+
+/// One run of `repro.sh`.
+pub struct Attempt {
+    pub version: String,
+    pub ending: Ending,
+    pub is_same: bool,
+    pub output: String,
+}
+
+/// The fewest flags with which clang fails as comgr does; none if it does not.
+pub fn fewest_flags(
+    tools: &Tools,
+    clang: &Program,
+    full: &Cc1,
+    setup: &Setup,
+    attempts: u32,
+    threads: NonZeroUsize,
+) -> Option<Cc1> {
+    let ending = |command: &Cc1| {
+        let runs =
+            (0..attempts).filter_map(|_| tools.ending(&clang.path, &command.arguments(setup)).ok());
+        // Without some flags, clang may find errors first and crash in recovering from them.
+        let errors = |output: &str| output.lines().filter(|line| line.contains(" error: ")).count();
+        runs.filter(|(ending, _)| ending.shows(tools.bug))
+            .map(|(ending, ended)| (ending, errors(&ended.output)))
+            .next()
+    };
+    let expected = Some(ending(full)?);
+    let likely = full.likely(setup);
+    let start = if ending(&likely) == expected { &likely } else { full };
+    let verdict = |flags: &[Flag]| {
+        if ending(&full.with(flags)) == expected { Verdict::Crashes } else { Verdict::Compiles }
+    };
+    Some(full.with(&shortest_list(&start.flags, threads, verdict)))
+}
+
+/// Runs the script as a user would, with names in its stack dump.
+pub fn attempt(
+    tools: &Tools,
+    clang: &Program,
+    script: &Path,
+    attempts: u32,
+) -> Result<Attempt, Error> {
+    let beside = clang.path.canonicalize().map(|clang| clang.with_file_name("llvm-symbolizer"));
+    let symbolizer = beside
+        .into_iter()
+        .chain(llvm_programs(tools.compiler, "llvm-symbolizer"))
+        .find(|path| path.is_file());
+    let mut remaining = attempts;
+    loop {
+        let mut command = tools.scratch.command("sh");
+        command
+            .arg(script)
+            .env("CLANG", &clang.path)
+            .envs(symbolizer.iter().map(|path| ("LLVM_SYMBOLIZER_PATH", path)));
+        let ended = tools.run(&mut command)?;
+        let ending = Ending::of(&ended, tools.bug);
+        remaining -= 1;
+        if ending.shows(tools.bug) || remaining == 0 {
+            let output = ended.output.replace(&format!("{}/", tools.scratch.path().display()), "");
+            return Ok(Attempt {
+                version: clang.version.clone(),
+                is_same: ending.shows(tools.bug),
+                ending,
+                output,
+            });
+        }
+    }
+}

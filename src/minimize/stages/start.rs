@@ -1,0 +1,58 @@
+//! From a confirmed crash to the cheapest self-contained test of it.
+
+use super::isolate::{Forms, text_of};
+use super::options::cheapest;
+use super::variants::nearby_options;
+use crate::engine::Error;
+use crate::job::Record;
+use crate::minimize::bug::Rate;
+use crate::minimize::oracle::Oracle;
+use crate::minimize::reduce::syntax::Token;
+use crate::minimize::setup::{Depth, Setup};
+use crate::minimize::state::State;
+use crate::util::Text;
+
+/// Also returns the text as tokens, which know whether they are the user's.
+pub fn start(oracle: &Oracle, record: &Record, rate: Rate) -> Result<(State, Vec<Token>), Error> {
+    let setup = Setup::of(&record.job, oracle.bug.stage);
+    let forms = Forms::of(oracle.engine, record, &setup, oracle.bug.limits)?;
+
+    // Without their line markers, system headers draw warnings that are errors by default.
+    let quiet = Setup {
+        options: [&setup.options[..], &[Text::words("-Wno-everything")]].concat(),
+        ..setup.clone()
+    };
+    let mut setups = vec![quiet.clone(), quiet.at(Depth::Whole), setup.at(Depth::Whole)];
+    setups.dedup();
+    let crashing = match oracle.crashes(&setup, &text_of(&[])) {
+        true => Some((Vec::new(), &setup)),
+        false => forms.first(oracle, &quiet, |tokens| {
+            let text = text_of(tokens);
+            setups.iter().find(|setup| oracle.crashes(setup, &text))
+        }),
+    };
+    oracle.check()?;
+
+    let is_isolated = crashing.is_some();
+    let (tokens, setup) = crashing.unwrap_or_else(|| (forms.unexpanded().to_vec(), &setup));
+    let text = text_of(&tokens);
+    let has_source = is_isolated && !tokens.is_empty();
+    let state = State {
+        compiler: oracle.engine.toolchain().compiler.content,
+        bug: oracle.bug.clone(),
+        rate,
+        setup: if is_isolated {
+            cheapest(oracle, setup.clone(), &text)
+        } else {
+            setup.at(Depth::Whole)
+        },
+        is_isolated,
+        is_finished: !has_source,
+        original_tokens: forms.original_tokens(),
+        nearby_options: if has_source { nearby_options(oracle, setup, &text) } else { Vec::new() },
+        text,
+        result: None,
+    };
+    oracle.check()?;
+    Ok((state, tokens))
+}

@@ -1,0 +1,116 @@
+//! What happens just beside the crash: at a lower level, on another target, with another comgr.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clang::log;
+use crate::engine::{Engine, Error};
+use crate::job::{Outcome, Target};
+use crate::minimize::oracle::Oracle;
+use crate::minimize::setup::{Depth, Setup};
+use crate::toolchain::{compiler_environment, discover_all};
+use crate::util::parallel::map_in_parallel;
+
+/// One of each family that people have.
+const PROCESSORS: [&str; 5] = ["gfx906", "gfx90a", "gfx942", "gfx1030", "gfx1100"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Neighbour {
+    pub change: String,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    Compiles,
+    SameCrash,
+    /// With its signature.
+    Crash(String),
+    /// With the first error.
+    Rejected(String),
+}
+
+fn effect(oracle: &Oracle, engine: &Engine, setup: &Setup, text: &str) -> Option<Effect> {
+    let runs = (0..oracle.attempts)
+        .map_while(|_| oracle.run_with(engine, setup, text, oracle.bug.limits, Some));
+    let effects = runs.map(|run| match &run.outcome {
+        Outcome::Ok => Effect::Compiles,
+        Outcome::Died(crash) if oracle.bug.is(crash) => Effect::SameCrash,
+        Outcome::Died(crash) => Effect::Crash(crash.signature.clone()),
+        Outcome::Error(_) => {
+            let said = log::last_diagnostics(&run.log);
+            Effect::Rejected(
+                said.lines()
+                    .find_map(|line| line.split_once("error: "))
+                    .unwrap_or_default()
+                    .1
+                    .into(),
+            )
+        }
+    });
+    // A flaky crash is not avoided just because one run got through.
+    effects.reduce(|worst, next| if worst == Effect::Compiles { next } else { worst })
+}
+
+/// Best run on the source before it is reduced, since these are the user's ways around the crash.
+pub fn nearby_options(oracle: &Oracle, setup: &Setup, text: &str) -> Vec<Neighbour> {
+    let setup = setup.at(Depth::Whole);
+    let levels =
+        setup.lower_levels().into_iter().rev().map(|lower| (lower.level.to_string(), lower));
+    let targets = PROCESSORS
+        .iter()
+        .filter(|processor| **processor != setup.target.processor)
+        .filter_map(|name| name.parse::<Target>().ok());
+    let targets = targets.filter(|target| oracle.engine.toolchain().check(target).is_ok());
+    let targets = targets
+        .map(|target| (format!("--offload-arch={target}"), Setup { target, ..setup.clone() }));
+    let changes: Vec<(String, Setup)> = levels.chain(targets).collect();
+    let tried = map_in_parallel(&changes, oracle.threads, |(change, setup)| {
+        Some(Neighbour {
+            change: change.clone(),
+            effect: effect(oracle, oracle.engine, setup, text)?,
+        })
+    });
+    tried.into_iter().flatten().collect()
+}
+
+/// Each other comgr that is installed, or that has been used with this store.
+pub fn other_compilers(
+    oracle: &Oracle,
+    setup: &Setup,
+    text: &str,
+) -> Result<Vec<Neighbour>, Error> {
+    let own = &oracle.engine.toolchain().compiler;
+    let known =
+        oracle.engine.known_libraries()?.into_iter().map(|library| library.as_path().to_owned());
+    let mut libraries: Vec<_> = discover_all()
+        .into_iter()
+        .chain(known)
+        .filter(|library| library != own.library.as_path())
+        .collect();
+    libraries.sort();
+    libraries.dedup();
+
+    let mut seen = HashSet::from([own.content]);
+    let mut neighbours = Vec::new();
+    // One that is gone, or does not load, has nothing to say.
+    for engine in libraries
+        .iter()
+        .filter_map(|library| Engine::new(oracle.engine.store(), library, oracle.bug.limits).ok())
+    {
+        let toolchain = engine.toolchain();
+        let environment = compiler_environment(toolchain.library());
+        let setup = Setup { environment, ..setup.at(setup.depth.max(Depth::Object)) };
+        let effect = match toolchain.check(&setup.target) {
+            _ if !seen.insert(toolchain.compiler.content) => None,
+            Ok(()) => effect(oracle, &engine, &setup, text),
+            Err(_) => Some(Effect::Rejected(format!("it does not know {}", setup.target))),
+        };
+        let change =
+            format!("comgr {} (clang {})", toolchain.compiler.comgr, toolchain.compiler.clang);
+        neighbours.extend(effect.map(|effect| Neighbour { change, effect }));
+    }
+    Ok(neighbours)
+}

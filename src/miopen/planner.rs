@@ -1,0 +1,136 @@
+//! From a kernel's name and a solver's options to the job that MIOpen would run.
+
+use std::sync::OnceLock;
+
+use super::{Error, Miopen};
+use crate::engine::{Engine, Request};
+use crate::job::{Environment, HipVersion, Input, Job, Target};
+use crate::recipe::miopen::{self, MiopenVersion};
+use crate::recipe::{Pipeline, hiprtc_options};
+use crate::toolchain::compiler_environment;
+use crate::util::{Contents, Text};
+
+pub struct Cook<'a> {
+    pub engine: &'a Engine<'a>,
+    pub miopen: &'a Miopen,
+    environment: Environment,
+    builtin: Option<Builtin>,
+    reads_opencl_header: OnceLock<bool>,
+}
+
+struct Builtin {
+    input: Input,
+    contents: Contents,
+    version: HipVersion,
+}
+
+impl<'a> Cook<'a> {
+    pub fn new(engine: &'a Engine, miopen: &'a Miopen) -> Self {
+        let builtin = engine.hip().builtin.map(|header| {
+            let mut contents = Contents::default();
+            let input = engine.builtin_input(&header, &mut contents);
+            Builtin { input, contents, version: header.version }
+        });
+        let environment = compiler_environment(engine.toolchain().library());
+        Self { engine, miopen, environment, builtin, reads_opencl_header: OnceLock::new() }
+    }
+
+    /// Says so if the library and the compiler are of different releases.
+    pub fn mismatch(&self) -> Option<String> {
+        let own = self.builtin.as_ref()?.version;
+        let fits = match (self.miopen.hip, self.miopen.release()?) {
+            (Some(hip), _) => hip.is_same_release(own),
+            (None, release) if own.major == 6 => release == MiopenVersion::beside(own),
+            (None, release) if own.major < 6 => release.0 < 3,
+            (None, release) => release >= MiopenVersion::ROCM_7_0,
+        };
+        (!fits).then(|| {
+            format!(
+                "{} is of another ROCm release than this comgr, which came with HIP {}.{}; choose with --comgr",
+                self.miopen, own.major, own.minor
+            )
+        })
+    }
+
+    pub fn release(&self) -> MiopenVersion {
+        let beside = self.builtin.as_ref().map(|builtin| MiopenVersion::beside(builtin.version));
+        self.miopen.release().or(beside).unwrap_or(MiopenVersion::ROCM_7_0)
+    }
+
+    /// None if this MIOpen has no source of that name.
+    pub fn request(
+        &self,
+        name: &str,
+        solvers: &[Text],
+        target: &Target,
+    ) -> Result<Option<Request>, Error> {
+        let Some(kernel) = self.miopen.kernel(name) else { return Ok(None) };
+        let compiler = &self.engine.toolchain().compiler;
+        let (mut inputs, mut contents) = (kernel.inputs.clone(), kernel.contents.clone());
+        let (mut target, optimize) = (target.clone(), Text::words("-O3"));
+        let (pipeline, options) = match name.rsplit_once('.').unwrap_or_default().1 {
+            "cpp" => {
+                let builtin = self.builtin.as_ref().ok_or_else(|| {
+                    Error::Missing("HIP kernels need hiprtc (libhiprtc), and none is installed with this comgr".into())
+                })?;
+                contents.extend(&builtin.contents);
+                inputs.push(builtin.input.clone());
+                // The solver's own standard comes later, and wins. Left to itself, clang derives
+                // the compilation unit's ID from temporary paths.
+                let fixed = Text::words(&format!("-std=c++17 -cuid={}", inputs[0].content.short()));
+                let hip = self.miopen.hip.filter(|hip| hip.is_same_release(builtin.version));
+                let mut miopens =
+                    miopen::hip_options(self.release(), hip.unwrap_or(builtin.version), &target);
+                if self.release() >= MiopenVersion::ROCM_7_0 {
+                    // For rocRAND's headers.
+                    let root = self.environment.get("ROCM_PATH").map(Text::as_path);
+                    let include = root.unwrap_or("/opt/rocm".as_ref()).join("include");
+                    miopens.extend(["-I".into(), include.into()]);
+                }
+                (
+                    Pipeline::Hiprtc,
+                    [&hiprtc_options(builtin.version), &fixed, solvers, &miopens, &optimize]
+                        .concat(),
+                )
+            }
+            "s" => {
+                let miopens =
+                    miopen::assembly_options(self.release(), compiler.clang.major, &target);
+                (Pipeline::Assembly, [solvers, &miopens].concat())
+            }
+            _ => {
+                target.sramecc = None;
+                let language = miopen::opencl_language(self.release());
+                (
+                    Pipeline::OpenCl(language),
+                    [solvers, &miopen::opencl_options(language), &optimize].concat(),
+                )
+            }
+        };
+        let mut job = Job {
+            actions: pipeline.actions(compiler.comgr, &target, &options),
+            language: pipeline.language(),
+            environment: self.environment.clone(),
+            target,
+            inputs,
+        };
+        if matches!(pipeline, Pipeline::OpenCl(_)) && !self.reads_opencl_header()? {
+            crate::recipe::opencl_header::use_stand_in(&mut job, &mut contents);
+        }
+        Ok(Some(Request {
+            job,
+            contents,
+            working_folder: "/".into(),
+            readable: None,
+            retry: false,
+        }))
+    }
+
+    fn reads_opencl_header(&self) -> Result<bool, Error> {
+        if let Some(known) = self.reads_opencl_header.get() {
+            return Ok(*known);
+        }
+        let reads = self.engine.reads_its_opencl_header()?;
+        Ok(*self.reads_opencl_header.get_or_init(|| reads))
+    }
+}

@@ -1,0 +1,134 @@
+//! Which actions turn each kind of source into a code object, on each version of comgr.
+
+pub mod miopen;
+pub mod opencl_header;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clang::options::{groups, switch};
+use crate::job::{Action, ActionKind, ComgrVersion, HipVersion, Job, Language, Target};
+use crate::util::Text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pipeline {
+    /// Front end and back end are separate actions, so a crash has a stage and bitcode is kept.
+    Hip,
+    /// One action from source to object where comgr has it, which gives hiprtc's very code.
+    Hiprtc,
+    OpenCl(Language),
+    Assembly,
+    Ir,
+}
+
+impl Pipeline {
+    /// The one that a job follows.
+    pub fn of(job: &Job) -> Self {
+        let has = |kind| job.actions.iter().any(|action| action.kind == kind);
+        match job.language {
+            _ if has(ActionKind::Assemble) => Self::Assembly,
+            _ if !job.actions.iter().any(|action| action.kind.runs_front_end()) => Self::Ir,
+            Some(opencl @ (Language::OpenCl12 | Language::OpenCl20)) => Self::OpenCl(opencl),
+            Some(Language::LlvmIr) => Self::Ir,
+            _ if has(ActionKind::CompileToRelocatable) || has(ActionKind::CompileToExecutable) => {
+                Self::Hiprtc
+            }
+            _ => Self::Hip,
+        }
+    }
+
+    pub fn language(self) -> Option<Language> {
+        match self {
+            Self::Hip | Self::Hiprtc => Some(Language::Hip),
+            Self::OpenCl(language) => Some(language),
+            Self::Assembly | Self::Ir => None,
+        }
+    }
+
+    pub fn actions(self, comgr: ComgrVersion, target: &Target, options: &[Text]) -> Vec<Action> {
+        use ActionKind::*;
+        let (link, compile) = split_off_linker_options(options);
+        let step = |kind| Action::new(kind, &compile);
+        let mut actions = match self {
+            Self::Hip | Self::Hiprtc if comgr < ComgrVersion::LINKS_HIP_LIBRARIES => vec![
+                step(CompileToBitcode),
+                Action::new(AddDeviceLibraries, &device_library_settings(target, &compile)),
+                Action::new(LinkBitcode, &[]),
+                step(CodegenToRelocatable),
+            ],
+            Self::Hip => vec![step(CompileWithDeviceLibs), step(CodegenToRelocatable)],
+            Self::Hiprtc => vec![step(CompileToRelocatable)],
+            Self::OpenCl(_) => vec![
+                Action::new(AddPrecompiledHeaders, &[]),
+                step(CompileWithDeviceLibs),
+                step(CodegenToRelocatable),
+            ],
+            Self::Assembly => vec![step(Assemble)],
+            Self::Ir => vec![step(CodegenToRelocatable)],
+        };
+        actions.push(Action::new(LinkToExecutable, &link));
+        actions
+    }
+}
+
+fn split_off_linker_options(options: &[Text]) -> (Vec<Text>, Vec<Text>) {
+    let (mut link, mut compile) = (Vec::new(), Vec::new());
+    for group in groups(options) {
+        let for_linker = group.flag() == "-Xlinker" || group.flag().starts_with(b"-Wl,");
+        if for_linker { &mut link } else { &mut compile }.extend_from_slice(group.0);
+    }
+    (link, compile)
+}
+
+/// The variants of the device libraries that clang's driver would pick for these HIP options.
+fn device_library_settings(target: &Target, options: &[Text]) -> Vec<Text> {
+    let is_on = |on: &[&str], off: &[&str]| switch(options, on, off) == Some(true);
+    let fast_math = is_on(&["-ffast-math"], &["-fno-fast-math"]);
+    let flush_on = ["-fgpu-flush-denormals-to-zero", "-fcuda-flush-denormals-to-zero"];
+    let flush_off = ["-fno-gpu-flush-denormals-to-zero", "-fno-cuda-flush-denormals-to-zero"];
+    let inexact = ["-fno-hip-fp32-correctly-rounded-divide-sqrt"];
+    let unsafe_math = is_on(&["-funsafe-math-optimizations"], &["-fno-unsafe-math-optimizations"]);
+    let wave64 = is_on(&["-mwavefrontsize64"], &["-mno-wavefrontsize64"]);
+    let settings = [
+        ("correctly_rounded_sqrt", !is_on(&inexact, &["-fhip-fp32-correctly-rounded-divide-sqrt"])),
+        ("daz_opt", is_on(&flush_on, &flush_off)),
+        ("finite_only", fast_math || is_on(&["-ffinite-math-only"], &["-fno-finite-math-only"])),
+        ("unsafe_math", fast_math || unsafe_math),
+        ("wavefrontsize64", wave64 || !target.defaults_to_wave32()),
+        ("code_object_v5", is_on(&["-mcode-object-version=5"], &["-mcode-object-version=4"])),
+    ];
+    settings.into_iter().filter(|(_, on)| *on).map(|(name, _)| name.into()).collect()
+}
+
+/// The name under which hiprtc passes its built-in header.
+pub const BUILTIN_HEADER: &str = "hiprtc_runtime.h";
+
+/// What hiprtc adds to compile against its built-in header.
+pub fn hiprtc_options(HipVersion { major, minor, patch }: HipVersion) -> Vec<Text> {
+    Text::words(&format!(
+        "-nogpuinc -D__HIPCC_RTC__ -include {BUILTIN_HEADER} -DHIP_VERSION_MAJOR={major} \
+         -DHIP_VERSION_MINOR={minor} -DHIP_VERSION_PATCH={patch}"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(target: &str, options: &str) -> Vec<Text> {
+        device_library_settings(&target.parse().unwrap(), &Text::words(options))
+    }
+
+    #[test]
+    fn device_libraries_follow_the_wave_size_and_the_math_options() {
+        assert_eq!(settings("gfx90a", ""), Text::words("correctly_rounded_sqrt wavefrontsize64"));
+        assert_eq!(
+            settings("gfx1030", "-ffast-math -fno-fast-math"),
+            Text::words("correctly_rounded_sqrt")
+        );
+        assert_eq!(
+            settings("gfx1030", "-mwavefrontsize64 -ffast-math"),
+            Text::words("correctly_rounded_sqrt finite_only unsafe_math wavefrontsize64")
+        );
+    }
+}

@@ -1,0 +1,46 @@
+//! Lets one thread of one process compile a job while the others that want it wait.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
+
+use super::Store;
+use crate::util::Digest;
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+
+/// A lock on one byte of an empty file. The kernel gives it up however we end.
+pub struct Claim {
+    _file: File,
+}
+
+impl Store {
+    /// None once another holder is done, or has outlasted our patience, or if there are no locks.
+    /// At worst a job is then compiled twice.
+    pub fn claim(&self, key: Digest, patience: Duration) -> Option<Claim> {
+        let file =
+            File::options().append(true).create(true).open(self.folder.join("claims")).ok()?;
+        let (started, mut has_waited) = (Instant::now(), false);
+        // The holder may be suspended, so this must not block.
+        while let Err(error) = lock_byte(&file, (key.number() >> 2) as i64) {
+            (error.kind() == io::ErrorKind::WouldBlock && started.elapsed() < patience)
+                .then_some(())?;
+            std::thread::sleep(
+                (started.elapsed() / 8 + Duration::from_micros(500)).min(LONGEST_PAUSE),
+            );
+            has_waited = true;
+        }
+        (!has_waited).then_some(Claim { _file: file })
+    }
+}
+
+/// This kind of lock belongs to the open file, so it also keeps threads apart.
+fn lock_byte(file: &File, offset: i64) -> io::Result<()> {
+    let (l_type, l_whence) = (libc::F_WRLCK as i16, libc::SEEK_SET as i16);
+    let range = libc::flock { l_type, l_whence, l_start: offset, l_len: 1, l_pid: 0 };
+    #[allow(unsafe_code)]
+    // SAFETY: the descriptor is open, and the call only reads the range.
+    let status = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &range) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}

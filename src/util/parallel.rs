@@ -1,0 +1,132 @@
+//! Runs work on several threads, each of which waits for one worker at a time.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::{Condvar, Mutex, mpsc};
+use std::thread;
+
+/// What a large kernel's compile may take.
+const MEMORY_OF_A_JOB: u64 = 1 << 30;
+
+/// How many jobs fit this process's affinity mask, its cgroup's quota, and the memory of both.
+pub fn available_cores() -> NonZeroUsize {
+    let cores = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+    let cgroups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let fitting =
+        memory_limit(Path::new("/sys/fs/cgroup"), &cgroups).min(machine_memory()) / MEMORY_OF_A_JOB;
+    cores.min(NonZeroUsize::new(fitting as usize).unwrap_or(NonZeroUsize::MIN))
+}
+
+fn machine_memory() -> u64 {
+    let machine = rustix::system::sysinfo();
+    machine.totalram * u64::from(machine.mem_unit)
+}
+
+/// The lowest of the cgroup's and its ancestors', in either version of cgroups.
+fn memory_limit(root: &Path, cgroups: &str) -> u64 {
+    let places =
+        cgroups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
+            ("", own) => Some((root.join(own), "memory.max")),
+            ("memory", own) => Some((root.join("memory").join(own), "memory.limit_in_bytes")),
+            _ => None,
+        });
+    let lowest = |(own, name): (PathBuf, &str)| {
+        let folders = own.ancestors().take_while(|folder| folder.starts_with(root));
+        folders
+            .filter_map(|folder| fs::read_to_string(folder.join(name)).ok()?.trim().parse().ok())
+            .min()
+    };
+    places.filter_map(lowest).min().unwrap_or(u64::MAX)
+}
+
+/// The results in the items' order.
+pub fn map_in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    threads: NonZeroUsize,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let mut results = BTreeMap::new();
+    in_parallel(
+        items.iter().enumerate(),
+        threads,
+        |(index, item)| (index, work(item)),
+        |(index, result)| _ = results.insert(index, result),
+    );
+    results.into_values().collect()
+}
+
+/// Starts the items in order, and gives each result to `report` on this thread as it comes.
+pub fn in_parallel<T, R: Send>(
+    items: impl Iterator<Item = T> + Send,
+    threads: NonZeroUsize,
+    work: impl Fn(T) -> R + Sync,
+    report: impl FnMut(R),
+) {
+    let threads = threads.get().min(items.size_hint().1.unwrap_or(usize::MAX));
+    if threads <= 1 {
+        return items.map(work).for_each(report);
+    }
+    let (items, work) = (&Mutex::new(items.fuse()), &work);
+    let next = move || items.lock().expect("no thread panics holding the lock").next();
+    let (sender, results) = mpsc::sync_channel(threads);
+    thread::scope(|scope| {
+        for sender in std::iter::repeat_n(sender, threads) {
+            scope.spawn(move || {
+                std::iter::from_fn(next).try_for_each(|item| sender.send(work(item)))
+            });
+        }
+        results.into_iter().for_each(report);
+    });
+}
+
+/// Runs the two at once.
+pub fn both<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B) -> (A, B) {
+    thread::scope(|scope| {
+        let (one, other) = (scope.spawn(one), other());
+        (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)
+    })
+}
+
+/// Lets only so many threads through at once.
+pub struct Gate {
+    free: Mutex<usize>,
+    freed: Condvar,
+}
+
+pub struct Pass<'a>(&'a Gate);
+
+impl Gate {
+    pub fn new(width: NonZeroUsize) -> Self {
+        Self { free: width.get().into(), freed: Condvar::new() }
+    }
+
+    pub fn enter(&self) -> Pass<'_> {
+        let free = self.free.lock().and_then(|free| self.freed.wait_while(free, |free| *free == 0));
+        *free.expect("no thread panics holding the lock") -= 1;
+        Pass(self)
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        *self.0.free.lock().expect("no thread panics holding the lock") += 1;
+        self.0.freed.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cgroup_is_bound_by_its_ancestors() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("job/step")).unwrap();
+        fs::write(root.path().join("job/memory.max"), "4096\n").unwrap();
+        fs::write(root.path().join("job/step/memory.max"), "max\n").unwrap();
+        assert_eq!(memory_limit(root.path(), "3:cpu:/other\n0::/job/step\n"), 4096);
+        assert_eq!(memory_limit(root.path(), "0::/\n"), u64::MAX);
+    }
+}
