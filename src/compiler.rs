@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::build::{Flags, Headers, Planner, Settings, Source};
 use crate::engine::Engine;
-use crate::job::{self, Death, Limits, Product, Target};
+use crate::job::{self, CrashKind, Limits, Product, Target};
 use crate::util::Text;
 use crate::{sandbox, store, toolchain};
 
@@ -22,8 +22,8 @@ pub struct Store(store::Store);
 
 impl Store {
     /// Creates the store if there is none.
-    pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        store::Store::open(folder.as_ref(), store::Settings::default()).map(Self).map_err(error)
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self, Error> {
+        store::Store::open(dir.as_ref(), store::Settings::default()).map(Self).map_err(error)
     }
 }
 
@@ -61,7 +61,7 @@ pub struct Built {
 }
 
 impl<'a> Compiler<'a> {
-    /// `comgr` is a library or an installation's folder; with none, the first one found is taken.
+    /// `comgr` is a library or an installation's directory; with none, the first one found is taken.
     pub fn new(store: &'a Store, comgr: Option<&Path>) -> Result<Self, Error> {
         if !sandbox::can_serve() {
             return Err(error("call comgr_sandbox::init() first in main"));
@@ -85,7 +85,7 @@ impl<'a> Compiler<'a> {
             headers: Headers::Auto,
             emit: Product::CodeObject,
             precompiled_header: None,
-            working_folder: std::env::current_dir().map_err(error)?,
+            working_dir: std::env::current_dir().map_err(error)?,
             hermetic: false,
             retry: false,
         };
@@ -99,9 +99,9 @@ impl<'a> Compiler<'a> {
         let outcome = match finished.record.outcome {
             job::Outcome::Ok => Outcome::Ok(finished.result.unwrap_or_default()),
             job::Outcome::Error(_) => Outcome::Error,
-            job::Outcome::Died(crash) => match crash.death {
-                Death::Timeout => Outcome::Timeout,
-                Death::OutOfMemory => Outcome::OutOfMemory,
+            job::Outcome::Crashed(crash) => match crash.kind {
+                CrashKind::Timeout => Outcome::Timeout,
+                CrashKind::OutOfMemory => Outcome::OutOfMemory,
                 _ => Outcome::Crash(crash.signature),
             },
         };

@@ -16,29 +16,33 @@ const LARGE_FILE: u64 = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
-    pub observations: Vec<Observation>,
+    #[serde(rename = "observations")]
+    pub dependencies: Vec<Dependency>,
     /// Why the observations do not decide the outcome. Such a job is never a hit.
-    pub gap: Option<Gap>,
+    #[serde(rename = "gap")]
+    pub uncacheable: Option<Uncacheable>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Observation {
+pub struct Dependency {
     /// As the compiler spelled it.
     pub path: Text,
-    pub question: Question,
-    pub answer: Answer,
-    /// The first observation of this very file or folder, if this is not it. `#pragma once` and
+    #[serde(rename = "question")]
+    pub op: FileOp,
+    #[serde(rename = "answer")]
+    pub state: FileState,
+    /// The first observation of this very file or directory, if this is not it. `#pragma once` and
     /// the header search tell a link from a copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub same_as: Option<usize>,
     /// Of a large file, which need not be read again while it has this stamp.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stamp: Option<Stamp>,
+    #[serde(rename = "stamp", default, skip_serializing_if = "Option::is_none")]
+    pub stat: Option<FileStat>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Question {
+pub enum FileOp {
     Stat,
     Read,
     List,
@@ -47,10 +51,11 @@ pub enum Question {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Answer {
+pub enum FileState {
     Absent,
     Denied,
-    Folder,
+    #[serde(rename = "folder")]
+    Dir,
     /// A regular file that was not read.
     File,
     Content(Digest),
@@ -62,7 +67,7 @@ pub enum Answer {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "kebab-case")]
-pub enum Gap {
+pub enum Uncacheable {
     #[error("it uses the date or the time")]
     Clock,
     #[error("{0} changed during the compile, or is not a regular file")]
@@ -73,31 +78,31 @@ pub enum Gap {
 
 /// What `stat` says of a file, enough to notice nearly any change without reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct FileStat {
     identity: (u64, u64),
     size: u64,
     modified: (i64, i64),
     changed: (i64, i64),
 }
 
-impl Stamp {
+impl FileStat {
     pub fn of(path: &Path) -> Option<Self> {
         fs::metadata(path).ok().as_ref().map(Self::from)
     }
 
-    /// None unless [`Self::may_stand_for_content`].
-    pub fn lasting(path: &Path) -> Option<Self> {
-        Self::of(path).filter(Self::may_stand_for_content)
+    /// None unless [`Self::can_replace_hash`].
+    pub fn trusted(path: &Path) -> Option<Self> {
+        Self::of(path).filter(Self::can_replace_hash)
     }
 
     /// Whether the file is large enough to be known by this stamp, and old enough.
-    pub fn may_stand_for_content(&self) -> bool {
-        self.size >= LARGE_FILE && self.is_settled()
+    pub fn can_replace_hash(&self) -> bool {
+        self.size >= LARGE_FILE && self.is_stable()
     }
 
     /// Whether any further edit must change this stamp. Two edits in one tick of the file
     /// system's clock leave the same times, and whole seconds betray a coarse clock.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_stable(&self) -> bool {
         let (seconds, nanoseconds) = self.changed;
         let tick = Duration::from_millis(if nanoseconds == 0 { 2_000 } else { 20 });
         let changed = UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32);
@@ -105,7 +110,7 @@ impl Stamp {
     }
 }
 
-impl From<&Metadata> for Stamp {
+impl From<&Metadata> for FileStat {
     fn from(metadata: &Metadata) -> Self {
         Self {
             identity: (metadata.dev(), metadata.ino()),
@@ -116,41 +121,41 @@ impl From<&Metadata> for Stamp {
     }
 }
 
-impl Question {
+impl FileOp {
     /// Asks the file system now. Workers record with this and lookups check with it.
-    pub fn ask(self, path: &Path) -> (Answer, Option<Stamp>) {
+    pub fn query(self, path: &Path) -> (FileState, Option<FileStat>) {
         match fs::metadata(path) {
             Ok(metadata) => {
-                let answer = self.ask_existing(path, &metadata).unwrap_or_else(Answer::from);
-                (answer, Some(Stamp::from(&metadata)))
+                let state = self.query_existing(path, &metadata).unwrap_or_else(FileState::from);
+                (state, Some(FileStat::from(&metadata)))
             }
             Err(error) => (error.into(), None),
         }
     }
 
-    fn ask_existing(self, path: &Path, metadata: &Metadata) -> io::Result<Answer> {
+    fn query_existing(self, path: &Path, metadata: &Metadata) -> io::Result<FileState> {
         Ok(match self {
-            Self::Resolve => Answer::RealPath(fs::canonicalize(path)?.into()),
+            Self::Resolve => FileState::RealPath(fs::canonicalize(path)?.into()),
             Self::List if metadata.is_dir() => {
                 let names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name().into()));
                 let mut names = names.collect::<io::Result<Vec<Text>>>()?;
                 names.sort();
-                Answer::Listing(Digest::of_value(&names))
+                FileState::Listing(Digest::of_value(&names))
             }
-            _ if metadata.is_dir() => Answer::Folder,
+            _ if metadata.is_dir() => FileState::Dir,
             Self::Read if metadata.is_file() => {
                 // Should the file have just become a pipe, opening it must not wait.
                 let file =
                     OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-                Answer::Content(Digest::of_reader(file)?)
+                FileState::Content(Digest::of_reader(file)?)
             }
-            _ if metadata.is_file() => Answer::File,
-            _ => Answer::Unstable,
+            _ if metadata.is_file() => FileState::File,
+            _ => FileState::Unstable,
         })
     }
 }
 
-impl From<io::Error> for Answer {
+impl From<io::Error> for FileState {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             ErrorKind::NotFound | ErrorKind::NotADirectory => Self::Absent,
@@ -160,59 +165,55 @@ impl From<io::Error> for Answer {
     }
 }
 
-/// Works out [`Observation::same_as`] for observations taken in order.
+/// Works out [`Dependency::same_as`] for observations taken in order.
 #[derive(Default)]
 pub struct Aliases(HashMap<(u64, u64), usize>);
 
 impl Aliases {
-    pub fn note(&mut self, index: usize, stamp: Option<Stamp>) -> Option<usize> {
-        let first = *self.0.entry(stamp?.identity).or_insert(index);
+    pub fn note(&mut self, index: usize, stat: Option<FileStat>) -> Option<usize> {
+        let first = *self.0.entry(stat?.identity).or_insert(index);
         (first != index).then_some(first)
     }
 }
 
 impl Manifest {
     /// What the compiler learned, without how to check it quickly.
-    pub fn without_stamps(&self) -> Self {
-        let observations =
-            self.observations.iter().map(|it| Observation { stamp: None, ..it.clone() });
-        Self { observations: observations.collect(), gap: self.gap.clone() }
+    pub fn without_stats(&self) -> Self {
+        let dependencies =
+            self.dependencies.iter().map(|it| Dependency { stat: None, ..it.clone() });
+        Self { dependencies: dependencies.collect(), uncacheable: self.uncacheable.clone() }
     }
 
     /// Adds what another compile asked, whose result this one has used.
-    pub fn include(&mut self, other: &Self, working_folder: &Path) {
-        let mut seen: HashSet<_> = self
-            .observations
-            .iter()
-            .map(|it| (it.question, it.path.clone(), it.answer.clone()))
-            .collect();
+    pub fn include(&mut self, other: &Self, working_dir: &Path) {
+        let mut seen: HashSet<_> =
+            self.dependencies.iter().map(|it| (it.op, it.path.clone(), it.state.clone())).collect();
         let new = other
-            .observations
+            .dependencies
             .iter()
-            .filter(|it| seen.insert((it.question, it.path.clone(), it.answer.clone())));
-        self.observations.extend(new.cloned());
+            .filter(|it| seen.insert((it.op, it.path.clone(), it.state.clone())));
+        self.dependencies.extend(new.cloned());
         let mut aliases = Aliases::default();
-        for (index, observation) in self.observations.iter_mut().enumerate() {
-            let stamp = (observation.answer != Answer::Absent)
-                .then(|| Stamp::of(&working_folder.join(observation.path.as_path())));
-            observation.same_as = aliases.note(index, stamp.flatten());
+        for (index, dependency) in self.dependencies.iter_mut().enumerate() {
+            let stat = (dependency.state != FileState::Absent)
+                .then(|| FileStat::of(&working_dir.join(dependency.path.as_path())));
+            dependency.same_as = aliases.note(index, stat.flatten());
         }
     }
 
     /// Whether the two got the same answer to each question that both asked.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let answers: HashMap<_, _> =
-            self.observations.iter().map(|it| ((it.question, &it.path), &it.answer)).collect();
-        let agrees = |it: &Observation| {
-            answers.get(&(it.question, &it.path)).is_none_or(|own| **own == it.answer)
-        };
-        other.observations.iter().all(agrees)
+        let states: HashMap<_, _> =
+            self.dependencies.iter().map(|it| ((it.op, &it.path), &it.state)).collect();
+        let agrees =
+            |it: &Dependency| states.get(&(it.op, &it.path)).is_none_or(|own| **own == it.state);
+        other.dependencies.iter().all(agrees)
     }
 
     /// Every file that was read, with its content's digest.
     pub fn files(&self) -> impl Iterator<Item = (&Text, Digest)> {
-        self.observations.iter().filter_map(|observation| match observation.answer {
-            Answer::Content(digest) => Some((&observation.path, digest)),
+        self.dependencies.iter().filter_map(|dependency| match dependency.state {
+            FileState::Content(digest) => Some((&dependency.path, digest)),
             _ => None,
         })
     }

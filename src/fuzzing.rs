@@ -6,13 +6,13 @@ use std::path::Path;
 use crate::clang::{ObjectTarget, code_object, log, pch, scan};
 use crate::job::{Record, Target, normalize};
 use crate::minimize::fuzz_passes;
-use crate::miopen::{Sightings, Worklist, read_input};
-use crate::store::bundle::{self, Entry, Flaw};
+use crate::miopen::{SeenGpus, Worklist, read_input};
+use crate::store::bundle::{self, Defect, Entry};
 use crate::util::lines::Stream;
 use crate::{doctor, intercept, triage};
 
 /// Checking an edit copies the whole input.
-const MOST_EDITS: usize = 2_000;
+const MAX_EDITS: usize = 2_000;
 
 /// Runs the parsers of this name, none of which may panic, hang or take much memory.
 pub fn parse(name: &str, bytes: &[u8]) {
@@ -22,12 +22,12 @@ pub fn parse(name: &str, bytes: &[u8]) {
             _ = (Stream::open(path).and_then(triage::read), doctor::read_facts(path))
         }),
         "keys" => in_file(bytes, |path| {
-            let worklist = Worklist::new().expect("the temporary folder is usable");
-            let _ = read_input(path, &worklist, &mut Sightings::default());
+            let worklist = Worklist::new().expect("the temporary directory is usable");
+            let _ = read_input(path, &worklist, &mut SeenGpus::default());
         }),
         "stored" => {
             let check =
-                |entry| Ok::<_, Flaw>(_ = matches!(entry, Entry::Blob(blob) if blob.is_sound()));
+                |entry| Ok::<_, Defect>(_ = matches!(entry, Entry::Blob(blob) if blob.is_sound()));
             let _ =
                 (bundle::read(bytes, check), Record::from_outside(bytes).map(|record| record.id()));
             in_file(bytes, |path| {
@@ -36,7 +36,7 @@ pub fn parse(name: &str, bytes: &[u8]) {
         }
         "source" => {
             let _ = (scan::included_name(&scan::without_comments(bytes)), text.parse::<Target>());
-            fuzz_passes(&text, MOST_EDITS);
+            fuzz_passes(&text, MAX_EDITS);
         }
         "output" => {
             let _ = (
@@ -53,7 +53,7 @@ pub fn parse(name: &str, bytes: &[u8]) {
 }
 
 fn in_file(bytes: &[u8], read: impl FnOnce(&Path)) {
-    let mut file = tempfile::NamedTempFile::new().expect("the temporary folder is usable");
-    file.write_all(bytes).expect("the temporary folder has room");
+    let mut file = tempfile::NamedTempFile::new().expect("the temporary directory is usable");
+    file.write_all(bytes).expect("the temporary directory has room");
     read(file.path());
 }

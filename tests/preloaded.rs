@@ -21,17 +21,17 @@ fn main() {
         return eprintln!("SKIPPED preloaded: no {COMGR} (see scripts/toolchains)");
     }
 
-    let folder = tempfile::tempdir().unwrap();
-    let source = folder.path().join("k.hip");
+    let dir = tempfile::tempdir().unwrap();
+    let source = dir.path().join("k.hip");
     fs::write(
         &source,
         "#include \"value.h\"\n__attribute__((global)) void k(int *out) { *out = VALUE; }",
     )
     .unwrap();
-    let store = Store::open(folder.path().join("store")).unwrap();
+    let store = Store::open(dir.path().join("store")).unwrap();
     let compiler = Compiler::new(&store, Some(COMGR.as_ref())).unwrap();
     for (value, cached) in [(111111_u32, false), (111111, true), (222222, false)] {
-        fs::write(folder.path().join("value.h"), format!("#define VALUE {value}")).unwrap();
+        fs::write(dir.path().join("value.h"), format!("#define VALUE {value}")).unwrap();
         let built = compiler.build(&source, "gfx90a", &["-nogpuinc"]).unwrap();
         let Outcome::Ok(object) = built.outcome else { panic!("{}", built.diagnostics) };
         assert!(built.cached == cached && object.chunks(4).any(|word| word == value.to_le_bytes()));

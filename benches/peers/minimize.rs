@@ -42,7 +42,7 @@ pub fn against_cvise() -> Option<()> {
         let mut command = Command::new("timeout");
         command.arg(&limit).arg(&cvise).args(["--n", &workers, "--tidy", "./test.sh", "case.cpp"]);
         let ran = Ran::of(
-            command.current_dir(project.path("peer")).env("TMPDIR", project.temporary_folder()),
+            command.current_dir(project.path("peer")).env("TMPDIR", project.temporary_dir()),
         );
         assert!(ran.stderr.contains("INITIAL PASSES"), "{}{}", ran.stdout, ran.stderr);
         let [before, peers, own] = ["preprocessed", "peer/case.cpp", "out/reduced.hip"]

@@ -8,7 +8,7 @@ use crate::clang::options::{Group, groups, takes_separate_value};
 use crate::job::{Size, Target};
 use crate::util::Text;
 
-const LARGEST_RESPONSE_FILE: Size = Size(1 << 20);
+const MAX_RESPONSE_FILE: Size = Size(1 << 20);
 
 #[derive(Default)]
 pub struct Flags {
@@ -57,8 +57,8 @@ impl Flags {
         groups(&self.options).any(|group| test(group.flag()))
     }
 
-    pub fn search_folders(&self) -> impl Iterator<Item = Text> {
-        groups(&self.options).filter_map(Group::search_folder).map(|(_, folder)| folder.into())
+    pub fn search_dirs(&self) -> impl Iterator<Item = Text> {
+        groups(&self.options).filter_map(Group::search_dir).map(|(_, dir)| dir.into())
     }
 
     /// The headers that `-include` and `-imacros` put before the source.
@@ -78,7 +78,7 @@ fn with_response_files(arguments: &[Text]) -> Result<Vec<Text>, Error> {
             expanded.extend_from_slice(group.0);
             continue;
         };
-        let text = read_file(path.as_path(), LARGEST_RESPONSE_FILE)?.replace("\r\n", "\n");
+        let text = read_file(path.as_path(), MAX_RESPONSE_FILE)?.replace("\r\n", "\n");
         let words = shlex::bytes::split(&text)
             .filter(|words| !words.iter().any(|word| word.starts_with(b"@")));
         let advice = "it has an open quote, or names another file of options";

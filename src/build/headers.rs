@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::scan::Survey;
+use super::scan::SourceScan;
 use crate::recipe::hiprtc_options;
 use crate::toolchain::{BuiltinHeader, SystemHeaders};
 use crate::util::Text;
@@ -36,7 +36,7 @@ const BUILT_IN: [&str; 8] = [
 ];
 
 /// The standard headers clash with the built-in one. These give kernels what they use of them.
-const STAND_INS: [(&[&str], &str); 5] = [
+const STUBS: [(&[&str], &str); 5] = [
     (&["stdint.h", "cstdint"], include_str!("stubs/stdint.h")),
     (&["math.h", "cmath"], include_str!("stubs/math.h")),
     (&["limits.h", "climits", "float.h", "cfloat"], include_str!("stubs/limits.h")),
@@ -54,7 +54,7 @@ pub struct HeaderSet {
     /// Passed to comgr by name, after the built-in header.
     pub includes: Vec<(Text, Arc<[u8]>)>,
     /// What the compiler must be allowed to read.
-    pub folders: Vec<Text>,
+    pub dirs: Vec<Text>,
 }
 
 impl HeaderSet {
@@ -62,16 +62,15 @@ impl HeaderSet {
         Self { options: Text::words("-nogpuinc"), ..Self::default() }
     }
 
-    pub fn builtin(header: &BuiltinHeader, survey: &Survey) -> Self {
-        let stand_in = |name: &Text| {
-            let standard =
-                STAND_INS.iter().find(|(names, _)| names.iter().any(|known| name == *known));
+    pub fn builtin(header: &BuiltinHeader, scan: &SourceScan) -> Self {
+        let stub = |name: &Text| {
+            let standard = STUBS.iter().find(|(names, _)| names.iter().any(|known| name == *known));
             // MIOpen's kernels bring their own, and choose for themselves when to use them.
-            let standard = standard.filter(|_| !survey.is_miopen).map(|(_, text)| *text);
+            let standard = standard.filter(|_| !scan.is_miopen).map(|(_, text)| *text);
             let text = standard.or(BUILT_IN.iter().any(|known| name == *known).then_some("\n"))?;
             Some((name.clone(), text.as_bytes().into()))
         };
-        let includes = survey.system_headers.iter().filter_map(stand_in).collect();
+        let includes = scan.system_headers.iter().filter_map(stub).collect();
         Self {
             options: hiprtc_options(header.version),
             includes,
@@ -82,19 +81,19 @@ impl HeaderSet {
 
     /// Inside comgr, clang's driver finds neither its own headers nor HIP's, so this spells out
     /// what it would add under hipcc.
-    pub fn system(headers: &SystemHeaders, survey: &Survey) -> Self {
+    pub fn system(headers: &SystemHeaders, scan: &SourceScan) -> Self {
         let (resource, include) = (Text::from(&*headers.resource), Text::from(&*headers.include));
         let wrappers = headers.resource.join("include/cuda_wrappers").into();
         let mut options = Text::words("-nogpuinc -resource-dir");
         options.extend([resource.clone(), "-isystem".into(), wrappers]);
-        // /usr/include is searched anyway, and must stay behind the C++ library's folders.
+        // /usr/include is searched anyway, and must stay behind the C++ library's directories.
         if headers.include != Path::new("/usr/include") {
             options.extend(["-isystem".into(), include.clone()]);
         }
         options.extend(["-include", SYSTEM_WRAPPER].map(Text::from));
-        if !survey.system_headers.contains(&"hip/hip_runtime.h".into()) {
+        if !scan.system_headers.contains(&"hip/hip_runtime.h".into()) {
             options.extend(Text::words("-include hip/hip_runtime.h"));
         }
-        Self { options, folders: vec![resource, include], ..Self::default() }
+        Self { options, dirs: vec![resource, include], ..Self::default() }
     }
 }

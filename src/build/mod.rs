@@ -11,7 +11,7 @@ use std::io;
 
 pub use flags::Flags;
 pub use headers::Headers;
-pub use outputs::{Destination, destinations, prepare_folder, write_atomically};
+pub use outputs::{Destination, destinations, prepare_dir, write_atomically};
 pub use plan::{Plan, Planner, Settings};
 pub use source::Source;
 
@@ -22,15 +22,15 @@ use crate::util::Text;
 pub enum Error {
     #[error("cannot read {path}: {source}")]
     Unreadable { path: Text, source: io::Error },
-    #[error("{path} {flaw}")]
-    BadFile { path: Text, flaw: Flaw },
+    #[error("{path} {defect}")]
+    BadFile { path: Text, defect: Defect },
     #[error("{option}: {advice}")]
     BadOption { option: Text, advice: &'static str },
     #[error("cannot write {path}: {source}")]
     Unwritable { path: Text, source: io::Error },
     #[error("{path} is an input, and would be overwritten; name another output with -o")]
     OutputIsInput { path: Text },
-    #[error("-o {path} names one file, but there are {count} outputs; name a folder")]
+    #[error("-o {path} names one file, but there are {count} outputs; name a directory")]
     OneFileForSeveral { path: Text, count: usize },
     #[error("{path} needs {wanted}, and none are installed with this comgr; {remedy}")]
     NoHeaders { path: Text, wanted: &'static str, remedy: String },
@@ -39,9 +39,9 @@ pub enum Error {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Flaw {
-    #[error("is a folder, not a file")]
-    Folder,
+pub enum Defect {
+    #[error("is a directory, not a file")]
+    Dir,
     #[error("is not a regular file")]
     Special,
     #[error("is empty")]

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, AtFlags, CWD, access, linkat};
 
 use super::Error;
-use super::source::folder_of;
+use super::source::dir_of;
 use crate::job::{Product, Target};
 use crate::util::Text;
-use crate::util::file_system::draft_in;
+use crate::util::file_system::temp_file_in;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Destination {
@@ -31,24 +31,23 @@ pub fn destinations(
     product: Product,
 ) -> Result<Vec<Destination>, Error> {
     let count = sources.len() * targets.len();
-    let is_folder =
-        |path: &Path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
-    let in_folder = |folder: &Path| -> Vec<PathBuf> {
-        file_names(sources, targets, product).iter().map(|name| folder.join(name)).collect()
+    let is_dir = |path: &Path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let in_dir = |dir: &Path| -> Vec<PathBuf> {
+        file_names(sources, targets, product).iter().map(|name| dir.join(name)).collect()
     };
     let files = match named {
-        None => in_folder(Path::new("")),
+        None => in_dir(Path::new("")),
         Some(path) if is_stdout(path) && count == 1 => return Ok(vec![Destination::Stdout]),
-        Some(file) if !is_folder(file) && count == 1 => vec![file.into()],
+        Some(file) if !is_dir(file) && count == 1 => vec![file.into()],
         Some(file)
-            if !is_folder(file)
+            if !is_dir(file)
                 && (is_stdout(file) || file.exists() || has_extension_of(file, product)) =>
         {
             return Err(Error::OneFileForSeveral { path: file.into(), count });
         }
-        Some(folder) => {
-            prepare_folder(folder)?;
-            in_folder(folder)
+        Some(dir) => {
+            prepare_dir(dir)?;
+            in_dir(dir)
         }
     };
     let inputs: HashSet<_> = sources.iter().filter_map(|source| identity(source)).collect();
@@ -62,10 +61,10 @@ pub fn destinations(
     Ok(files.into_iter().map(Destination::File).collect())
 }
 
-/// Makes the folder if it is not there, and checks that it can be written.
-pub fn prepare_folder(folder: &Path) -> Result<(), Error> {
-    let prepared = fs::create_dir_all(folder).and_then(|()| Ok(access(folder, Access::WRITE_OK)?));
-    prepared.map_err(|source| Error::Unwritable { path: folder.into(), source })
+/// Makes the directory if it is not there, and checks that it can be written.
+pub fn prepare_dir(dir: &Path) -> Result<(), Error> {
+    let prepared = fs::create_dir_all(dir).and_then(|()| Ok(access(dir, Access::WRITE_OK)?));
+    prepared.map_err(|source| Error::Unwritable { path: dir.into(), source })
 }
 
 fn is_stdout(path: &Path) -> bool {
@@ -85,12 +84,12 @@ fn check_writable(file: &Path) -> io::Result<()> {
         Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
         Ok(found) if !found.is_file() => Ok(access(file, Access::WRITE_OK)?),
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        _ => Ok(access(folder_of(file), Access::WRITE_OK)?),
+        _ => Ok(access(dir_of(file), Access::WRITE_OK)?),
     }
 }
 
 /// `k.hsaco`, or `k.gfx90a.hsaco` with several targets. Sources with one stem are told apart by
-/// their folder and extension, and failing that by a number.
+/// their directory and extension, and failing that by a number.
 fn file_names(sources: &[&Path], targets: &[Target], product: Product) -> Vec<OsString> {
     let stem = |source: &Path| source.file_stem().unwrap_or_default().to_owned();
     let mut sharers = HashMap::new();
@@ -100,7 +99,7 @@ fn file_names(sources: &[&Path], targets: &[Target], product: Product) -> Vec<Os
     for source in sources {
         let mut base = stem(source);
         if sharers[&base] > 1 {
-            let parts = [folder_of(source).file_name(), source.file_name()];
+            let parts = [dir_of(source).file_name(), source.file_name()];
             base = parts.into_iter().flatten().collect::<Vec<_>>().join("-".as_ref());
         }
         let numbered = (2..).map(|number| [&*base, number.to_string().as_ref()].join("-".as_ref()));
@@ -157,7 +156,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), Error> {
             return Ok(());
         }
         // The crate's own error would name the temporary file.
-        let mut file = draft_in(folder_of(&path)).map_err(|error| error.kind())?;
+        let mut file = temp_file_in(dir_of(&path)).map_err(|error| error.kind())?;
         file.as_file_mut().write_all(bytes)?;
         file.persist(path).map(drop).map_err(|error| error.error)
     };
@@ -167,7 +166,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), Error> {
 /// The file has no name until it is whole, so being killed leaves nothing. Not every file system can.
 fn create_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file =
-        OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE).open(folder_of(path))?;
+        OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE).open(dir_of(path))?;
     file.write_all(bytes)?;
     Ok(linkat(
         CWD,

@@ -4,28 +4,28 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use super::headers::HeaderSet;
-use super::scan::Survey;
+use super::scan::SourceScan;
 use super::source::{SourceKind, read_precompiled_header};
-use super::{Error, Flags, Flaw, Headers, Source};
+use super::{Defect, Error, Flags, Headers, Source};
 use crate::clang::options::groups;
-use crate::deps::Stamp;
+use crate::deps::FileStat;
 use crate::engine::{Engine, Request};
 use crate::job::{ActionKind, DataKind, Environment, Input, Job, Language, Product, Target};
 use crate::recipe::Pipeline;
 use crate::recipe::miopen::{self, MiopenVersion};
-use crate::recipe::opencl_header::use_stand_in;
+use crate::recipe::opencl_header::use_stub_header;
 use crate::toolchain::{Hip, Toolchain, compiler_environment};
 use crate::util::{Contents, Digest, Text};
 
 /// comgr appends to the name of a file that it writes, which must stay a legal name.
-const LONGEST_NAME: usize = 200;
+const MAX_NAME: usize = 200;
 
 pub struct Settings {
     pub flags: Flags,
     pub headers: Headers,
     pub emit: Product,
     pub precompiled_header: Option<PathBuf>,
-    pub working_folder: PathBuf,
+    pub working_dir: PathBuf,
     pub hermetic: bool,
     pub retry: bool,
 }
@@ -61,9 +61,9 @@ impl<'a> Planner<'a> {
         let mut contents = Contents::default();
         let precompiled_header = match &settings.precompiled_header {
             Some(path) => {
-                let (stamp, bytes) = (Stamp::lasting(path), read_precompiled_header(path)?);
-                let content = contents
-                    .add_hashed(engine.store().digest_of(&bytes, path, stamp), bytes.into());
+                let (stat, bytes) = (FileStat::trusted(path), read_precompiled_header(path)?);
+                let content =
+                    contents.add_hashed(engine.store().digest_of(&bytes, path, stat), bytes.into());
                 Some(Input::named(
                     DataKind::PrecompiledHeader,
                     file_name(&path.clone().into()),
@@ -93,7 +93,7 @@ impl<'a> Planner<'a> {
             SourceKind::OpenCl => self.opencl_recipe(source),
             // Unlike `#include`, the assembler's `.include` does not look beside its source.
             SourceKind::Assembly => {
-                Recipe::plain(Pipeline::Assembly, vec!["-I".into(), source.folder().into()])
+                Recipe::plain(Pipeline::Assembly, vec!["-I".into(), source.dir().into()])
             }
             SourceKind::Ir => Recipe::plain(Pipeline::Ir, Vec::new()),
         };
@@ -134,15 +134,15 @@ impl<'a> Planner<'a> {
             environment: self.environment.clone(),
         };
         if source.kind == SourceKind::OpenCl && !self.engine.reads_its_opencl_header()? {
-            use_stand_in(&mut whole, &mut contents);
+            use_stub_header(&mut whole, &mut contents);
         }
         let past_that_stage =
-            || Error::BadFile { path: source.path.clone(), flaw: Flaw::PastThatStage };
+            || Error::BadFile { path: source.path.clone(), defect: Defect::PastThatStage };
         let request = Request {
             job: whole.stopping_at(settings.emit).ok_or_else(past_that_stage)?,
             contents,
-            working_folder: settings.working_folder.clone(),
-            readable: settings.hermetic.then(|| self.readable(source, recipe.headers.folders)),
+            working_dir: settings.working_dir.clone(),
+            readable: settings.hermetic.then(|| self.readable(source, recipe.headers.dirs)),
             retry: settings.retry,
         };
         Ok(Plan { request, lacks_system_headers: recipe.lacks_system_headers })
@@ -166,23 +166,22 @@ impl<'a> Planner<'a> {
             return Ok(Recipe { headers: HeaderSet::none(), ..recipe });
         }
 
-        let survey = Survey::of(source, flags);
+        let scan = SourceScan::of(source, flags);
         let hip = self.hip.get_or_init(|| self.engine.hip());
-        let prefers_system =
-            *headers == Headers::Auto && survey.is_hipcc_style() && !survey.is_miopen;
+        let prefers_system = *headers == Headers::Auto && scan.is_hipcc_style() && !scan.is_miopen;
         let builtin = hip.builtin.as_ref().filter(|_| *headers != Headers::System);
         let system = hip.system.as_ref().filter(|_| *headers != Headers::Builtin);
         match (builtin, system) {
             (_, Some(system)) if prefers_system || builtin.is_none() => {
-                recipe.headers = HeaderSet::system(system, &survey);
+                recipe.headers = HeaderSet::system(system, &scan);
             }
             (Some(builtin), _) => {
-                recipe.headers = HeaderSet::builtin(builtin, &survey);
+                recipe.headers = HeaderSet::builtin(builtin, &scan);
                 recipe.lacks_system_headers = prefers_system;
-                if survey.is_miopen {
+                if scan.is_miopen {
                     recipe.pipeline = Pipeline::Hiprtc;
                     // MIOpen's headers are all found by their bare names, in either kind of quotes.
-                    recipe.options.extend(["-I".into(), source.folder().into()]);
+                    recipe.options.extend(["-I".into(), source.dir().into()]);
                     recipe.options.extend(miopen::hip_options(
                         MiopenVersion::beside(builtin.version),
                         builtin.version,
@@ -214,7 +213,7 @@ impl<'a> Planner<'a> {
             .last()
             .is_some_and(|standard| standard.to_ascii_lowercase().starts_with(b"cl1"));
         let is_miopen =
-            self.settings.headers == Headers::Auto && Survey::of(source, flags).is_miopen;
+            self.settings.headers == Headers::Auto && SourceScan::of(source, flags).is_miopen;
         let language = if is_version_1 { Language::OpenCl12 } else { Language::OpenCl20 };
         let options = if is_miopen { miopen::opencl_options(language) } else { Vec::new() };
         Recipe::plain(Pipeline::OpenCl(language), options)
@@ -222,9 +221,9 @@ impl<'a> Planner<'a> {
 
     fn readable(&self, source: &Source, mut readable: Vec<Text>) -> Vec<Text> {
         let flags = &self.settings.flags;
-        readable.push(source.folder().into());
-        readable.extend(flags.search_folders().chain(flags.forced_headers()));
-        readable.extend(self.toolchain.folders());
+        readable.push(source.dir().into());
+        readable.extend(flags.search_dirs().chain(flags.forced_headers()));
+        readable.extend(self.toolchain.dirs());
         readable
     }
 }
@@ -237,5 +236,5 @@ impl Recipe {
 
 fn file_name(path: &Text) -> Text {
     let name = path.as_path().file_name().unwrap_or_default().as_encoded_bytes();
-    name[name.len().saturating_sub(LONGEST_NAME)..].into()
+    name[name.len().saturating_sub(MAX_NAME)..].into()
 }

@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::source::{folder_of, read_file};
+use super::source::{dir_of, read_file};
 use super::{Flags, Source};
 use crate::clang::scan::{included_name, without_comments};
-use crate::deps::Stamp;
+use crate::deps::FileStat;
 use crate::job::Size;
 use crate::util::Text;
 
-const MOST_FILES: usize = 2_000;
-const LARGEST_HEADER: Size = Size(4 << 20);
+const MAX_FILES: usize = 2_000;
+const MAX_HEADER: Size = Size(4 << 20);
 
 /// What MIOpen's kernels test for, and its users have no reason to.
 const MIOPEN_MARKS: [&str; 6] = [
@@ -30,28 +30,28 @@ const HOST_CODE_MARKS: [&str; 6] =
     ["<<<", "int main(", "int main (", "hipMalloc", "hipLaunchKernel", "hipError_t"];
 
 #[derive(Default)]
-pub struct Survey {
+pub struct SourceScan {
     /// Included, and either HIP's own or not among the user's files.
     pub system_headers: BTreeSet<Text>,
     pub has_host_code: bool,
     pub is_miopen: bool,
 }
 
-impl Survey {
+impl SourceScan {
     pub fn of(source: &Source, flags: &Flags) -> Self {
-        let folders = flags.search_folders().map(|folder| folder.as_path().into()).collect();
-        let mut walk = Walk { folders, ..Walk::default() };
+        let dirs = flags.search_dirs().map(|dir| dir.as_path().into()).collect();
+        let mut walk = Walk { dirs, ..Walk::default() };
         for header in flags.forced_headers() {
             walk.include(&header, Some(Path::new(".")));
         }
-        walk.skim(&source.bytes, source.folder());
+        walk.scan_text(&source.bytes, source.dir());
         while let Some(header) = walk.pending.pop() {
             // The compiler will say what is wrong with a header that cannot be read.
-            if let Ok(text) = read_file(&header, LARGEST_HEADER) {
-                walk.skim(&text, folder_of(&header));
+            if let Ok(text) = read_file(&header, MAX_HEADER) {
+                walk.scan_text(&text, dir_of(&header));
             }
         }
-        walk.survey
+        walk.scan
     }
 
     /// Whether the source is written for hipcc rather than for hiprtc.
@@ -62,36 +62,36 @@ impl Survey {
 
 #[derive(Default)]
 struct Walk {
-    folders: Vec<PathBuf>,
-    seen: HashSet<Stamp>,
+    dirs: Vec<PathBuf>,
+    seen: HashSet<FileStat>,
     pending: Vec<PathBuf>,
-    survey: Survey,
+    scan: SourceScan,
 }
 
 impl Walk {
-    fn skim(&mut self, text: &[u8], folder: &Path) {
+    fn scan_text(&mut self, text: &[u8], dir: &Path) {
         let code = without_comments(text);
-        self.survey.is_miopen |= MIOPEN_MARKS.iter().any(|mark| code.contains_str(mark));
-        self.survey.has_host_code |= HOST_CODE_MARKS.iter().any(|mark| code.contains_str(mark));
+        self.scan.is_miopen |= MIOPEN_MARKS.iter().any(|mark| code.contains_str(mark));
+        self.scan.has_host_code |= HOST_CODE_MARKS.iter().any(|mark| code.contains_str(mark));
         for (name, is_quoted) in code.split(|byte| b"\r\n".contains(byte)).filter_map(included_name)
         {
-            self.include(&name.into(), is_quoted.then_some(folder));
+            self.include(&name.into(), is_quoted.then_some(dir));
         }
     }
 
     /// `beside` is set for a quoted include.
     fn include(&mut self, name: &Text, beside: Option<&Path>) {
-        let folders = beside.into_iter().chain(self.folders.iter().map(PathBuf::as_path));
-        let found = folders.map(|folder| folder.join(name.as_path())).find(|path| path.is_file());
+        let dirs = beside.into_iter().chain(self.dirs.iter().map(PathBuf::as_path));
+        let found = dirs.map(|dir| dir.join(name.as_path())).find(|path| path.is_file());
         let is_hips = name.starts_with(b"hip/");
         if let Some(path) = found.filter(|_| !is_hips) {
-            let has_room = self.seen.len() < MOST_FILES;
-            if has_room && Stamp::of(&path).is_some_and(|stamp| self.seen.insert(stamp)) {
+            let has_room = self.seen.len() < MAX_FILES;
+            if has_room && FileStat::of(&path).is_some_and(|stat| self.seen.insert(stat)) {
                 self.pending.push(path);
             }
         } else if is_hips || is_standard(name) || (beside.is_none() && !is_nvidias(name)) {
             // Any other header that is missing is optional, a mistake, or for another compiler.
-            self.survey.system_headers.insert(name.clone());
+            self.scan.system_headers.insert(name.clone());
         }
     }
 }
@@ -117,13 +117,13 @@ mod tests {
     use super::super::source::SourceKind;
     use super::*;
 
-    fn survey(text: &str) -> Survey {
+    fn scan(text: &str) -> SourceScan {
         let source = Source {
             path: "/nowhere/k.hip".into(),
             kind: SourceKind::Hip,
             bytes: text.as_bytes().into(),
         };
-        Survey::of(&source, &Flags::default())
+        SourceScan::of(&source, &Flags::default())
     }
 
     #[test]
@@ -135,7 +135,7 @@ mod tests {
             "k<<<1, 1>>>();",
             "\"/*\"\n#include <a>",
         ] {
-            assert!(survey(text).is_hipcc_style(), "{text}");
+            assert!(scan(text).is_hipcc_style(), "{text}");
         }
         for text in [
             "__global__ void k() {}",
@@ -143,14 +143,14 @@ mod tests {
             "#include \"optional.h\"",
             "/*\n#include <vector>\n*/ // <<<",
         ] {
-            assert!(!survey(text).is_hipcc_style(), "{text}");
+            assert!(!scan(text).is_hipcc_style(), "{text}");
         }
     }
 
     #[test]
     fn a_program_that_calls_miopen_is_not_one_of_its_kernels() {
-        assert!(!survey("#include <miopen/miopen.h>\nint s = MIOPEN_CONVOLUTION;").is_miopen);
-        assert!(survey("#if MIOPEN_USE_FP16 == 1\n#endif").is_miopen);
-        assert!(survey("#ifndef MIOPEN_HIP_RUNTIME_COMPILE\n#endif").is_miopen);
+        assert!(!scan("#include <miopen/miopen.h>\nint s = MIOPEN_CONVOLUTION;").is_miopen);
+        assert!(scan("#if MIOPEN_USE_FP16 == 1\n#endif").is_miopen);
+        assert!(scan("#ifndef MIOPEN_HIP_RUNTIME_COMPILE\n#endif").is_miopen);
     }
 }

@@ -5,13 +5,13 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Error, Flaw};
+use super::{Defect, Error};
 use crate::clang::pch;
 use crate::job::Size;
 use crate::util::Text;
 
-const LARGEST_SOURCE: Size = Size(64 << 20);
-const LARGEST_PRECOMPILED_HEADER: Size = Size(1 << 30);
+const MAX_SOURCE: Size = Size(64 << 20);
+const MAX_PRECOMPILED_HEADER: Size = Size(1 << 30);
 const BITCODE_MAGICS: [&[u8]; 2] = [b"BC\xc0\xde", b"\xde\xc0\x17\x0b"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,14 +53,14 @@ impl SourceKind {
 
 impl Source {
     pub fn read(path: &Path, kind: Option<SourceKind>) -> Result<Self, Error> {
-        let bad = |flaw| Error::BadFile { path: path.into(), flaw };
-        let bytes = read_file(path, LARGEST_SOURCE)?;
-        let kind = kind.or(SourceKind::of_extension(path)).ok_or(bad(Flaw::UnknownLanguage))?;
+        let bad = |defect| Error::BadFile { path: path.into(), defect };
+        let bytes = read_file(path, MAX_SOURCE)?;
+        let kind = kind.or(SourceKind::of_extension(path)).ok_or(bad(Defect::UnknownLanguage))?;
         let is_bitcode = BITCODE_MAGICS.iter().any(|magic| bytes.starts_with(magic));
         let bytes = match kind {
             SourceKind::Ir if is_bitcode => bytes,
             SourceKind::Ir if path.extension() == Some("bc".as_ref()) => {
-                return Err(bad(Flaw::NotBitcode));
+                return Err(bad(Defect::NotBitcode));
             }
             _ => decode(bytes).map_err(bad)?,
         };
@@ -70,32 +70,32 @@ impl Source {
         Ok(Self { path, kind, bytes: bytes.into() })
     }
 
-    /// The source's folder, spelled as clang spells it.
-    pub fn folder(&self) -> &Path {
-        folder_of(self.path.as_path())
+    /// The source's directory, spelled as clang spells it.
+    pub fn dir(&self) -> &Path {
+        dir_of(self.path.as_path())
     }
 }
 
-pub fn folder_of(file: &Path) -> &Path {
-    file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+pub fn dir_of(file: &Path) -> &Path {
+    file.parent().filter(|dir| *dir != Path::new("")).unwrap_or(Path::new("."))
 }
 
 pub fn read_precompiled_header(path: &Path) -> Result<Vec<u8>, Error> {
-    let bytes = read_file(path, LARGEST_PRECOMPILED_HEADER)?;
+    let bytes = read_file(path, MAX_PRECOMPILED_HEADER)?;
     match pch::is_precompiled_header(&bytes) {
         true => Ok(bytes),
-        false => Err(Error::BadFile { path: path.into(), flaw: Flaw::NotPrecompiledHeader }),
+        false => Err(Error::BadFile { path: path.into(), defect: Defect::NotPrecompiledHeader }),
     }
 }
 
 pub fn read_file(path: &Path, limit: Size) -> Result<Vec<u8>, Error> {
     let unreadable = |source| Error::Unreadable { path: path.into(), source };
     let metadata = fs::metadata(path).map_err(unreadable)?;
-    let flaw = match metadata.len() {
-        _ if metadata.is_dir() => Flaw::Folder,
-        _ if !metadata.is_file() => Flaw::Special,
-        0 => Flaw::Empty,
-        length if length > limit.0 => Flaw::TooLarge(limit),
+    let defect = match metadata.len() {
+        _ if metadata.is_dir() => Defect::Dir,
+        _ if !metadata.is_file() => Defect::Special,
+        0 => Defect::Empty,
+        length if length > limit.0 => Defect::TooLarge(limit),
         length => {
             let mut bytes = Vec::with_capacity(length as usize);
             File::open(path)
@@ -104,16 +104,16 @@ pub fn read_file(path: &Path, limit: Size) -> Result<Vec<u8>, Error> {
             return Ok(bytes);
         }
     };
-    Err(Error::BadFile { path: path.into(), flaw })
+    Err(Error::BadFile { path: path.into(), defect })
 }
 
 /// clang reads no UTF-16, and its assembler and IR parser stumble on a byte order mark. Other
 /// encodings pass through, since they can only be in comments and strings.
-fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Flaw> {
+fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Defect> {
     let from_utf16 = |text: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = text.as_chunks() else { return Err(Flaw::Binary) };
+        let (pairs, []) = text.as_chunks() else { return Err(Defect::Binary) };
         let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map(String::into_bytes).map_err(|_| Flaw::Binary)
+        String::from_utf16(&units).map(String::into_bytes).map_err(|_| Defect::Binary)
     };
     let mut text = match &bytes[..] {
         [0xef, 0xbb, 0xbf, text @ ..] => text.to_vec(),
@@ -124,8 +124,8 @@ fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Flaw> {
     // The end-of-file mark of old Windows editors.
     text.pop_if(|last| *last == 0x1a);
     match text {
-        text if text.contains(&0) => Err(Flaw::Binary),
-        text if text.trim_ascii().is_empty() => Err(Flaw::Empty),
+        text if text.contains(&0) => Err(Defect::Binary),
+        text if text.trim_ascii().is_empty() => Err(Defect::Empty),
         text => Ok(text),
     }
 }

@@ -72,9 +72,9 @@ fn is_known(group: Group) -> bool {
         _ => {
             // `-Wp,` and its like pass on anything. `-I-` and `-isystem-after` are other options.
             let is_warning = flag.starts_with(b"-W") && !flag.contains(&b',');
-            let is_folder = group.search_folder().is_some_and(|(_, it)| !it.starts_with(b"-"));
+            let is_dir = group.search_dir().is_some_and(|(_, it)| !it.starts_with(b"-"));
             is_warning
-                || is_folder
+                || is_dir
                 || group.macro_name().is_some()
                 || is_among(flag, "-O -O0 -O1 -O2 -O3 -O4 -Os -Oz -Og -Ofast")
                 || is_among(flag, FLAGS)

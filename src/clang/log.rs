@@ -5,8 +5,8 @@ use bstr::ByteSlice;
 use crate::job::Outcome;
 use crate::util::Text;
 
-/// Stands for the worker's temporary folder in everything that is kept.
-pub const TEMPORARY_FOLDER: &str = "$TMPDIR";
+/// Stands for the worker's temporary directory in everything that is kept.
+pub const TEMPORARY_DIR: &str = "$TMPDIR";
 
 const ACTION_START: &str = "amd_comgr_do_action:";
 const HEADINGS: [&str; 3] = [ACTION_START, "Extracting Bundle:", "Extracting Bitcode Bundle:"];
@@ -19,7 +19,7 @@ const OPTION_LABELS: [&str; 3] =
 
 enum Line<'a> {
     /// comgr's account of what it is doing.
-    Chatter,
+    Verbose,
     Command(&'a [u8]),
     Diagnostic(&'a [u8]),
 }
@@ -34,12 +34,12 @@ fn classify(log: &[u8]) -> impl Iterator<Item = Line<'_>> {
         // comgr does not escape arguments, so one that holds a newline goes on in the next line.
         if inside_quotes || command.or(after(&OPTION_LABELS)).is_some() {
             inside_quotes = (inside_quotes || line.contains(&b'"')) && !line.ends_with(b"\"");
-            command.map_or(Line::Chatter, Line::Command)
+            command.map_or(Line::Verbose, Line::Command)
         } else if line.is_empty()
             || HEADINGS.iter().any(|it| line == it.as_bytes())
             || is_field(line)
         {
-            Line::Chatter
+            Line::Verbose
         } else {
             Line::Diagnostic(whole)
         }
@@ -114,7 +114,7 @@ pub fn reason(outcome: &Outcome, log: &[u8]) -> String {
 
 /// Leaves the bare name of each file in `$TMPDIR/comgr-*/{input,include,output}/`.
 pub fn without_temporary_paths(text: &[u8]) -> Vec<u8> {
-    let prefix = format!("{TEMPORARY_FOLDER}/comgr-");
+    let prefix = format!("{TEMPORARY_DIR}/comgr-");
     let mut pieces = text.split_str(&prefix);
     let mut clean = pieces.next().unwrap_or_default().to_vec();
     for piece in pieces {

@@ -36,7 +36,7 @@ const SEPARATE_VALUE: &[&str] = &[
     "--sysroot",
 ];
 
-const FOLDER_OPTIONS: [&str; 4] = ["-I", "-iquote", "-isystem", "-idirafter"];
+const DIR_OPTIONS: [&str; 4] = ["-I", "-iquote", "-isystem", "-idirafter"];
 
 pub fn takes_separate_value(option: &[u8]) -> bool {
     SEPARATE_VALUE.iter().any(|known| known.as_bytes() == option)
@@ -73,9 +73,9 @@ impl<'a> Group<'a> {
         self.value_of("-D").or(self.value_of("-U"))?.split(|byte| b"=(".contains(byte)).next()
     }
 
-    /// The option's name and its folder, if it adds one to the header search.
-    pub fn search_folder(self) -> Option<(&'static str, &'a [u8])> {
-        FOLDER_OPTIONS.into_iter().find_map(|name| Some((name, self.value_of(name)?)))
+    /// The option's name and its directory, if it adds one to the header search.
+    pub fn search_dir(self) -> Option<(&'static str, &'a [u8])> {
+        DIR_OPTIONS.into_iter().find_map(|name| Some((name, self.value_of(name)?)))
     }
 }
 
@@ -94,8 +94,8 @@ mod tests {
     #[test]
     fn a_value_that_looks_like_an_option_is_not_one() {
         let options = Text::words("-Xclang -Ihidden -I a -Ib -D -Ic -isystem d -include e.h");
-        let folders: Vec<_> = groups(&options).filter_map(Group::search_folder).collect();
-        assert_eq!(folders, [("-I", &b"a"[..]), ("-I", b"b"), ("-isystem", b"d")]);
+        let dirs: Vec<_> = groups(&options).filter_map(Group::search_dir).collect();
+        assert_eq!(dirs, [("-I", &b"a"[..]), ("-I", b"b"), ("-isystem", b"d")]);
     }
 
     proptest! {

@@ -15,7 +15,7 @@ use super::print::note;
 use crate::build::{Destination, Plan, Planner, Settings, Source, destinations};
 use crate::engine::{Engine, Request};
 use crate::job::{Product, Target};
-use crate::miopen::{Cook, Miopen};
+use crate::miopen::{KernelPlanner, Miopen};
 use crate::util::parallel::{available_cores, in_parallel};
 use crate::util::{Digest, Shard, Text};
 use report::Reporter;
@@ -31,7 +31,7 @@ use report::Reporter;
 pub struct Build {
     #[arg(required_unless_present = "replay", value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The file to write, the folder to write into, or - for stdout [default: .]
+    /// The file to write, the directory to write into, or - for stdout [default: .]
     #[arg(short, long, value_name = "FILE|DIR")]
     output: Option<PathBuf>,
     /// What to write
@@ -87,7 +87,7 @@ impl Build {
             return replay::replay(
                 common,
                 recording,
-                &settings.working_folder,
+                &settings.working_dir,
                 self.retry,
                 self.shard,
                 self.jobs.unwrap_or_else(available_cores),
@@ -126,13 +126,13 @@ impl Build {
     ) -> Result<Exit, Failure> {
         let (miopen, store) = (Miopen::open(Some(library))?, common.open_store()?);
         let engine = engine_for(common, &store, &miopen)?;
-        let cook = Cook::new(&engine, &miopen);
+        let planner = KernelPlanner::new(&engine, &miopen);
         let names: Vec<&Path> = without_repeats(&self.files).map(PathBuf::as_path).collect();
         let plan = |index: usize, target: &Target| {
             let name = names[index].to_string_lossy();
             let refuse =
-                |flaw| Failure::new(Exit::Usage, format!("{}: {flaw}", Text::from(&*name)));
-            let request = cook.request(
+                |defect| Failure::new(Exit::Usage, format!("{}: {defect}", Text::from(&*name)));
+            let request = planner.request(
                 name.strip_suffix(".o").unwrap_or(&name),
                 &settings.flags.options,
                 target,
@@ -150,7 +150,7 @@ impl Build {
         };
         let files: Vec<_> =
             names.iter().map(|name| (*name, name.as_os_str().as_encoded_bytes())).collect();
-        self.build_all(common, &engine, settings, &files, cook.mismatch(), &plan)
+        self.build_all(common, &engine, settings, &files, planner.mismatch(), &plan)
     }
 
     /// Each file comes with the bytes that decide its shard. `plan` is given a position among them.
@@ -206,7 +206,7 @@ impl Build {
                 exit = exit.max(reported.unwrap_or_else(Failure::report));
             },
         );
-        super::describe::warn_of_lacks(engine);
+        super::describe::warn_if_unconfined(engine);
         Ok(exit)
     }
 }

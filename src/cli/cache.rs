@@ -59,11 +59,11 @@ impl Cache {
                     chosen.push(store.find(id)?.record);
                 }
                 let moved = store.export(&file, (crashes || !job.is_empty()).then_some(&chosen))?;
-                Ok(tell("exported", &file, &moved, common.json))
+                Ok(print_result("exported", &file, &moved, common.json))
             }
             Self::Import { files } => {
                 let import = |file: &PathBuf| match store.import(file) {
-                    Ok(moved) => tell("imported", file, &moved, common.json),
+                    Ok(moved) => print_result("imported", file, &moved, common.json),
                     Err(error) => Failure::from(error).report(),
                 };
                 Ok(files.iter().map(import).fold(Exit::Done, Exit::max))
@@ -72,7 +72,12 @@ impl Cache {
     }
 }
 
-fn tell(verb: &str, file: &Path, Moved { results, crashes, damaged }: &Moved, json: bool) -> Exit {
+fn print_result(
+    verb: &str,
+    file: &Path,
+    Moved { results, crashes, damaged }: &Moved,
+    json: bool,
+) -> Exit {
     let file = Text::from(file);
     if results + crashes == 0 {
         print::warning(format!("{file} holds no job"));
@@ -97,16 +102,16 @@ fn tell(verb: &str, file: &Path, Moved { results, crashes, damaged }: &Moved, js
 
 fn stats(store: &Store, json: bool) -> Result<Exit, Failure> {
     let Stats { jobs_by_outcome, blobs, uncompressed, size, max_size } = store.stats()?;
-    let (folder, jobs) = (Text::from(store.home()), jobs_by_outcome.values().sum::<u32>());
+    let (dir, jobs) = (Text::from(store.home()), jobs_by_outcome.values().sum::<u32>());
     if json {
         print::json([json!({
-            "store": folder.lossy(), "jobs": jobs, "outcomes": jobs_by_outcome, "blobs": blobs,
+            "store": dir.lossy(), "jobs": jobs, "outcomes": jobs_by_outcome, "blobs": blobs,
             "bytes": size, "uncompressed_bytes": uncompressed, "max_bytes": max_size,
         })]);
     } else {
         let outcomes: String =
             jobs_by_outcome.iter().map(|(outcome, count)| format!(", {count} {outcome}")).collect();
-        print::line(format!("store  {folder}\njobs   {jobs} in all{outcomes}"));
+        print::line(format!("store  {dir}\njobs   {jobs} in all{outcomes}"));
         print::line(format!(
             "blobs  {blobs}, {uncompressed} uncompressed\nsize   {size} of at most {max_size}"
         ));

@@ -14,7 +14,7 @@ use crate::util::Text;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// libamd_comgr, or the folder of an installation [env: COMGR_SANDBOX_COMGR] [default: the first found]
+    /// libamd_comgr, or the directory of an installation [env: COMGR_SANDBOX_COMGR] [default: the first found]
     #[arg(long, global = true, value_name = "LIB")]
     comgr: Option<PathBuf>,
     /// Where results are kept [env: COMGR_SANDBOX_STORE] [default: ~/.cache/comgr-sandbox]
@@ -47,7 +47,7 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text
         .parse()
         .ok()
-        .filter(|seconds| *seconds > 0.0 && *seconds <= Limits::LONGEST_TIME.as_secs_f64());
+        .filter(|seconds| *seconds > 0.0 && *seconds <= Limits::MAX_TIME.as_secs_f64());
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds above 0")
 }
 
@@ -77,16 +77,13 @@ impl Common {
         }
     }
 
-    fn store_folder(&self) -> Option<PathBuf> {
-        self.store
-            .clone()
-            .or_else(|| variable("COMGR_SANDBOX_STORE"))
-            .or_else(Store::default_folder)
+    fn store_dir(&self) -> Option<PathBuf> {
+        self.store.clone().or_else(|| variable("COMGR_SANDBOX_STORE")).or_else(Store::default_dir)
     }
 
     /// For a command that can do without one.
     pub fn existing_store(&self) -> Option<Store> {
-        self.store_folder().filter(|folder| folder.is_dir()).and_then(|_| self.open_store().ok())
+        self.store_dir().filter(|dir| dir.is_dir()).and_then(|_| self.open_store().ok())
     }
 
     pub fn named_comgr(&self) -> Option<PathBuf> {
@@ -98,34 +95,30 @@ impl Common {
     }
 
     pub fn open_store(&self) -> Result<Store, Failure> {
-        let folder = self
-            .store_folder()
-            .ok_or(Failure::new(Exit::Environment, "there is no home folder; give --store"))?;
-        let unusable = |folder: &Path, error| {
-            format!("cannot use the store in {}: {error}", Text::from(folder))
-        };
-        let mut store = Store::open(&folder, self.store_settings()?).map_err(|error| {
-            let advice = if matches!(error, store::Error::Folder(_)) {
+        let dir = self
+            .store_dir()
+            .ok_or(Failure::new(Exit::Environment, "there is no home directory; give --store"))?;
+        let unusable =
+            |dir: &Path, error| format!("cannot use the store in {}: {error}", Text::from(dir));
+        let mut store = Store::open(&dir, self.store_settings()?).map_err(|error| {
+            let advice = if matches!(error, store::Error::Dir(_)) {
                 "; give another with --store"
             } else {
                 ""
             };
-            Failure::new(Exit::Environment, unusable(&folder, error) + advice)
+            Failure::new(Exit::Environment, unusable(&dir, error) + advice)
         })?;
-        store.arrangement().into_iter().for_each(print::note);
-        for folder in &self.read_store {
+        store.sharing_note().into_iter().for_each(print::note);
+        for dir in &self.read_store {
             store
-                .also_read(folder)
-                .map_err(|error| Failure::new(Exit::Usage, unusable(folder, error)))?;
+                .also_read(dir)
+                .map_err(|error| Failure::new(Exit::Usage, unusable(dir, error)))?;
         }
         // A site sets this for everyone, and its store being out of order must stop nobody.
         let listed = variable("COMGR_SANDBOX_READ_STORE").filter(|_| self.read_store.is_empty());
-        for folder in
-            listed.iter().flat_map(std::env::split_paths).filter(|folder| folder != Path::new(""))
+        for dir in listed.iter().flat_map(std::env::split_paths).filter(|dir| dir != Path::new(""))
         {
-            store
-                .also_read(&folder)
-                .unwrap_or_else(|error| print::warning(unusable(&folder, error)));
+            store.also_read(&dir).unwrap_or_else(|error| print::warning(unusable(&dir, error)));
         }
         Ok(store)
     }

@@ -20,7 +20,7 @@ pub struct CompileFlags {
     /// A precompiled header, in place of the HIP or OpenCL headers
     #[arg(long, value_name = "FILE")]
     pch: Option<PathBuf>,
-    /// Let the compiler read only the source's folder, the -I folders and the toolchain
+    /// Let the compiler read only the source's directory, the -I directories and the toolchain
     #[arg(long)]
     hermetic: bool,
     /// Passed to clang
@@ -39,15 +39,15 @@ impl CompileFlags {
 
     pub fn settings(&self, emit: Product, retry: bool) -> Result<Settings, Failure> {
         let options: Vec<Text> = self.clang_options.iter().cloned().map(Text::from).collect();
-        let working_folder = std::env::current_dir().map_err(|error| {
-            Failure::new(Exit::Environment, format!("cannot use the current folder: {error}"))
+        let working_dir = std::env::current_dir().map_err(|error| {
+            Failure::new(Exit::Environment, format!("cannot use the current directory: {error}"))
         })?;
         Ok(Settings {
             flags: Flags::parse(&options)?,
             headers: self.headers,
             emit,
             precompiled_header: self.pch.clone(),
-            working_folder,
+            working_dir,
             hermetic: self.hermetic,
             retry,
         })

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use super::print;
 use crate::clang::code_object::{Kernel, demangle};
 use crate::engine::Engine;
-use crate::job::{Crash, Death, Job, Outcome, Record, signal_name};
+use crate::job::{Crash, CrashKind, Job, Outcome, Record, signal_name};
 use crate::util::Text;
 
-pub fn warn_of_lacks(engine: &Engine) {
+pub fn warn_if_unconfined(engine: &Engine) {
     engine.lacks().iter().for_each(|lack| print::warning(format!("this kernel has no {lack}")));
 }
 
@@ -21,15 +21,19 @@ pub fn ending(record: &Record) -> String {
     let crash = match &record.outcome {
         Outcome::Ok => return "compiled".into(),
         Outcome::Error(stage) => return format!("rejected in the {stage} stage"),
-        Outcome::Died(crash) => crash,
+        Outcome::Crashed(crash) => crash,
     };
-    let what = match crash.death {
-        Death::Timeout => format!("hit the time limit of {} s", record.limits.time.as_secs_f64()),
-        Death::OutOfMemory => format!("ran out of memory at the limit of {}", record.limits.memory),
-        Death::FatalError => "crashed (fatal error)".into(),
-        Death::StackOverflow => "crashed (stack overflow)".into(),
-        Death::Signal(signal) => format!("crashed ({})", signal_name(signal)),
-        Death::Exit(status) => format!("crashed (it called exit({status}))"),
+    let what = match crash.kind {
+        CrashKind::Timeout => {
+            format!("hit the time limit of {} s", record.limits.time.as_secs_f64())
+        }
+        CrashKind::OutOfMemory => {
+            format!("ran out of memory at the limit of {}", record.limits.memory)
+        }
+        CrashKind::FatalError => "crashed (fatal error)".into(),
+        CrashKind::StackOverflow => "crashed (stack overflow)".into(),
+        CrashKind::Signal(signal) => format!("crashed ({})", signal_name(signal)),
+        CrashKind::Exit(status) => format!("crashed (it called exit({status}))"),
     };
     format!("the compiler {what} in the {} stage", crash.stage)
 }
@@ -55,7 +59,7 @@ pub fn outcome_fields(outcome: &Outcome) -> Value {
         fields["stage"] = json!(stage);
     }
     if let Some(crash) = outcome.crash() {
-        fields["how"] = json!(crash.death.to_string());
+        fields["how"] = json!(crash.kind.to_string());
         fields["message"] = json!(crash.message);
         fields["signature"] = json!(crash.signature);
     }

@@ -47,7 +47,7 @@ impl Doctor {
             Warning::new(
                 "store",
                 failure.to_string(),
-                "mend its permissions, or name another folder",
+                "mend its permissions, or name another directory",
             )
         });
         let store =

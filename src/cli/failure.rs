@@ -22,8 +22,8 @@ impl From<&Outcome> for Exit {
         match outcome {
             Outcome::Ok => Self::Done,
             Outcome::Error(_) => Self::Rejected,
-            Outcome::Died(crash) if crash.death.is_limit() => Self::Limit,
-            Outcome::Died(_) => Self::Crashed,
+            Outcome::Crashed(crash) if crash.kind.is_limit() => Self::Limit,
+            Outcome::Crashed(_) => Self::Crashed,
         }
     }
 }

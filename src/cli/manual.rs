@@ -6,7 +6,7 @@ use clap_complete::Shell;
 
 use super::failure::{Exit, Failure};
 use super::print;
-use crate::build::{self, prepare_folder};
+use crate::build::{self, prepare_dir};
 
 /// Print a shell's completions
 #[derive(clap::Args)]
@@ -28,22 +28,22 @@ impl Completions {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  comgr-sandbox man --out ~/.local/share/man/man1")]
 pub struct Man {
-    /// The folder to write into
+    /// The directory to write into
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
 
 impl Man {
     pub fn run(self, cli: clap::Command) -> Result<Exit, Failure> {
-        let Some(folder) = self.out else {
+        let Some(dir) = self.out else {
             let mut page = Vec::new();
             clap_mangen::Man::new(cli).render(&mut page).expect("writing to memory does not fail");
             print::bytes(&page);
             return Ok(Exit::Done);
         };
-        prepare_folder(&folder)?;
-        clap_mangen::generate_to(cli, &folder)
-            .map_err(|source| build::Error::Unwritable { path: folder.into(), source })?;
+        prepare_dir(&dir)?;
+        clap_mangen::generate_to(cli, &dir)
+            .map_err(|source| build::Error::Unwritable { path: dir.into(), source })?;
         Ok(Exit::Done)
     }
 }

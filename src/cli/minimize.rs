@@ -14,7 +14,7 @@ use super::failure::{Exit, Failure};
 use super::interruption::interruption;
 use super::progress::ProgressLine;
 use super::{describe, print};
-use crate::build::{Planner, Source, prepare_folder, write_atomically};
+use crate::build::{Planner, Source, prepare_dir, write_atomically};
 use crate::engine::Engine;
 use crate::job::{Outcome, Product, Record};
 use crate::minimize::{Done, Options, Progress, Session, original_files};
@@ -32,7 +32,7 @@ pub struct Minimize {
     /// A recorded job, or a file to build first
     #[arg(value_name = "ID|FILE")]
     subject: PathBuf,
-    /// The folder to write into
+    /// The directory to write into
     #[arg(short, long, value_name = "DIR")]
     out: PathBuf,
     /// Stop reducing after this long, and write the best so far
@@ -63,17 +63,17 @@ impl Minimize {
             };
         let (id, record) = (record.id(), store.joined(&record)?);
         let subject = describe::subject(&record.job);
-        let Outcome::Died(crash) = &record.outcome else {
+        let Outcome::Crashed(crash) = &record.outcome else {
             let exit = Exit::from(&record.outcome).max(Exit::Usage);
             return Err(Failure::new(
                 exit,
                 format!("{subject} {}; there is no crash to minimize", describe::ending(&record)),
             ));
         };
-        prepare_folder(&self.out)?;
+        prepare_dir(&self.out)?;
 
         let progress = ProgressLine::new();
-        let report = |news| match news {
+        let report = |event| match event {
             Progress::Step(step) => progress.show(step),
             Progress::Reducing { tokens, tests } => progress.update(|| {
                 format!(
@@ -102,10 +102,10 @@ impl Minimize {
         }
         .run();
         drop(progress);
-        describe::warn_of_lacks(&engine);
+        describe::warn_if_unconfined(&engine);
         let done = done.map_err(|error| Failure::from(error).about(&subject))?;
         self.write(&done, &engine, &record)?;
-        self.tell(common, &done, id, &record, started.elapsed());
+        self.print_result(common, &done, id, &record, started.elapsed());
         Ok(Exit::Done)
     }
 
@@ -168,7 +168,7 @@ impl Minimize {
     fn write(&self, done: &Done, engine: &Engine, record: &Record) -> Result<(), Failure> {
         for (name, bytes) in original_files(record, engine.toolchain(), engine.store())? {
             let path = self.out.join("original").join(name);
-            prepare_folder(path.parent().unwrap_or(&self.out))?;
+            prepare_dir(path.parent().unwrap_or(&self.out))?;
             write_atomically(&path, &bytes)?;
         }
         for (name, text) in &done.result.files {
@@ -179,7 +179,7 @@ impl Minimize {
         Ok(())
     }
 
-    fn tell(
+    fn print_result(
         &self,
         common: &Common,
         Done { state, result, is_cached, is_resumed, tests }: &Done,
@@ -232,10 +232,9 @@ impl Minimize {
 
 /// A path, or a name on `PATH`, as an absolute path.
 fn find_program(name: &Path) -> Result<PathBuf, Failure> {
-    let folders =
+    let dirs =
         std::env::var_os("PATH").filter(|_| name.components().count() == 1).unwrap_or_default();
-    let places =
-        std::env::split_paths(&folders).map(|folder| folder.join(name)).chain([name.into()]);
+    let places = std::env::split_paths(&dirs).map(|dir| dir.join(name)).chain([name.into()]);
     let found =
         places.filter(|path| path.is_file()).find_map(|path| std::path::absolute(path).ok());
     found.ok_or_else(|| {

@@ -70,7 +70,7 @@ pub fn main() -> ExitCode {
             // Like any other bad input, a bad value gets one line.
             let text = error.to_string();
             let cause = text.lines().take_while(|line| !line.is_empty()).map(str::trim);
-            print::aside(cause.collect::<Vec<_>>().join(" "));
+            print::stderr_line(cause.collect::<Vec<_>>().join(" "));
             return ExitCode::from(Exit::Usage as u8);
         }
         Err(error) => error.exit(),

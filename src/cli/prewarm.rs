@@ -2,7 +2,7 @@
 
 mod check;
 mod slurm;
-mod tally;
+mod summary;
 
 use std::ffi::OsString;
 use std::num::{NonZeroU32, NonZeroUsize};
@@ -11,12 +11,12 @@ use std::path::PathBuf;
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
-use crate::build::prepare_folder;
-use crate::cluster::WorkFolder;
+use crate::build::prepare_dir;
+use crate::cluster::WorkDir;
 use crate::engine::Engine;
 use crate::job::Target;
 use crate::miopen::{
-    self, Consumer, Cook, Finding, Gpu, Miopen, Output, Sightings, Worklist, manifest_line,
+    self, Consumer, Finding, Gpu, KernelPlanner, Miopen, Output, SeenGpus, Worklist, manifest_line,
     read_input,
 };
 use crate::store::Store;
@@ -24,7 +24,7 @@ use crate::toolchain::{comgr_beside, discover, gpus};
 use crate::util::file_system::shared_kind;
 use crate::util::parallel::available_cores;
 use crate::util::{Shard, Text};
-use tally::Tally;
+use summary::Summary;
 
 /// Build MIOpen's kernel cache ahead of time, with no GPU
 ///
@@ -38,7 +38,7 @@ use tally::Tally;
 pub struct Prewarm {
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
-    /// The folder to write the cache into
+    /// The directory to write the cache into
     #[arg(short, long, value_name = "DIR", required_unless_present_any = ["list", "check", "shard"])]
     out: Option<PathBuf>,
     /// libMIOpen, its installation, or MIOpen's source tree [default: the first library found]
@@ -59,7 +59,7 @@ pub struct Prewarm {
     /// Print the keys as a manifest, and build nothing
     #[arg(long, conflicts_with = "check")]
     list: bool,
-    /// Audit the caches, or folders of them, that are given as inputs
+    /// Audit the caches, or directories of them, that are given as inputs
     #[arg(long, conflicts_with_all = ["out", "system"])]
     check: bool,
     /// With --check: rebuild or drop the bad rows, keeping a backup
@@ -107,35 +107,35 @@ impl Prewarm {
             return Ok(list(&worklist, &gpus)?);
         }
 
-        let (mut store, out) = (common.open_store()?, self.out_folder());
-        let work = out.as_deref().filter(|_| self.slurm).map(WorkFolder::claim).transpose()?;
+        let (mut store, out) = (common.open_store()?, self.out_dir());
+        let work = out.as_deref().filter(|_| self.slurm).map(WorkDir::lock).transpose()?;
         work.iter().try_for_each(|work| store.also_read(work.path()))?;
         let engine = engine_for(common, &store, &miopen)?;
-        let engine = if self.slurm { engine.believing_crashes() } else { engine };
+        let engine = if self.slurm { engine.trusting_first_crash() } else { engine };
         gpus.iter().try_for_each(|gpu| engine.toolchain().check(&gpu.target))?;
-        let cook = Cook::new(&engine, &miopen);
+        let planner = KernelPlanner::new(&engine, &miopen);
         let output = out
             .as_deref()
-            .map(|out| Output::prepare(out, self.system, &cook, &gpus))
+            .map(|out| Output::prepare(out, self.system, &planner, &gpus))
             .transpose()?;
-        out.as_deref().map(prepare_folder).transpose()?;
-        cook.mismatch().iter().for_each(print::warning);
+        out.as_deref().map(prepare_dir).transpose()?;
+        planner.mismatch().iter().for_each(print::warning);
         output.iter().flat_map(|output| output.warnings(&miopen, &gpus)).for_each(print::warning);
 
-        let (builder, mut tally) =
-            (self.builder(&cook, &worklist, &gpus), Tally::new(common, count));
+        let (builder, mut summary) =
+            (self.builder(&planner, &worklist, &gpus), Summary::new(common, count));
         work.iter().try_for_each(|work| self.distribute(common, work, &builder))?;
         builder.run(|report| {
             let file =
                 output.as_ref().and_then(|output| output.files(report.gpu).into_iter().next());
-            tally.add(report, file.as_deref());
+            summary.add(report, file.as_deref());
         })?;
-        describe::warn_of_lacks(&engine);
-        let (summary, exit) = tally.finish(&miopen);
+        describe::warn_if_unconfined(&engine);
+        let (summary, exit) = summary.finish(&miopen);
         let published =
             output.as_ref().map(|output| output.publish(&worklist, &gpus)).transpose()?;
-        work.into_iter().for_each(WorkFolder::remove);
-        let say = |text| if common.json { print::aside(text) } else { print::line(text) };
+        work.into_iter().for_each(WorkDir::remove);
+        let say = |text| if common.json { print::stderr_line(text) } else { print::line(text) };
         say(summary);
         for (file, rows) in published.into_iter().flatten() {
             say(format!("{} holds {}", Text::from(file), print::counted(rows, "kernel")));
@@ -145,15 +145,15 @@ impl Prewarm {
     }
 
     fn read_inputs(&self) -> Result<(Worklist, Vec<Gpu>, Vec<Consumer>), Failure> {
-        let (worklist, mut sightings) =
-            (Worklist::new().map_err(miopen::Error::from)?, Sightings::default());
+        let (worklist, mut seen_gpus) =
+            (Worklist::new().map_err(miopen::Error::from)?, SeenGpus::default());
         let mut writers = Vec::new();
         for input in &self.inputs {
-            let remarks = read_input(input, &worklist, &mut sightings)?;
+            let remarks = read_input(input, &worklist, &mut seen_gpus)?;
             remarks.warnings.iter().for_each(print::warning);
             writers.extend(remarks.writers);
         }
-        let gpus = self.gpus(&worklist, &sightings)?;
+        let gpus = self.gpus(&worklist, &seen_gpus)?;
         Ok((worklist, gpus, writers))
     }
 
@@ -179,13 +179,13 @@ impl Prewarm {
     }
 
     /// Shards on several hosts must not write one file.
-    fn out_folder(&self) -> Option<PathBuf> {
+    fn out_dir(&self) -> Option<PathBuf> {
         let out = self.out.clone()?;
         let Some((Shard { index, count }, kind)) = self.shard.zip(shared_kind(&out)) else {
             return Some(out);
         };
         print::note(format!(
-            "{} is on {kind}, so this shard gets a folder of its own in it; when all are done, run once more without --shard",
+            "{} is on {kind}, so this shard gets a directory of its own in it; when all are done, run once more without --shard",
             Text::from(&*out)
         ));
         Some(out.join(format!("shard-{index}-of-{count}")))
@@ -193,12 +193,12 @@ impl Prewarm {
 
     fn builder<'a>(
         &self,
-        cook: &'a Cook,
+        planner: &'a KernelPlanner,
         worklist: &'a Worklist,
         gpus: &'a [Gpu],
     ) -> miopen::Prewarm<'a> {
         miopen::Prewarm {
-            cook,
+            planner,
             worklist,
             gpus,
             threads: self.jobs.unwrap_or_else(available_cores),
@@ -207,10 +207,10 @@ impl Prewarm {
     }
 
     /// What the options say goes before the inputs, and those before this machine.
-    fn gpus(&self, worklist: &Worklist, sightings: &Sightings) -> Result<Vec<Gpu>, Failure> {
+    fn gpus(&self, worklist: &Worklist, seen_gpus: &SeenGpus) -> Result<Vec<Gpu>, Failure> {
         let (mut gpus, mut left_out) = (Vec::new(), Vec::new());
         for (processor, keys) in worklist.processors().map_err(miopen::Error::from)? {
-            let mut own = sightings.chosen(&processor, &self.arch);
+            let mut own = seen_gpus.chosen(&processor, &self.arch);
             left_out.extend(
                 own.is_empty().then(|| format!("{} for {processor}", print::counted(keys, "key"))),
             );

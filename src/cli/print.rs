@@ -48,20 +48,20 @@ pub fn diagnostics(bytes: &[u8]) {
     let _ = io::stderr().write_all(&shown);
 }
 
-pub fn aside(text: impl Display) {
+pub fn stderr_line(text: impl Display) {
     diagnostics(format!("{text}\n").as_bytes());
 }
 
 pub fn note(text: impl Display) {
-    aside(format!("note: {text}"));
+    stderr_line(format!("note: {text}"));
 }
 
 pub fn warning(text: impl Display) {
-    aside(format!("warning: {text}"));
+    stderr_line(format!("warning: {text}"));
 }
 
 pub fn error(text: impl Display) {
-    aside(format!("error: {text}"));
+    stderr_line(format!("error: {text}"));
 }
 
 /// `1 job`, `2 jobs`.

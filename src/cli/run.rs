@@ -14,10 +14,10 @@ use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
 use crate::intercept::{
-    Event, Interposer, Listener, Recorder, Settings, Supervisor, die_like, run_command,
+    Event, Interposer, Listener, Recorder, Settings, Supervisor, exit_like, run_command,
 };
 use crate::util::Text;
-use crate::util::parallel::{Gate, available_cores};
+use crate::util::parallel::{Semaphore, available_cores};
 use summary::Summary;
 
 /// Run a program, with its compiles sandboxed, cached and in parallel
@@ -41,13 +41,13 @@ pub struct Run {
 
 impl Run {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
-        die_like(self.supervise(common)?)
+        exit_like(self.supervise(common)?)
     }
 
     fn supervise(self, common: &Common) -> Result<ExitStatus, Failure> {
         let store = common.open_store()?;
         let recorder = self.record.as_deref().map(Recorder::create).transpose()?;
-        let (interposer, listener) = (Interposer::unpack(store.folder())?, Listener::bind()?);
+        let (interposer, listener) = (Interposer::unpack(store.dir())?, Listener::bind()?);
         let mut command = Command::new(&self.command[0]);
         interposer.attach(command.args(&self.command[1..]), &listener.path);
 
@@ -56,9 +56,12 @@ impl Run {
         let report = |event: Event| {
             summary().iter_mut().zip([event]).for_each(|(summary, event)| summary.add(event))
         };
-        let gate = Gate::new(self.jobs.unwrap_or_else(available_cores));
-        let settings =
-            Settings { limits: common.limits(), shortcuts: common.shortcuts(), gate: gate.into() };
+        let semaphore = Semaphore::new(self.jobs.unwrap_or_else(available_cores));
+        let settings = Settings {
+            limits: common.limits(),
+            shortcuts: common.shortcuts(),
+            semaphore: semaphore.into(),
+        };
         let supervisor = Supervisor::new(&store, settings, self.rescue, recorder.as_ref(), &report);
         let status = std::thread::scope(|scope| {
             scope.spawn(|| supervisor.serve(&listener));
@@ -67,12 +70,12 @@ impl Run {
             if let (Ok(status), Some(summary)) = (&status, summary().take()) {
                 summary.print(*status, &supervisor.under_way());
             }
-            supervisor.abandon(describe::warn_of_lacks);
+            supervisor.abandon(describe::warn_if_unconfined);
             status
         });
         drop(supervisor);
         match recorder.map(Recorder::finish).zip(self.record) {
-            Some((Ok(calls), path)) => print::aside(format!(
+            Some((Ok(calls), path)) => print::stderr_line(format!(
                 "comgr-sandbox: recorded {}; compile them elsewhere with: comgr-sandbox build --replay {}",
                 print::counted(calls as u64, "call"),
                 Text::from(path).shell_word()

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
-use crate::build::{prepare_folder, write_atomically};
+use crate::build::{prepare_dir, write_atomically};
 use crate::clang::code_object::{self, Kernel};
 use crate::clang::log;
 use crate::engine::{Engine, Temp, stored_temps};
@@ -45,7 +45,7 @@ impl Show {
         let temps = self
             .temps
             .as_deref()
-            .map(|folder| write_temps(common, &store, record, folder))
+            .map(|dir| write_temps(common, &store, record, dir))
             .transpose()?;
         let details = Details {
             kernels: record
@@ -84,11 +84,11 @@ fn fields(Entry { record, runs, is_superseded }: &Entry, details: &Details) -> s
         "comgr": record.compiler.comgr.to_string(),
         "clang": record.compiler.clang.to_string(),
         "library": record.compiler.library.lossy(),
-        "folder": record.working_folder.lossy(),
+        "folder": record.working_dir.lossy(),
         "seconds": record.duration.as_secs_f64(),
         "runs": runs,
         "superseded": is_superseded,
-        "uncacheable": record.manifest.gap.as_ref().map(ToString::to_string),
+        "uncacheable": record.manifest.uncacheable.as_ref().map(ToString::to_string),
         "shortcuts": record.shortcuts,
         "kernels": details.kernels,
         "cause": details.cause,
@@ -102,7 +102,7 @@ fn summarize(common: &Common, Entry { record, runs, is_superseded }: &Entry, det
     let row = |label: &str, value: String| print::line(format!("{label:<10} {value}"));
     let (compiler, crash) = (&record.compiler, record.outcome.crash());
     row("job", record.id().to_string());
-    row("source", format!("{} in {}", describe::subject(&record.job), record.working_folder));
+    row("source", format!("{} in {}", describe::subject(&record.job), record.working_dir));
     row("comgr", format!("{} (clang {}), {}", compiler.comgr, compiler.clang, compiler.library));
     let times = print::counted(*runs, "time");
     row(
@@ -118,7 +118,7 @@ fn summarize(common: &Common, Entry { record, runs, is_superseded }: &Entry, det
         ("message", crash.and_then(describe::message)),
         ("signature", crash.map(|crash| Text::from(&*crash.signature).to_string())),
         ("cause", details.cause.clone()),
-        ("no hit", record.manifest.gap.as_ref().map(ToString::to_string)),
+        ("no hit", record.manifest.uncacheable.as_ref().map(ToString::to_string)),
     ];
     remarks
         .into_iter()
@@ -136,14 +136,13 @@ fn write_temps(
     common: &Common,
     store: &Store,
     record: &Record,
-    folder: &Path,
+    dir: &Path,
 ) -> Result<Vec<Text>, Failure> {
-    prepare_folder(folder)?;
+    prepare_dir(dir)?;
     let name = record.job.source().map(|source| source.name.as_path()).unwrap_or(Path::new("job"));
     let mut files = Vec::new();
     let mut write = |extension: &str, bytes: &[u8]| {
-        let file =
-            folder.join(name.file_name().unwrap_or("job".as_ref())).with_extension(extension);
+        let file = dir.join(name.file_name().unwrap_or("job".as_ref())).with_extension(extension);
         files.push(Text::from(&*file));
         write_atomically(&file, bytes)
     };

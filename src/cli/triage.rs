@@ -10,7 +10,7 @@ use super::print;
 use crate::triage::{self, Certainty, Evidence, Finding, Kind};
 use crate::util::lines::{Stream, name_of};
 
-const MOST_SHOWN: usize = 5;
+const MAX_SHOWN: usize = 5;
 
 /// Say whose crash a log shows, and what to do next
 ///
@@ -53,16 +53,16 @@ impl Triage {
         }
         if findings.is_empty() {
             let text = format!("cannot tell: {name} shows no crash in a format that is known");
-            if common.json { print::aside(text) } else { print::line(text) }
+            if common.json { print::stderr_line(text) } else { print::line(text) }
         } else if common.json {
             findings.iter().for_each(print_json);
         } else {
-            let more = findings.len().saturating_sub(MOST_SHOWN);
+            let more = findings.len().saturating_sub(MAX_SHOWN);
             let more = (more > 0).then(|| format!("and {more} more; --json lists them all"));
             print::line(
                 findings
                     .iter()
-                    .take(MOST_SHOWN)
+                    .take(MAX_SHOWN)
                     .map(describe)
                     .chain(more)
                     .collect::<Vec<_>>()

@@ -6,28 +6,28 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::task::{Status, Task};
-use super::{Error, Slurm, Split, WorkFolder};
+use super::{Error, Slurm, Split, WorkDir};
 use crate::util::Text;
 
 /// A shard that gets further each time is submitted any number of times.
-const MOST_FRUITLESS_ATTEMPTS: u32 = 3;
+const MAX_STALLED_ATTEMPTS: u32 = 3;
 /// Each question is a load on Slurm's controller, so a long run asks seldom.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(20));
 /// With no shard left running. While one runs, a refused submission is tried again without end.
-const MOST_REFUSALS: u32 = 3;
+const MAX_REFUSALS: u32 = 3;
 /// The controller may be restarting.
-const LONGEST_SILENCE: Duration = Duration::from_secs(600);
+const MAX_OUTAGE: Duration = Duration::from_secs(600);
 const TICK: Duration = Duration::from_millis(50);
 
 pub struct Array<'a> {
-    pub work: &'a WorkFolder,
+    pub work: &'a WorkDir,
     pub split: &'a Split,
     pub script: &'a Path,
     pub is_interrupted: &'a AtomicBool,
-    pub report: &'a dyn Fn(News),
+    pub report: &'a dyn Fn(Event),
 }
 
-pub enum News<'a> {
+pub enum Event<'a> {
     Submitted { id: u32, shards: &'a [u32] },
     Lost { shard: u32, state: &'a str },
     Postponed(&'a Error),
@@ -40,7 +40,7 @@ struct Attempt {
     /// None until it is submitted.
     array: Option<u32>,
     furthest: usize,
-    fruitless: u32,
+    stalled: u32,
 }
 
 #[derive(Default)]
@@ -63,16 +63,16 @@ impl Array<'_> {
     fn watch(&self, slurm: &mut Slurm) -> Result<(), Error> {
         let mut open: BTreeMap<u32, Attempt> =
             self.split.keys.keys().map(|shard| (*shard, Attempt::default())).collect();
-        let (started, mut last_answer) = (Instant::now(), Instant::now());
+        let (started, mut last_reply) = (Instant::now(), Instant::now());
         let (mut submissions, mut told_reasons) = (Submissions::default(), HashSet::new());
         while !open.is_empty() {
             self.submit(slurm, &mut open, &mut submissions)?;
             self.pause((started.elapsed() / 20).clamp(PAUSES.0, PAUSES.1))?;
             let tasks = match slurm.tasks() {
-                Err(_) if last_answer.elapsed() < LONGEST_SILENCE => continue,
+                Err(_) if last_reply.elapsed() < MAX_OUTAGE => continue,
                 other => other?,
             };
-            last_answer = Instant::now();
+            last_reply = Instant::now();
             let living = self.settle(slurm, &tasks, &mut open)?;
             let (running, waiting): (Vec<&Task>, Vec<_>) =
                 living.into_iter().partition(|task| task.status() == Status::Running);
@@ -82,7 +82,7 @@ impl Array<'_> {
                         return Err(Error::Blocked { reason: task.reason.clone().into(), remedy });
                     }
                     Status::Delayed { remedy } if told_reasons.insert(task.reason.clone()) => {
-                        (self.report)(News::Delayed { reason: &task.reason, remedy });
+                        (self.report)(Event::Delayed { reason: &task.reason, remedy });
                     }
                     _ => {}
                 }
@@ -91,7 +91,7 @@ impl Array<'_> {
                 true => self.work.progress(*shard).0.min(*keys),
                 false => *keys,
             };
-            (self.report)(News::Progress {
+            (self.report)(Event::Progress {
                 ended: self.split.keys.iter().map(ended).sum(),
                 running: running.len(),
                 waiting: waiting.len(),
@@ -118,14 +118,14 @@ impl Array<'_> {
                 *past = Submissions { has_succeeded: true, ..Submissions::default() };
                 self.work.record_cluster(slurm.cluster.as_deref())?;
                 open.values_mut().for_each(|attempt| _ = attempt.array.get_or_insert(id));
-                (self.report)(News::Submitted { id, shards: &shards });
+                (self.report)(Event::Submitted { id, shards: &shards });
             }
             Err(error) => {
                 past.idle_refusals += u32::from(shards.len() == open.len());
-                if !past.has_succeeded || past.idle_refusals > MOST_REFUSALS {
+                if !past.has_succeeded || past.idle_refusals > MAX_REFUSALS {
                     return Err(error);
                 } else if !std::mem::replace(&mut past.is_postponed, true) {
-                    (self.report)(News::Postponed(&error));
+                    (self.report)(Event::Postponed(&error));
                 }
             }
         }
@@ -173,24 +173,24 @@ impl Array<'_> {
         } else if let Some(reason) = self.work.refusal(shard) {
             return Err(Error::Refused { shard, reason: reason.into() });
         }
-        attempt.fruitless = if ended > attempt.furthest { 0 } else { attempt.fruitless + 1 };
+        attempt.stalled = if ended > attempt.furthest { 0 } else { attempt.stalled + 1 };
         attempt.furthest = attempt.furthest.max(ended);
-        if attempt.fruitless == MOST_FRUITLESS_ATTEMPTS {
+        if attempt.stalled == MAX_STALLED_ATTEMPTS {
             let log = format!("shard-{shard}.log");
             let text = self
                 .work
                 .read(&log)
-                .unwrap_or("(there is none; can the nodes see this folder?)".into());
-            let last_words = Text::from(text.lines().next_back().unwrap_or_default());
+                .unwrap_or("(there is none; can the nodes see this directory?)".into());
+            let last_message = Text::from(text.lines().next_back().unwrap_or_default());
             return Err(Error::Stuck {
                 shard,
-                attempts: attempt.fruitless,
+                attempts: attempt.stalled,
                 state: state.into(),
                 log: self.work.path().join(log).into(),
-                last_words,
+                last_message,
             });
         }
-        (self.report)(News::Lost { shard, state });
+        (self.report)(Event::Lost { shard, state });
         Ok(false)
     }
 

@@ -8,17 +8,17 @@ mod work_dir;
 
 use std::io;
 
-pub use array::{Array, News};
+pub use array::{Array, Event};
 pub use plan::{Plan, Split};
 pub use slurm::Slurm;
-pub use work_dir::WorkFolder;
+pub use work_dir::WorkDir;
 
 use crate::util::Text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot use {path}: {source}")]
-    Folder { path: Text, source: io::Error },
+    Dir { path: Text, source: io::Error },
     #[error("another prewarm --slurm is writing into {0}")]
     Busy(Text),
     #[error(
@@ -40,9 +40,9 @@ pub enum Error {
     #[error("shard {shard} was refused by {reason}; to leave a node out, add `-- --exclude=NODE`")]
     Refused { shard: u32, reason: Text },
     #[error(
-        "shard {shard} was lost {attempts} times without getting further ({state}); {log} ends: {last_words}"
+        "shard {shard} was lost {attempts} times without getting further ({state}); {log} ends: {last_message}"
     )]
-    Stuck { shard: u32, attempts: u32, state: Text, log: Text, last_words: Text },
+    Stuck { shard: u32, attempts: u32, state: Text, log: Text, last_message: Text },
     #[error("interrupted; the job array is cancelled, and the same command goes on from here")]
     Interrupted,
     #[error(transparent)]

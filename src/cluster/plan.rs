@@ -8,17 +8,17 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::work_dir::SCRIPT;
-use super::{Error, WorkFolder};
+use super::{Error, WorkDir};
 use crate::job::{HipVersion, Target};
-use crate::miopen::{self, Cook, Prewarm, Shares, Version, manifest_line};
+use crate::miopen::{self, KernelPlanner, Prewarm, ShardKeys, Version, manifest_line};
 use crate::toolchain::own_environment;
 use crate::util::{Digest, Shard, Text};
 
 const KEYS: &str = "keys.jsonl";
 const PLAN: &str = "plan.json";
 /// Fewer are not worth a job's wait in the queue.
-const KEYS_OF_A_SHARD: usize = 25;
-const MOST_SHARDS: usize = 64;
+const KEYS_PER_SHARD: usize = 25;
+const MAX_SHARDS: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -39,18 +39,18 @@ pub struct Split {
 }
 
 impl Plan {
-    fn new(cook: &Cook, sources: BTreeSet<String>) -> Result<Self, miopen::Error> {
+    fn new(planner: &KernelPlanner, sources: BTreeSet<String>) -> Result<Self, miopen::Error> {
         // A job's key covers the compiler's place, its variables, the sources and the recipe.
         let key = |name: &String| {
-            Ok(cook
+            Ok(planner
                 .request(name, &[], &Target::fallback())?
-                .map(|request| cook.engine.key(&request)))
+                .map(|request| planner.engine.key(&request)))
         };
         Ok(Self {
-            miopen_version: cook.miopen.version.clone(),
-            hip_version: cook.miopen.hip,
+            miopen_version: planner.miopen.version.clone(),
+            hip_version: planner.miopen.hip,
             tool_version: env!("CARGO_PKG_VERSION").into(),
-            compiler: cook.engine.toolchain().compiler.content,
+            compiler: planner.engine.toolchain().compiler.content,
             jobs: Digest::of_value(
                 &sources.iter().map(key).collect::<Result<Vec<_>, miopen::Error>>()?,
             ),
@@ -59,30 +59,27 @@ impl Plan {
     }
 
     /// Writes the plan and the keys that are left.
-    pub fn write(
-        work: &WorkFolder,
-        prewarm: &Prewarm,
-        shards: Option<u32>,
-    ) -> Result<Split, Error> {
+    pub fn write(work: &WorkDir, prewarm: &Prewarm, shards: Option<u32>) -> Result<Split, Error> {
         let mut file = BufWriter::new(
-            File::create(work.path().join(KEYS)).map_err(|error| work.trouble(error))?,
+            File::create(work.path().join(KEYS)).map_err(|error| work.io_error(error))?,
         );
-        let (mut shares, mut digests, mut sources) =
-            (Shares::new(prewarm.cook.miopen), Vec::new(), BTreeSet::new());
-        for unanswered in prewarm.unanswered()? {
-            let (key, gpu) = unanswered?;
+        let (mut shard_keys, mut digests, mut sources) =
+            (ShardKeys::new(prewarm.planner.miopen), Vec::new(), BTreeSet::new());
+        for uncached in prewarm.uncached()? {
+            let (key, gpu) = uncached?;
             writeln!(file, "{}", manifest_line(&key, &gpu.target, None))
-                .map_err(|error| work.trouble(error))?;
-            digests.push(shares.digest(&key));
+                .map_err(|error| work.io_error(error))?;
+            digests.push(shard_keys.digest(&key));
             sources.insert(key.source_name().to_owned());
         }
-        file.flush().map_err(|error| work.trouble(error))?;
+        file.flush().map_err(|error| work.io_error(error))?;
         work.write(
             PLAN,
-            &serde_json::to_vec(&Self::new(prewarm.cook, sources)?).expect("a plan is plain data"),
+            &serde_json::to_vec(&Self::new(prewarm.planner, sources)?)
+                .expect("a plan is plain data"),
         )?;
         let count =
-            shards.unwrap_or(digests.len().div_ceil(KEYS_OF_A_SHARD).clamp(1, MOST_SHARDS) as u32);
+            shards.unwrap_or(digests.len().div_ceil(KEYS_PER_SHARD).clamp(1, MAX_SHARDS) as u32);
         let mut keys = BTreeMap::new();
         digests
             .into_iter()
@@ -90,14 +87,14 @@ impl Plan {
         Ok(Split { count, keys })
     }
 
-    pub fn read(work: &WorkFolder) -> Result<Self, Error> {
+    pub fn read(work: &WorkDir) -> Result<Self, Error> {
         serde_json::from_str(&work.read(PLAN).unwrap_or_default())
-            .map_err(|error| work.trouble(io::Error::other(error)))
+            .map_err(|error| work.io_error(io::Error::other(error)))
     }
 
     /// On a node.
-    pub fn check(&self, cook: &Cook) -> Result<(), Error> {
-        let own = Self::new(cook, self.sources.clone())?;
+    pub fn check(&self, planner: &KernelPlanner) -> Result<(), Error> {
+        let own = Self::new(planner, self.sources.clone())?;
         let differences = [
             (
                 own.tool_version != self.tool_version,
@@ -121,8 +118,8 @@ impl Plan {
 
 impl Split {
     /// `options` are for each shard's `prewarm`.
-    pub fn write_script(&self, work: &WorkFolder, options: &[Text]) -> Result<PathBuf, Error> {
-        let program = Text::from(std::env::current_exe().map_err(|error| work.trouble(error))?);
+    pub fn write_script(&self, work: &WorkDir, options: &[Text]) -> Result<PathBuf, Error> {
+        let program = Text::from(std::env::current_exe().map_err(|error| work.io_error(error))?);
         let loader_path =
             std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH".into(), path.into()));
         // A site may have sbatch export nothing.

@@ -33,7 +33,7 @@ const TOO_MANY: [&str; 3] = ["Invalid job array specification", "job submit limi
 const OWN_VARIABLES: [&str; 4] = ["SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT"];
 
 pub struct Slurm {
-    /// Of all our jobs for one output folder, so that a later run finds them too.
+    /// Of all our jobs for one output directory, so that a later run finds them too.
     name: String,
     options: Vec<OsString>,
     asks_for_memory: bool,
@@ -70,7 +70,7 @@ impl Slurm {
         Ok(Self { name, options, asks_for_memory, cluster: None })
     }
 
-    /// Runs the script once for each index, in its own folder. Returns the array's ID.
+    /// Runs the script once for each index, in its own directory. Returns the array's ID.
     pub fn submit(&mut self, script: &Path, indexes: &[u32]) -> Result<u32, Error> {
         let submitted = self.sbatch(script, indexes);
         let Err(Error::Slurm { said, .. }) = &submitted else { return submitted };

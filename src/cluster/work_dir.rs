@@ -1,4 +1,4 @@
-//! The folder that the submitter and the nodes share, beside the cache that they are building.
+//! The directory that the submitter and the nodes share, beside the cache that they are building.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -12,26 +12,26 @@ use crate::util::{Digest, Text};
 pub const SCRIPT: &str = "shard.sh";
 const CLUSTER: &str = "cluster";
 
-pub struct WorkFolder {
+pub struct WorkDir {
     path: PathBuf,
     /// The submitter's.
     _lock: Option<File>,
 }
 
-impl WorkFolder {
+impl WorkDir {
     /// What an earlier run has left there stays.
-    pub fn claim(out: &Path) -> Result<Self, Error> {
-        let folder =
+    pub fn lock(out: &Path) -> Result<Self, Error> {
+        let dir =
             Self::at(std::path::absolute(out).unwrap_or(out.into()).join(".comgr-sandbox-slurm"));
         let create = || {
-            Store::make_shared(&folder.path)?;
-            File::create(folder.path.join("lock"))
+            Store::make_shared(&dir.path)?;
+            File::create(dir.path.join("lock"))
         };
-        let lock = create().map_err(|error| folder.trouble(error))?;
+        let lock = create().map_err(|error| dir.io_error(error))?;
         // Lustre may have no locks, and then nothing keeps two runs apart.
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => Err(Error::Busy(out.into())),
-            _ => Ok(Self { _lock: Some(lock), ..folder }),
+            _ => Ok(Self { _lock: Some(lock), ..dir }),
         }
     }
 
@@ -63,17 +63,17 @@ impl WorkFolder {
         format!("prewarm-{}", Digest::of_value(&path).short())
     }
 
-    pub(super) fn trouble(&self, source: io::Error) -> Error {
-        Error::Folder { path: Text::from(&*self.path), source }
+    pub(super) fn io_error(&self, source: io::Error) -> Error {
+        Error::Dir { path: Text::from(&*self.path), source }
     }
 
     pub(super) fn write(&self, name: &str, bytes: &[u8]) -> Result<PathBuf, Error> {
         let write = || {
-            let mut draft = tempfile::NamedTempFile::new_in(&self.path)?;
-            draft.write_all(bytes)?;
-            Ok(draft.persist(self.path.join(name))?)
+            let mut temp_file = tempfile::NamedTempFile::new_in(&self.path)?;
+            temp_file.write_all(bytes)?;
+            Ok(temp_file.persist(self.path.join(name))?)
         };
-        write().map(|_| self.path.join(name)).map_err(|error| self.trouble(error))
+        write().map(|_| self.path.join(name)).map_err(|error| self.io_error(error))
     }
 
     pub(super) fn read(&self, name: &str) -> Option<String> {

@@ -146,11 +146,11 @@ impl<'a> ActionInfo<'a> {
         })
     }
 
-    pub fn set_include_folder(&self, folder: &Text) -> Result<(), Status> {
-        let folder = c_string(folder)?;
+    pub fn set_include_dir(&self, dir: &Text) -> Result<(), Status> {
+        let dir = c_string(dir)?;
         let set = self.comgr.set_working_directory.ok_or(Status::InvalidArgument)?;
         // SAFETY: the handle is live and the path outlives the call.
-        check(unsafe { set(self.handle, folder.as_ptr()) })
+        check(unsafe { set(self.handle, dir.as_ptr()) })
     }
 
     pub fn link_device_libraries(&self) -> Result<(), Status> {

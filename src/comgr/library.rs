@@ -139,7 +139,7 @@ impl Comgr {
         if *target != Target::none() {
             info.set_target(target)?;
         }
-        action.include_folder.iter().try_for_each(|folder| info.set_include_folder(folder))?;
+        action.include_dir.iter().try_for_each(|dir| info.set_include_dir(dir))?;
         if action.links_device_libraries {
             info.link_device_libraries()?;
         }

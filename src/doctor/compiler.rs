@@ -13,16 +13,16 @@ use crate::toolchain::{Toolchain, compiler_environment};
 use crate::util::{Contents, Text};
 
 const KERNEL: &str = "extern \"C\" __attribute__((global)) void k(float *x) { *x *= 2; }\n";
-const LONGEST_TRIAL: Duration = Duration::from_secs(30);
+const MAX_TRIAL: Duration = Duration::from_secs(30);
 
-pub fn try_out(
+pub fn try_compiler(
     store: &Store,
     comgr: &Library,
     limits: Limits,
     gpus: &[Target],
     warnings: &mut Vec<Warning>,
 ) -> (Fact, Option<Toolchain>) {
-    let limits = Limits { time: limits.time.min(LONGEST_TRIAL), ..limits };
+    let limits = Limits { time: limits.time.min(MAX_TRIAL), ..limits };
     let engine = Engine::new(store, &comgr.path, limits).map_err(|error| error.to_string());
     let failure = engine
         .as_ref()

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use super::{Fact, Warning};
-use crate::deps::Stamp;
+use crate::deps::FileStat;
 use crate::engine::library_version;
 use crate::job::Target;
 use crate::miopen::Consumer;
@@ -70,7 +70,7 @@ impl Library {
 
     fn hashed(self, store: Option<&Store>) -> Self {
         let memo = store
-            .zip(Stamp::lasting(&self.path).map(|stamp| Digest::of_value(&("library", stamp))));
+            .zip(FileStat::trusted(&self.path).map(|stat| Digest::of_value(&("library", stat))));
         let hash = memo.and_then(|(store, name)| store.memo(name).ok().flatten()).or_else(|| {
             let hash = hash_files([&*self.path]).ok()?;
             memo.iter().for_each(|(store, name)| _ = store.set_memo(*name, &hash));
@@ -98,15 +98,15 @@ impl Library {
         }
     }
 
-    /// rocBLAS has a folder of kernels, whose files are named for their processors.
+    /// rocBLAS has a directory of kernels, whose files are named for their processors.
     pub fn lacks_kernels(&self, gpus: &[Target]) -> Vec<Warning> {
         let own = self.path.with_file_name("rocblas");
-        let versioned = entries_named(&own, "").into_iter().map(|folder| folder.join("library"));
-        let mut folders = path_variable("ROCBLAS_TENSILE_LIBPATH")
+        let versioned = entries_named(&own, "").into_iter().map(|dir| dir.join("library"));
+        let mut dirs = path_variable("ROCBLAS_TENSILE_LIBPATH")
             .into_iter()
             .chain([own.join("library")])
             .chain(versioned);
-        let folder = folders.find(|folder| folder.is_dir()).unwrap_or(own.join("library"));
+        let dir = dirs.find(|dir| dir.is_dir()).unwrap_or(own.join("library"));
         let names = |gpu: &Target, file: &Path| {
             file.file_name().is_some_and(|name| {
                 name.to_string_lossy().split(['_', '-', '.']).any(|part| part == gpu.processor)
@@ -114,13 +114,13 @@ impl Library {
         };
         let lacking = gpus.iter().filter(|gpu| {
             self.name == "librocblas"
-                && !entries_named(&folder, "").iter().any(|file| names(gpu, file))
+                && !entries_named(&dir, "").iter().any(|file| names(gpu, file))
         });
         let warn = |gpu| {
             let remedy = "install a rocBLAS that was built for it, or set HSA_OVERRIDE_GFX_VERSION to a supported GPU of its family";
             Warning::new(
                 "rocblas-kernels",
-                format!("rocBLAS has no kernels for {gpu} in {}", Text::from(&*folder)),
+                format!("rocBLAS has no kernels for {gpu} in {}", Text::from(&*dir)),
                 remedy,
             )
         };

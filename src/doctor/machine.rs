@@ -1,4 +1,4 @@
-//! The kernel, the GPUs' topology, the temporary folder and MIOpen's caches.
+//! The kernel, the GPUs' topology, the temporary directory and MIOpen's caches.
 
 use std::fs;
 use std::io::Write;
@@ -28,7 +28,7 @@ pub fn gpus(topology: Option<&Path>) -> (Vec<(Target, Option<u32>)>, Vec<Warning
         let remedy = "reload the amdgpu driver or reboot, and look for hardware faults in dmesg; in a container, pass in all of /dev/dri";
         Some(Warning::new(
             "topology",
-            format!("the topology's node {} {}", Text::from(node), flaw(node)?),
+            format!("the topology's node {} {}", Text::from(node), defect(node)?),
             remedy,
         ))
     };
@@ -39,7 +39,7 @@ pub fn gpus(topology: Option<&Path>) -> (Vec<(Target, Option<u32>)>, Vec<Warning
     )
 }
 
-fn flaw(node: &Path) -> Option<String> {
+fn defect(node: &Path) -> Option<String> {
     let unreadable = |name: &&str| {
         fs::read(node.join(name)).err().map(|error| format!("has no readable `{name}`: {error}"))
     };
@@ -54,33 +54,33 @@ fn flaw(node: &Path) -> Option<String> {
 }
 
 /// comgr writes every compile's files there.
-pub fn temporary_folder() -> Option<Warning> {
-    let folder = path_variable("TMPDIR").unwrap_or("/tmp".into());
-    let free = tempfile::tempfile_in(&folder).and_then(|mut file| {
+pub fn temporary_dir() -> Option<Warning> {
+    let dir = path_variable("TMPDIR").unwrap_or("/tmp".into());
+    let free = tempfile::tempfile_in(&dir).and_then(|mut file| {
         file.write_all(&[0; 4096])?;
         rustix::fs::fstatvfs(&file)
             .map(|found| Size(found.f_bavail * found.f_frsize))
             .map_err(Into::into)
     });
-    let flaw = match free {
+    let defect = match free {
         Ok(free) if free >= LEAST_TEMPORARY_SPACE => return None,
         Ok(free) => format!("has only {free} free"),
         Err(error) => format!("cannot be written: {}", error.kind()),
     };
-    let problem = format!("the temporary folder {} {flaw}", Text::from(folder));
-    Some(Warning::new("temporary-folder", problem, "set TMPDIR to a local folder with room"))
+    let problem = format!("the temporary directory {} {defect}", Text::from(dir));
+    Some(Warning::new("temporary-folder", problem, "set TMPDIR to a local directory with room"))
 }
 
 pub fn miopen_caches() -> Vec<Warning> {
-    let folder = path_variable("MIOPEN_CUSTOM_CACHE_DIR")
+    let dir = path_variable("MIOPEN_CUSTOM_CACHE_DIR")
         .or_else(|| Some(path_variable("HOME")?.join(".cache/miopen")));
-    let Some(folder) = folder.filter(|folder| folder.is_dir()) else { return Vec::new() };
-    let shared = shared_kind(&folder).map(|kind| {
-        let problem = format!("MIOpen's cache {} is on {kind}, where jobs on several hosts corrupt it", Text::from(&*folder));
-        let remedy = "set MIOPEN_CUSTOM_CACHE_DIR and MIOPEN_USER_DB_PATH to a local folder, and share a `prewarm --system` cache instead";
+    let Some(dir) = dir.filter(|dir| dir.is_dir()) else { return Vec::new() };
+    let shared = shared_kind(&dir).map(|kind| {
+        let problem = format!("MIOpen's cache {} is on {kind}, where jobs on several hosts corrupt it", Text::from(&*dir));
+        let remedy = "set MIOPEN_CUSTOM_CACHE_DIR and MIOPEN_USER_DB_PATH to a local directory, and share a `prewarm --system` cache instead";
         Warning::new("miopen-cache-shared", problem, remedy)
     });
-    let files = cache_files(&folder).unwrap_or_default();
+    let files = cache_files(&dir).unwrap_or_default();
     let damaged = files
         .iter()
         .filter(|file| !Audit::of(file).is_ok_and(|audit| audit.is_sound()))

@@ -40,7 +40,7 @@ fn as_loaded(library: &Library) -> Library {
     );
     let rival = path_list_variable("LD_LIBRARY_PATH")
         .iter()
-        .find_map(|folder| folder.join(&soname).canonicalize().ok());
+        .find_map(|dir| dir.join(&soname).canonicalize().ok());
     rival
         .filter(|path| *path != library.path)
         .map_or(library.clone(), |path| Library::at(library.name, path, None))
@@ -87,10 +87,9 @@ fn companions(libraries: &[Library]) -> Vec<PathBuf> {
     let drivers = vendors.iter().filter_map(|icd| {
         Some(Path::new("/usr/lib/x86_64-linux-gnu").join(fs::read_to_string(icd).ok()?.trim()))
     });
-    let folder =
-        libraries.first().and_then(|library| library.path.parent()).unwrap_or(Path::new(""));
+    let dir = libraries.first().and_then(|library| library.path.parent()).unwrap_or(Path::new(""));
     let mesa =
-        entries_named(folder, "libgallium").into_iter().chain([folder.join("dri/radeonsi_dri.so")]);
+        entries_named(dir, "libgallium").into_iter().chain([dir.join("dri/radeonsi_dri.so")]);
     preloads
         .split([':', ' '])
         .map(PathBuf::from)

@@ -43,7 +43,9 @@ pub fn examine(Options { store, limits, named, topology }: Options) -> Vec<Fact>
         let targets: Vec<_> = gpus.iter().map(|(target, _)| target.clone()).collect();
         let tried = libraries.iter().find(|library| library.is_comgr()).zip(store);
         let (trial, toolchain) = tried
-            .map(|(comgr, store)| compiler::try_out(store, comgr, limits, &targets, &mut warnings))
+            .map(|(comgr, store)| {
+                compiler::try_compiler(store, comgr, limits, &targets, &mut warnings)
+            })
             .unzip();
         facts.extend(trial);
         warnings.extend(mixture::warnings(&libraries, toolchain.flatten().as_ref()));
@@ -51,7 +53,7 @@ pub fn examine(Options { store, limits, named, topology }: Options) -> Vec<Fact>
     }
     facts.extend(gpus.into_iter().map(|(arch, cus)| Fact::Gpu { arch, cus }));
     facts.extend(variables::facts());
-    warnings.extend(machine::temporary_folder().into_iter().chain(machine::miopen_caches()));
+    warnings.extend(machine::temporary_dir().into_iter().chain(machine::miopen_caches()));
     for warning in warnings.into_iter().map(Fact::Warning) {
         if !facts.contains(&warning) {
             facts.push(warning);

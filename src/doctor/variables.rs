@@ -28,7 +28,7 @@ const OTHERS: [&str; 7] = [
     "TMPDIR",
 ];
 const SECRET_WORDS: [&str; 7] = ["TOKEN", "SECRET", "KEY", "PASS", "CRED", "AUTH", "LICENSE"];
-const LONGEST_SETTING: usize = 12;
+const MAX_SETTING: usize = 12;
 
 pub fn facts() -> Vec<Fact> {
     let compilers = own_environment();
@@ -52,7 +52,7 @@ pub fn facts() -> Vec<Fact> {
 /// A list of paths, or of short words and numbers.
 fn is_plain(value: &str) -> bool {
     let is_setting = |part: &str| {
-        part.len() <= LONGEST_SETTING || part.chars().all(|c| c.is_ascii_uppercase() || c == '_')
+        part.len() <= MAX_SETTING || part.chars().all(|c| c.is_ascii_uppercase() || c == '_')
     };
     let is_library = |part: &str| part.starts_with("lib") && part.contains(".so");
     !value.contains("://")

@@ -70,7 +70,7 @@ impl Engine<'_> {
             Some(run) => (run, [Shortcut::PrecompiledHeader].into()),
             None => (self.run(Task { overlay, ..self.task(&request) })?, BTreeSet::new()),
         };
-        let is_decided = run.result().is_some() && run.manifest.gap.is_none();
+        let is_decided = run.result().is_some() && run.manifest.uncacheable.is_none();
         Ok(is_decided.then_some(FrontEnd { run, shortcuts }))
     }
 
@@ -93,12 +93,12 @@ impl Engine<'_> {
         contents.extend(&own.run.contents);
 
         // The request may have looked for files that the other job did not.
-        record.manifest.include(&own.run.manifest, &request.working_folder);
+        record.manifest.include(&own.run.manifest, &request.working_dir);
         record.shortcuts.extend(own.shortcuts.into_iter().chain([shortcut]));
         let record = Record {
             key: self.key(request),
             job: request.job.clone(),
-            working_folder: request.working_folder.clone().into(),
+            working_dir: request.working_dir.clone().into(),
             log: contents.add(log),
             ..record
         };

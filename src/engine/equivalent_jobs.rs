@@ -18,18 +18,26 @@ impl Engine<'_> {
     }
 
     /// Takes the twin's result if it really is one, and otherwise compiles.
-    pub fn compile_as_twin(&self, request: &Request, twin: &Request) -> Result<Finished, Error> {
-        self.result_of_twin(request, twin)?.map_or_else(|| self.compile(request), Ok)
+    pub fn compile_unless_equivalent(
+        &self,
+        request: &Request,
+        equivalent: &Request,
+    ) -> Result<Finished, Error> {
+        self.equivalent_result(request, equivalent)?.map_or_else(|| self.compile(request), Ok)
     }
 
-    fn result_of_twin(&self, request: &Request, twin: &Request) -> Result<Option<Finished>, Error> {
+    fn equivalent_result(
+        &self,
+        request: &Request,
+        equivalent: &Request,
+    ) -> Result<Option<Finished>, Error> {
         if !self.may_take(Shortcut::EquivalentJob, &request.job)
-            || all_but_macros(request) != all_but_macros(twin)
+            || all_but_macros(request) != all_but_macros(equivalent)
         {
             return Ok(None);
         }
-        let Some((own, others)) = self.same_ir(request, twin, &[])? else { return Ok(None) };
-        let found = self.lookup(twin)?.filter(|found| {
+        let Some((own, others)) = self.same_ir(request, equivalent, &[])? else { return Ok(None) };
+        let found = self.lookup(equivalent)?.filter(|found| {
             found.result.is_some()
                 && found.record.manifest.agrees_with(&others.run.manifest)
                 && own.diagnostics() == others.diagnostics()
@@ -45,5 +53,5 @@ fn all_but_macros(request: &Request) -> (Job, Text) {
         let kept = groups(&action.options).filter(|group| group.macro_name().is_none());
         action.options = kept.flat_map(|group| group.0.to_vec()).collect();
     }
-    (job, Text::from(&*request.working_folder))
+    (job, Text::from(&*request.working_dir))
 }

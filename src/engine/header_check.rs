@@ -70,7 +70,7 @@ impl Engine<'_> {
         };
         let (made, expected) = both(precompile, || self.ir_without_deferred_errors(request));
         let (ir, run) = made?;
-        let is_sound = run.manifest.gap.is_none() && ir_lines(&ir).eq(ir_lines(&expected?));
+        let is_sound = run.manifest.uncacheable.is_none() && ir_lines(&ir).eq(ir_lines(&expected?));
         is_sound.then_some(run).ok_or(Refusal::Unsound)
     }
 
@@ -125,7 +125,7 @@ fn quiet_result(run: &Run) -> Result<Vec<u8>, Refusal> {
 
 fn refusal(run: &Run) -> Refusal {
     match &run.outcome {
-        Outcome::Died(crash) if crash.death.is_limit() => Refusal::OutOfLimits,
+        Outcome::Crashed(crash) if crash.kind.is_limit() => Refusal::OutOfLimits,
         _ => Refusal::Unsound,
     }
 }

@@ -14,22 +14,22 @@ pub fn key(job: &Job, compiler: &Compiler, is_hermetic: bool) -> Digest {
     Digest::of_value(&(KEY_VERSION, compiler.content, place, is_hermetic, without_roots(job)))
 }
 
-/// A folder from which the compiler builds the paths that it asks for.
+/// A directory from which the compiler builds the paths that it asks for.
 pub struct Root(pub Text);
 
-/// The source's folder, then those of the header search. Jobs with one key have as many each.
+/// The source's directory, then those of the header search. Jobs with one key have as many each.
 pub fn roots(job: &Job) -> Vec<Root> {
-    let root = |folder: &[u8]| {
-        let length = folder.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1);
-        Root(folder[..length].into())
+    let root = |dir: &[u8]| {
+        let length = dir.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1);
+        Root(dir[..length].into())
     };
     let beside = job.inputs.iter().filter_map(|input| input.path.as_ref()).map(|path| {
         let slash = path.iter().rposition(|byte| *byte == b'/');
         root(slash.map_or(b".", |slash| &path[..slash]))
     });
     let searched = job.actions.iter().flat_map(|action| groups(&action.options));
-    let searched = searched.filter_map(|group| group.search_folder());
-    beside.chain(searched.map(|(_, folder)| root(folder))).collect()
+    let searched = searched.filter_map(|group| group.search_dir());
+    beside.chain(searched.map(|(_, dir)| root(dir))).collect()
 }
 
 fn without_roots(job: &Job) -> Job {
@@ -38,7 +38,7 @@ fn without_roots(job: &Job) -> Job {
         *path = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default().into();
     }
     for action in &mut job.actions {
-        let placeless = groups(&action.options).flat_map(|group| match group.search_folder() {
+        let placeless = groups(&action.options).flat_map(|group| match group.search_dir() {
             Some((option, _)) => vec![option.into(), Text::default()],
             None => group.0.to_vec(),
         });
@@ -69,11 +69,11 @@ mod tests {
         );
     }
 
-    fn job(folder: &str, options: &[String]) -> Job {
+    fn job(dir: &str, options: &[String]) -> Job {
         let options = options.iter().map(|option| Text::from(&**option));
         let options: Vec<Text> =
-            [format!("-I{folder}/include").into()].into_iter().chain(options).collect();
-        let path = Some(format!("{folder}/k.hip").into());
+            [format!("-I{dir}/include").into()].into_iter().chain(options).collect();
+        let path = Some(format!("{dir}/k.hip").into());
         Job {
             target: "gfx90a".parse().unwrap(),
             language: None,
@@ -122,9 +122,9 @@ mod tests {
         fn keys_differ_just_when_options_do(
             one in prop::collection::vec("(-D)?[a\", ]{0,2}", 0..3),
             other in prop::collection::vec("(-D)?[a\", ]{0,2}", 0..3),
-            folder in "[a-z/ ]{1,8}",
+            dir in "[a-z/ ]{1,8}",
         ) {
-            let same = key(&job("a", &one), &compiler(), false) == key(&job(&folder, &other), &compiler(), false);
+            let same = key(&job("a", &one), &compiler(), false) == key(&job(&dir, &other), &compiler(), false);
             prop_assert_eq!(same, one == other);
         }
     }

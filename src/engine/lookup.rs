@@ -7,8 +7,8 @@ use bstr::ByteSlice;
 use super::relocation::Relocation;
 use super::{Engine, Error, Finished, Request};
 use crate::clang::log;
-use crate::deps::{Aliases, Answer, Question, Stamp};
-use crate::job::{Death, Limits, Record, Shortcut, Shortcuts};
+use crate::deps::{Aliases, FileOp, FileStat, FileState};
+use crate::job::{CrashKind, Limits, Record, Shortcut, Shortcuts};
 use crate::store::{self, Candidate};
 use crate::util::Text;
 
@@ -17,23 +17,23 @@ impl Engine<'_> {
     /// this one.
     pub fn lookup(&self, request: &Request) -> Result<Option<Finished>, Error> {
         let mut files = Files::new(request, self.shortcuts);
-        let own = self.own_answer(&mut files)?;
+        let own = self.local_hit(&mut files)?;
         if own.as_ref().is_none_or(|found| found.result.is_none())
             && self.store.fetch(self.key(request), &request.contents, |record| files.fit(record))?
         {
-            return self.own_answer(&mut files);
+            return self.local_hit(&mut files);
         }
         Ok(own)
     }
 
-    fn own_answer(&self, files: &mut Files) -> Result<Option<Finished>, Error> {
+    fn local_hit(&self, files: &mut Files) -> Result<Option<Finished>, Error> {
         let request = files.request;
         let (mut failures, mut latest_failure) = (0, None);
         for found in self.fitting(files, |_, record| record.job == request.job)? {
             let (candidate, record) = found?;
             if candidate.succeeded {
                 let hit = self.serve(&candidate, record)?;
-                if let Some(hit) = hit.filter(|hit| self.holds_in_this_folder(hit, request)) {
+                if let Some(hit) = hit.filter(|hit| self.is_valid_in_working_dir(hit, request)) {
                     return Ok(Some(hit));
                 }
             } else if candidate.streak > 0 && would_fail_under(&record, self.limits) {
@@ -41,19 +41,19 @@ impl Engine<'_> {
                 latest_failure.get_or_insert((candidate, record));
             }
         }
-        match latest_failure.filter(|_| failures >= self.failures_to_believe) {
+        match latest_failure.filter(|_| failures >= self.min_failures_for_hit) {
             Some((candidate, record)) => self.serve(&candidate, record),
             None => Ok(None),
         }
     }
 
     /// With known options, the compiler sees every path as it is spelled. Only the assembler's
-    /// directives for line tables can bring the working folder in, and they do so as plain text.
-    fn holds_in_this_folder(&self, hit: &Finished, request: &Request) -> bool {
-        let folder = &hit.record.working_folder;
-        folder.as_path() == request.working_folder
+    /// directives for line tables can bring the working directory in, and they do so as plain text.
+    fn is_valid_in_working_dir(&self, hit: &Finished, request: &Request) -> bool {
+        let dir = &hit.record.working_dir;
+        dir.as_path() == request.working_dir
             || (self.may_take(Shortcut::Relocation, &request.job)
-                && !hit.result.as_ref().is_some_and(|result| result.contains_str(&**folder)))
+                && !hit.result.as_ref().is_some_and(|result| result.contains_str(&**dir)))
     }
 
     /// The latest success whose manifest holds, and that is `wanted`. Its files may lie elsewhere.
@@ -117,8 +117,8 @@ pub(super) fn unless_damaged<T>(read: Result<T, store::Error>) -> Result<Option<
 }
 
 fn would_fail_under(record: &Record, limits: Limits) -> bool {
-    match record.outcome.crash().map(|crash| crash.death) {
-        Some(Death::Timeout) => limits.time <= record.limits.time,
+    match record.outcome.crash().map(|crash| crash.kind) {
+        Some(CrashKind::Timeout) => limits.time <= record.limits.time,
         // Any crash may come from an allocation whose failure LLVM did not notice.
         _ => limits.memory <= record.limits.memory,
     }
@@ -128,12 +128,12 @@ fn would_fail_under(record: &Record, limits: Limits) -> bool {
 struct Files<'a> {
     request: &'a Request,
     shortcuts: Shortcuts,
-    answers: HashMap<(Question, Text), (Answer, Option<Stamp>)>,
+    states: HashMap<(FileOp, Text), (FileState, Option<FileStat>)>,
 }
 
 impl<'a> Files<'a> {
     fn new(request: &'a Request, shortcuts: Shortcuts) -> Self {
-        Self { request, shortcuts, answers: HashMap::new() }
+        Self { request, shortcuts, states: HashMap::new() }
     }
 
     /// Whether the record was made in a way that is allowed, and its manifest holds.
@@ -144,25 +144,24 @@ impl<'a> Files<'a> {
     fn match_manifest(&mut self, record: &Record) -> bool {
         let request = self.request;
         let relocation = Relocation::between(record, request);
-        let trusts_stamps = self.shortcuts != Shortcuts::None;
+        let trusts_stats = self.shortcuts != Shortcuts::None;
         let mut aliases = Aliases::default();
-        record.manifest.observations.iter().enumerate().all(|(index, then)| {
+        record.manifest.dependencies.iter().enumerate().all(|(index, then)| {
             let Some(path) = relocation.new_path(&then.path) else { return false };
-            let (answer, stamp) =
-                self.answers.entry((then.question, path)).or_insert_with_key(|(question, path)| {
-                    let file = request.working_folder.join(path.as_path());
-                    match then.stamp {
-                        Some(stamp) if trusts_stamps && Stamp::of(&file) == then.stamp => {
-                            (then.answer.clone(), Some(stamp))
+            let (state, stat) =
+                self.states.entry((then.op, path)).or_insert_with_key(|(op, path)| {
+                    let file = request.working_dir.join(path.as_path());
+                    match then.stat {
+                        Some(stat) if trusts_stats && FileStat::of(&file) == then.stat => {
+                            (then.state.clone(), Some(stat))
                         }
-                        _ => question.ask(&file),
+                        _ => op.query(&file),
                     }
                 });
             // What a hermetic worker was denied, it would be denied again.
             let is_denied_again =
-                then.answer == Answer::Denied && request.readable.is_some() && stamp.is_some();
-            (*answer == then.answer || is_denied_again)
-                && aliases.note(index, *stamp) == then.same_as
+                then.state == FileState::Denied && request.readable.is_some() && stat.is_some();
+            (*state == then.state || is_denied_again) && aliases.note(index, *stat) == then.same_as
         })
     }
 }

@@ -24,7 +24,7 @@ use crate::recipe::BUILTIN_HEADER;
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
 use crate::store::{self, Store};
 use crate::toolchain::Toolchain;
-use crate::util::parallel::Gate;
+use crate::util::parallel::Semaphore;
 use crate::util::{Contents, Digest, Text};
 
 #[derive(Debug, thiserror::Error)]
@@ -47,8 +47,8 @@ pub struct Request {
     /// Holds the job's inputs.
     pub contents: Contents,
     /// Where the job's relative paths start.
-    pub working_folder: PathBuf,
-    /// If given, the only folders that the compiler may read.
+    pub working_dir: PathBuf,
+    /// If given, the only directories that the compiler may read.
     pub readable: Option<Vec<Text>>,
     /// Compile even if the store has an answer.
     pub retry: bool,
@@ -82,9 +82,9 @@ pub struct Engine<'a> {
     toolchain: Toolchain,
     sandbox: Sandbox,
     limits: Limits,
-    gate: Option<Arc<Gate>>,
+    semaphore: Option<Arc<Semaphore>>,
     shortcuts: Shortcuts,
-    failures_to_believe: u32,
+    min_failures_for_hit: u32,
     lacks: Mutex<BTreeSet<Confinement>>,
 }
 
@@ -112,17 +112,17 @@ impl<'a> Engine<'a> {
             toolchain,
             sandbox,
             limits,
-            gate: None,
+            semaphore: None,
             shortcuts: Shortcuts::All,
             // A failure seen once may be chance.
-            failures_to_believe: 2,
+            min_failures_for_hit: 2,
             lacks: Mutex::default(),
         })
     }
 
     /// For a caller that does not limit its own threads.
-    pub fn behind(self, gate: Arc<Gate>) -> Self {
-        Self { gate: Some(gate), ..self }
+    pub fn behind(self, semaphore: Arc<Semaphore>) -> Self {
+        Self { semaphore: Some(semaphore), ..self }
     }
 
     pub fn with_shortcuts(self, shortcuts: Shortcuts) -> Self {
@@ -130,8 +130,8 @@ impl<'a> Engine<'a> {
     }
 
     /// Lets a crash answer after one run, as when a node of a cluster has just had it.
-    pub fn believing_crashes(self) -> Self {
-        Self { failures_to_believe: 1, ..self }
+    pub fn trusting_first_crash(self) -> Self {
+        Self { min_failures_for_hit: 1, ..self }
     }
 
     /// Makes every job that is running, or comes later, fail at once.
@@ -163,7 +163,7 @@ impl<'a> Engine<'a> {
         if let Some(hit) = lookup()? {
             return Ok(hit);
         }
-        let _claim = (!request.retry).then(|| self.store.claim(key, self.limits.time));
+        let _lock = (!request.retry).then(|| self.store.lock_key(key, self.limits.time));
         if let Some(hit) = lookup()? {
             return Ok(hit);
         }
@@ -198,7 +198,7 @@ impl<'a> Engine<'a> {
         let record = Record {
             key,
             job: request.job.clone(),
-            working_folder: request.working_folder.clone().into(),
+            working_dir: request.working_dir.clone().into(),
             compiler: self.toolchain.compiler.clone(),
             limits: self.limits,
             outcome: run.outcome,
@@ -229,8 +229,8 @@ impl<'a> Engine<'a> {
     }
 
     fn task<'r>(&self, request: &'r Request) -> Task<'r> {
-        let Request { job, contents, working_folder, readable, .. } = request;
-        let task = Task::new(job, contents, working_folder, self.limits);
+        let Request { job, contents, working_dir, readable, .. } = request;
+        let task = Task::new(job, contents, working_dir, self.limits);
         Task { readable: readable.as_deref(), is_recorded: true, ..task }
     }
 
@@ -239,9 +239,9 @@ impl<'a> Engine<'a> {
         // A precompiled header of ours is only given to a job whose own options are known.
         let skips_unused_libraries = self.shortcuts != Shortcuts::None
             && (task.trusted_file.is_some() || task.job.has_only_known_options());
-        let pass = self.gate.as_deref().map(Gate::enter);
+        let permit = self.semaphore.as_deref().map(Semaphore::acquire);
         let run = server.run(Task { skips_unused_libraries, ..task });
-        drop(pass);
+        drop(permit);
         // A result must not be filed under another compiler, nor a crash blamed on this one.
         if probe::loaded_libraries(&server) != self.toolchain.libraries
             || !self.toolchain.is_intact()

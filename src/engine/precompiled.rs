@@ -11,14 +11,14 @@ use super::prefix::Prefix;
 use super::relocation::Relocation;
 use super::{Engine, Error, Request};
 use crate::clang::{log, pch};
-use crate::deps::{Answer, Manifest};
-use crate::job::{Death, Outcome, Record, Shortcut};
+use crate::deps::{FileState, Manifest};
+use crate::job::{CrashKind, Outcome, Record, Shortcut};
 use crate::sandbox::{Run, Task, WORKSPACE_PREFIX};
 use crate::util::{Digest, Text};
 
 /// What is remembered of a header that the store does not hold.
 #[derive(PartialEq, Serialize, Deserialize)]
-enum Need {
+enum HeaderState {
     /// Making it takes longer than parsing it once, so it waits for a second job.
     SeenOnce,
     /// It does not compile, or would not do just what its text does.
@@ -61,15 +61,15 @@ impl Engine<'_> {
             Err(Error::Sandbox(error)) if error.is_limit() => return Ok(None),
             other => other?,
         };
-        // A note that points into the header would name the folder that it was made in.
+        // A note that points into the header would name the directory that it was made in.
         let names_its_origin = log::diagnostics(&run.log).contains_str(WORKSPACE_PREFIX);
         // Parsing the header too could only take longer.
-        let is_timeout = run.outcome.crash().is_some_and(|crash| crash.death == Death::Timeout);
+        let is_timeout = run.outcome.crash().is_some_and(|crash| crash.kind == CrashKind::Timeout);
         if !is_timeout && (run.outcome != Outcome::Ok || names_its_origin) {
             return Ok(None);
         }
         forget_origin(&mut run.manifest, &file);
-        run.manifest.include(&header.manifest, &request.working_folder);
+        run.manifest.include(&header.manifest, &request.working_dir);
         Ok(Some(run))
     }
 
@@ -79,31 +79,31 @@ impl Engine<'_> {
         if let Some(record) = self.stored_header(request)? {
             return Ok(Some(record));
         }
-        if self.store.memo_or_set(memo, &Need::SeenOnce)? != Some(Need::SeenOnce) {
+        if self.store.memo_or_set(memo, &HeaderState::SeenOnce)? != Some(HeaderState::SeenOnce) {
             return Ok(None);
         }
-        let _claim = self.store.claim(key, self.limits.time);
+        let _lock = self.store.lock_key(key, self.limits.time);
         if let Some(record) = self.stored_header(request)? {
             return Ok(Some(record));
         }
-        if self.store.memo(memo)? == Some(Need::Useless) {
+        if self.store.memo(memo)? == Some(HeaderState::Useless) {
             return Ok(None);
         }
         match self.checked_header(request) {
             Ok(run) => Ok(Some(self.keep(request, run, BTreeSet::new())?.record)),
             Err(Refusal::Unsound) => {
-                Ok(self.store.set_memo(memo, &Need::Useless).map(|()| None)?)
+                Ok(self.store.set_memo(memo, &HeaderState::Useless).map(|()| None)?)
             }
             Err(Refusal::OutOfLimits) => Ok(None),
             Err(Refusal::Error(error)) => Err(error),
         }
     }
 
-    /// It may have been made with other include folders, if it found no file in them.
+    /// It may have been made with other include directories, if it found no file in them.
     fn stored_header(&self, request: &Request) -> Result<Option<Record>, Error> {
         let serves = |record: &Record| {
             let relocation = Relocation::between(record, request);
-            relocation.moved().all(|(it, _)| matches!(it.answer, Answer::Absent | Answer::Folder))
+            relocation.moved().all(|(it, _)| matches!(it.state, FileState::Absent | FileState::Dir))
         };
         Ok(self.stored_success(request, serves)?.and_then(|(candidate, record)| {
             self.store.touch(&candidate);
@@ -113,16 +113,16 @@ impl Engine<'_> {
     }
 }
 
-/// clang looks for the folder that a header was made in, and at the one that holds it. The result
+/// clang looks for the directory that a header was made in, and at the one that holds it. The result
 /// depends on neither, and they may be gone by the next run.
 fn forget_origin(manifest: &mut Manifest, header: &Path) {
-    let paths = manifest.observations.iter().map(|it| it.path.clone());
+    let paths = manifest.dependencies.iter().map(|it| it.path.clone());
     let origins: Vec<_> = paths.filter(|path| path.contains_str(WORKSPACE_PREFIX)).collect();
-    let leads_there = |folder: &Path| {
-        header.starts_with(folder) || origins.iter().any(|it| it.as_path().starts_with(folder))
+    let leads_there = |dir: &Path| {
+        header.starts_with(dir) || origins.iter().any(|it| it.as_path().starts_with(dir))
     };
-    manifest.observations.retain(|it| match it.answer {
-        Answer::Absent | Answer::Folder => !leads_there(it.path.as_path()),
+    manifest.dependencies.retain(|it| match it.state {
+        FileState::Absent | FileState::Dir => !leads_there(it.path.as_path()),
         _ => true,
     });
 }

@@ -126,11 +126,11 @@ impl<'a> Prefix<'a> {
             inputs: [source].into_iter().chain(self.inputs.iter().copied().cloned()).collect(),
             ..self.request.job.clone()
         };
-        let Request { working_folder, readable, .. } = self.request;
+        let Request { working_dir, readable, .. } = self.request;
         Request {
             job: job.precompiling().expect("the job has a front end"),
             contents,
-            working_folder: working_folder.clone(),
+            working_dir: working_dir.clone(),
             readable: readable.clone(),
             retry: false,
         }
@@ -154,7 +154,7 @@ impl<'a> Prefix<'a> {
 fn is_plain(job: &Job, action: &Action) -> bool {
     job.language == Some(Language::Hip)
         && action.kind != ActionKind::Preprocess
-        && action.include_folder.is_none()
+        && action.include_dir.is_none()
         && job.inputs.iter().filter(|input| input.kind != DataKind::Include).count() == 1
         && !job.environment.contains_key("AMD_COMGR_DRIVER_OPTIONS_APPEND")
         && !redefines_a_function_macro(action)

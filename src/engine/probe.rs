@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Engine, Error};
 use crate::clang::log;
-use crate::deps::Stamp;
+use crate::deps::FileStat;
 use crate::job::{
     Action, ActionKind, ClangVersion, Compiler, DataKind, Environment, Input, Job, Language,
     Limits, Product, Target,
@@ -18,7 +18,7 @@ use crate::util::{Contents, Digest, Text};
 pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Toolchain, Error> {
     let loader_path = sandbox.loader_path.as_ref();
     // The fork server is this executable, and what that links decides what comgr is loaded with.
-    let executable = Stamp::of(Path::new("/proc/self/exe"));
+    let executable = FileStat::of(Path::new("/proc/self/exe"));
     let memo = Digest::of_value(&("toolchain", Text::from(library), loader_path, executable));
     if let Some(known) = store.memo(memo)?.filter(Toolchain::is_current) {
         return Ok(known);
@@ -28,7 +28,7 @@ pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Too
     let server = sandbox.server(&environment)?;
     let libraries = loaded_libraries(&server);
     // Asked before hashing: an edit in the same tick as the last would leave the stamp as it is.
-    let can_be_recognised = libraries.iter().all(|(_, stamp)| stamp.is_settled());
+    let can_be_recognised = libraries.iter().all(|(_, stat)| stat.is_stable());
     let unusable = |reason: String| Error::Unusable { library: library.into(), reason };
     let (content, clang) = std::thread::scope(|scope| {
         let hashing = scope.spawn(|| hash_files(libraries.iter().map(|(path, _)| path.as_path())));
@@ -38,11 +38,11 @@ pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Too
     let compiler = Compiler {
         library: library.into(),
         content: content.map_err(|error| unusable(error.to_string()))?,
-        comgr: server.greeting.version,
+        comgr: server.handshake.version,
         clang: clang?.map_err(unusable)?,
     };
     let toolchain =
-        Toolchain::new(compiler, server.greeting.targets.clone(), libraries, loader_path);
+        Toolchain::new(compiler, server.handshake.targets.clone(), libraries, loader_path);
     if !toolchain.is_intact() {
         return Err(Error::Replaced(library.into()));
     }
@@ -59,12 +59,12 @@ fn probe_environment(library: &Path) -> Environment {
     environment
 }
 
-pub fn loaded_libraries(server: &Server) -> Vec<(Text, Stamp)> {
+pub fn loaded_libraries(server: &Server) -> Vec<(Text, FileStat)> {
     server
-        .greeting
+        .handshake
         .modules
         .iter()
-        .filter_map(|module| Some((module.path.clone(), module.stamp?)))
+        .filter_map(|module| Some((module.path.clone(), module.stat?)))
         .collect()
 }
 
@@ -118,8 +118,8 @@ pub fn library_version(
     library: &Path,
     comgr: Option<&Path>,
 ) -> Option<String> {
-    let stamp = Stamp::of(library).filter(Stamp::is_settled);
-    let memo = store.zip(stamp.map(|stamp| Digest::of_value(&("version", stamp))));
+    let stat = FileStat::of(library).filter(FileStat::is_stable);
+    let memo = store.zip(stat.map(|stat| Digest::of_value(&("version", stat))));
     memo.and_then(|(store, name)| store.memo(name).ok().flatten()).or_else(|| {
         let version = ask_version(library, comgr)?;
         memo.iter().for_each(|(store, name)| _ = store.set_memo(*name, &version));
@@ -137,7 +137,7 @@ impl Engine<'_> {
     }
 
     pub fn builtin_input(&self, header: &BuiltinHeader, contents: &mut Contents) -> Input {
-        let digest = self.store.digest_of(&header.text, &header.library, header.stamp);
+        let digest = self.store.digest_of(&header.text, &header.library, header.stat);
         Input::named(
             DataKind::Include,
             BUILTIN_HEADER,
@@ -156,8 +156,8 @@ impl Engine<'_> {
     pub fn reads_its_opencl_header(&self) -> Result<bool, Error> {
         let compiler = &self.toolchain.compiler;
         let memo = Digest::of_value(&("reads its opencl header", compiler));
-        let is_current = |(_, files): &(bool, Vec<(Text, Option<Stamp>)>)| {
-            files.iter().all(|(path, stamp)| Stamp::of(path.as_path()) == *stamp)
+        let is_current = |(_, files): &(bool, Vec<(Text, Option<FileStat>)>)| {
+            files.iter().all(|(path, stat)| FileStat::of(path.as_path()) == *stat)
         };
         if let Some((works, _)) = self.store.memo(memo)?.filter(is_current) {
             return Ok(works);
@@ -168,8 +168,8 @@ impl Engine<'_> {
         let text = "constant int fence = CLK_LOCAL_MEM_FENCE;";
         let run = try_source(&server, environment, text, &actions, Product::Bitcode)?;
         let files: Vec<_> =
-            run.manifest.files().map(|(path, _)| (path, Stamp::of(path.as_path()))).collect();
-        if run.manifest.gap.is_none() {
+            run.manifest.files().map(|(path, _)| (path, FileStat::of(path.as_path()))).collect();
+        if run.manifest.uncacheable.is_none() {
             self.store.set_memo(memo, &(run.result().is_some(), files))?;
         }
         Ok(run.result().is_some())

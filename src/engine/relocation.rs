@@ -1,4 +1,4 @@
-//! Reuses a result for the same tree in another folder.
+//! Reuses a result for the same tree in another directory.
 //!
 //! A path can shape code in many ways, from `sizeof(__FILE__)` to a lambda's name. So the front end
 //! runs for the old place and for the new, and must write the same IR.
@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 
 use super::key::{Root, roots};
 use super::{Engine, Error, Finished, Request};
-use crate::deps::{Answer, Manifest, Observation};
+use crate::deps::{Dependency, FileState, Manifest};
 use crate::job::{Record, Shortcut};
 use crate::util::Text;
 
@@ -32,8 +32,8 @@ impl Engine<'_> {
         let Some((own, old)) = self.same_ir(request, &there, &overlay)? else { return Ok(None) };
 
         // `#include "/old/tree/x.h"` seems to have moved with the tree, but has not.
-        let was_read_here = |(then, new): (&Observation, Text)| {
-            !matches!(then.answer, Answer::Content(_))
+        let was_read_here = |(then, new): (&Dependency, Text)| {
+            !matches!(then.state, FileState::Content(_))
                 || own.run.manifest.files().any(|(path, _)| *path == new)
         };
         let is_proved = relocation.moved().all(was_read_here)
@@ -91,24 +91,24 @@ impl<'a> Relocation<'a> {
 
     /// The stored job's manifest, with the paths that it has here.
     pub fn manifest(&self) -> Option<Manifest> {
-        let moved = |then: &Observation| {
-            Some(Observation { path: self.new_path(&then.path)?, ..then.clone() })
+        let moved = |then: &Dependency| {
+            Some(Dependency { path: self.new_path(&then.path)?, ..then.clone() })
         };
-        let observations =
-            self.record.manifest.observations.iter().map(moved).collect::<Option<_>>()?;
-        Some(Manifest { observations, gap: self.record.manifest.gap.clone() })
+        let dependencies =
+            self.record.manifest.dependencies.iter().map(moved).collect::<Option<_>>()?;
+        Some(Manifest { dependencies, uncacheable: self.record.manifest.uncacheable.clone() })
     }
 
     /// The observations whose paths are others here, each with its new path.
-    pub fn moved(&self) -> impl Iterator<Item = (&'a Observation, Text)> {
-        let observations = self.record.manifest.observations.iter();
-        observations
+    pub fn moved(&self) -> impl Iterator<Item = (&'a Dependency, Text)> {
+        let dependencies = self.record.manifest.dependencies.iter();
+        dependencies
             .filter_map(|then| Some((then, self.new_path(&then.path)?)))
             .filter(|(then, new)| then.path != *new)
     }
 
     fn renamed_files(&self) -> impl Iterator<Item = (Text, Text)> {
-        let headers = self.moved().filter(|(then, _)| matches!(then.answer, Answer::Content(_)));
+        let headers = self.moved().filter(|(then, _)| matches!(then.state, FileState::Content(_)));
         let source = (self.record.job.source_name(), self.request.job.source_name());
         let source = Some(source).filter(|(old, new)| old != new);
         headers.map(|(then, new)| (then.path.clone(), new)).chain(source)

@@ -45,7 +45,7 @@ impl Engine<'_> {
             // A file that was too large to keep is read from where it is now.
             unless_damaged(self.store.blob(digest))?.map(|bytes| contents.add(bytes));
         }
-        let task = Task::new(job, &contents, record.working_folder.as_path(), limits);
+        let task = Task::new(job, &contents, record.working_dir.as_path(), limits);
         self.run(Task { replay: Some(&record.manifest), ..task })
     }
 }

@@ -13,7 +13,7 @@ use crate::job::{Action, ComgrVersion, Input, Job, Target};
 use crate::toolchain::environment_among;
 use crate::util::{Contents, Text};
 
-const LARGEST_TEXT: u64 = 2 << 30;
+const MAX_TEXT: u64 = 2 << 30;
 
 pub struct Call {
     /// Of `amd_comgr_do_action` in the program.
@@ -22,15 +22,15 @@ pub struct Call {
     flags: u64,
     language: u64,
     isa: Text,
-    include_folder: Text,
-    working_folder: Text,
+    include_dir: Text,
+    working_dir: Text,
     options: Vec<Text>,
     block_sizes: Vec<usize>,
     variables: Vec<Text>,
-    data: Vec<Datum>,
+    data: Vec<DataObject>,
 }
 
-pub struct Datum {
+pub struct DataObject {
     pub kind: u32,
     pub name: Text,
     pub bytes: Vec<u8>,
@@ -45,7 +45,7 @@ impl Fields<'_> {
     }
 
     fn bytes(&mut self) -> io::Result<Vec<u8>> {
-        let length = Some(self.number()?).filter(|length| *length <= LARGEST_TEXT);
+        let length = Some(self.number()?).filter(|length| *length <= MAX_TEXT);
         let mut bytes = vec![0; length.ok_or(io::ErrorKind::FileTooLarge)? as usize];
         self.0.read_exact(&mut bytes).map(|()| bytes)
     }
@@ -72,13 +72,13 @@ impl Call {
             flags: fields.number()?,
             language: fields.number()?,
             isa: fields.text()?,
-            include_folder: fields.text()?,
-            working_folder: fields.text()?,
+            include_dir: fields.text()?,
+            working_dir: fields.text()?,
             options: fields.list(Fields::text)?,
             block_sizes: fields.list(|it| Ok(it.number()? as usize))?,
             variables: fields.list(Fields::text)?,
             data: fields.list(|it| {
-                Ok(Datum { kind: it.number()? as u32, name: it.text()?, bytes: it.bytes()? })
+                Ok(DataObject { kind: it.number()? as u32, name: it.text()?, bytes: it.bytes()? })
             })?,
         })
     }
@@ -104,7 +104,7 @@ impl Call {
         }
         action.links_device_libraries = self.has(wire::LINKS_DEVICE_LIBRARIES);
         action.block_sizes = self.block_sizes;
-        action.include_folder = Some(self.include_folder).filter(|folder| !folder.is_empty());
+        action.include_dir = Some(self.include_dir).filter(|dir| !dir.is_empty());
         let target = match self.isa.lossy().parse::<Target>() {
             _ if self.isa.is_empty() => Target::none(),
             Ok(target) if self.isa == *target.isa_name() => target,
@@ -116,8 +116,8 @@ impl Call {
         };
         let (mut contents, mut inputs) = (Contents::default(), Vec::new());
         // A caller often passes the last results on whole, with their log.
-        for Datum { kind, name, bytes } in
-            self.data.into_iter().filter(|datum| !numbering::is_report(datum.kind))
+        for DataObject { kind, name, bytes } in
+            self.data.into_iter().filter(|data_object| !numbering::is_report(data_object.kind))
         {
             inputs.push(Input::named(
                 numbering::data_kind_named(kind).ok_or(Bypass::Data)?,
@@ -134,7 +134,7 @@ impl Call {
         Ok(Request {
             job: Job { target, language, actions: vec![action], inputs, environment },
             contents,
-            working_folder: self.working_folder.as_path().into(),
+            working_dir: self.working_dir.as_path().into(),
             readable: None,
             retry: false,
         })
@@ -142,13 +142,13 @@ impl Call {
 }
 
 /// With no answer, the program calls comgr itself.
-pub fn send_answer(stream: &UnixStream, answer: Option<(u32, Vec<Datum>)>) -> io::Result<()> {
+pub fn send_reply(stream: &UnixStream, answer: Option<(u32, Vec<DataObject>)>) -> io::Result<()> {
     let mut out = BufWriter::new(stream);
     let Some((status, data)) = answer else {
         return out.write_all(&wire::CALL_COMGR.to_le_bytes()).and_then(|()| out.flush());
     };
     out.write_all(&u64::from(status).to_le_bytes())?;
-    for Datum { kind, name, bytes } in data {
+    for DataObject { kind, name, bytes } in data {
         [1, kind.into()]
             .iter()
             .try_for_each(|number: &u64| out.write_all(&number.to_le_bytes()))?;

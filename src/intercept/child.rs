@@ -45,7 +45,7 @@ fn ignored_signals() -> u64 {
 }
 
 /// Ends this process as the command ended.
-pub fn die_like(status: ExitStatus) -> ! {
+pub fn exit_like(status: ExitStatus) -> ! {
     if let Some(signal) = status.signal() {
         // The core file that matters is the command's.
         let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });

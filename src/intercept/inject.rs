@@ -23,7 +23,7 @@ pub struct Interposer {
 }
 
 impl Interposer {
-    /// A file in the store outlasts us, as the program's children may. Where that folder will not
+    /// A file in the store outlasts us, as the program's children may. Where that directory will not
     /// do, a file in memory serves for as long as we live.
     pub fn unpack(store: &Path) -> Result<Self, Error> {
         if let Ok(path) = unpack_into(store) {
@@ -61,17 +61,17 @@ pub fn own_descriptor(file: &File) -> PathBuf {
     format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
-fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
+fn unpack_into(dir: &Path) -> io::Result<PathBuf> {
     // The loader splits its lists at these, and expands `$`.
-    let is_spellable = !folder.as_os_str().as_bytes().iter().any(|byte| b": $".contains(byte));
-    if !is_spellable || statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+    let is_spellable = !dir.as_os_str().as_bytes().iter().any(|byte| b": $".contains(byte));
+    if !is_spellable || statvfs(dir)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return Err(io::ErrorKind::Unsupported.into());
     }
-    let path = folder.join(format!("{NAME}-{}.so", Digest::of(LIBRARY).short()));
+    let path = dir.join(format!("{NAME}-{}.so", Digest::of(LIBRARY).short()));
     if !fs::read(&path).is_ok_and(|bytes| bytes == LIBRARY) {
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(LIBRARY)?;
-        draft.persist(&path)?;
+        let mut temp_file = tempfile::NamedTempFile::new_in(dir)?;
+        temp_file.write_all(LIBRARY)?;
+        temp_file.persist(&path)?;
     }
     Ok(path)
 }

@@ -13,7 +13,7 @@ use crate::job::{Limits, Shortcuts};
 use crate::store::Store;
 use crate::util::Text;
 use crate::util::mapped::map_file;
-use crate::util::parallel::Gate;
+use crate::util::parallel::Semaphore;
 
 /// Those that the interposer reads back or records, or that no compile heeds.
 const KNOWN_SETTERS: [&str; 11] = [
@@ -42,7 +42,7 @@ type Choice<'a> = Result<Arc<Library<'a>>, String>;
 pub struct Settings {
     pub limits: Limits,
     pub shortcuts: Shortcuts,
-    pub gate: Arc<Gate>,
+    pub semaphore: Arc<Semaphore>,
 }
 
 pub struct Libraries<'a> {
@@ -137,19 +137,19 @@ impl<'a> Libraries<'a> {
             }
         };
         // The program may have found LLVM through a search path of its own.
-        let folders = loaded
+        let dirs = loaded
             .llvm
             .iter()
             .filter_map(|path| path.parent())
             .map(Text::from)
             .chain(loaded.loader_path.clone());
-        let widened = bstr::join(":", folders.map(|folder| folder.to_vec()));
+        let widened = bstr::join(":", dirs.map(|dir| dir.to_vec()));
         let engine = engine_with(loaded.loader_path.clone())
             .or_else(|reason| engine_with(Some(widened[..].into())).map_err(|_| reason))?;
         let has_unknown_setter = has_unknown_setter(&loaded.comgr).unwrap_or(true);
         Ok(Arc::new(Library {
             engine: engine
-                .behind(self.settings.gate.clone())
+                .behind(self.settings.semaphore.clone())
                 .with_shortcuts(self.settings.shortcuts),
             has_unknown_setter,
         }))

@@ -13,7 +13,7 @@ mod wire;
 
 use std::io;
 
-pub use child::{die_like, run_command};
+pub use child::{exit_like, run_command};
 pub use inject::Interposer;
 pub use libraries::Settings;
 pub use recording::{Recorder, Recording};
@@ -30,8 +30,8 @@ pub enum Error {
     Unwritable { path: Text, source: io::Error },
     #[error("cannot read {path}: {source}")]
     Unreadable { path: Text, source: io::Error },
-    #[error("{path} {flaw}")]
-    BadRecording { path: Text, flaw: &'static str },
+    #[error("{path} {defect}")]
+    BadRecording { path: Text, defect: &'static str },
     #[error(transparent)]
     Engine(#[from] crate::engine::Error),
 }

@@ -20,8 +20,8 @@ use crate::util::{Digest, Text};
 
 const MAGIC: &str = "comgr-sandbox recording ";
 const VERSION: u32 = 1;
-const LONGEST_LINE: u64 = 64 << 20;
-const LARGEST_BLOB: u64 = 2 << 30;
+const MAX_LINE: u64 = 64 << 20;
+const MAX_BLOB: u64 = 2 << 30;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -40,7 +40,8 @@ enum Entry {
 #[derive(Serialize, Deserialize)]
 pub struct Step {
     pub job: Job,
-    pub working_folder: Text,
+    #[serde(rename = "working_folder")]
+    pub working_dir: Text,
     /// The position of the step whose results are this one's inputs. Those then have no blobs.
     pub parent: Option<usize>,
     pub results: Vec<Output>,
@@ -73,7 +74,7 @@ impl Recorder {
         {
             return Err(Error::BadRecording {
                 path: path.into(),
-                flaw: "is not a recording, and would be overwritten",
+                defect: "is not a recording, and would be overwritten",
             });
         }
         let create = || {
@@ -98,8 +99,8 @@ impl Recorder {
 
     pub(super) fn add(&self, request: &Request, record: &Record) {
         let state = &mut *self.state.lock().expect("no thread panics holding the lock");
-        let (job, working_folder) = (request.job.clone(), Text::from(&*request.working_folder));
-        if !state.written.insert(Digest::of_value(&(&job, &working_folder))) {
+        let (job, working_dir) = (request.job.clone(), Text::from(&*request.working_dir));
+        if !state.written.insert(Digest::of_value(&(&job, &working_dir))) {
             return;
         }
         let parent = state.results.iter().rposition(|results| same_data(results, &job.inputs));
@@ -124,7 +125,7 @@ impl Recorder {
         let (outcome, duration) = (record.outcome.name().into(), record.duration);
         bytes.extend(line(&Entry::Step(Box::new(Step {
             job,
-            working_folder,
+            working_dir,
             parent,
             results,
             outcome,
@@ -161,7 +162,7 @@ pub struct Recording {
 impl Recording {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let unreadable = |source| Error::Unreadable { path: path.into(), source };
-        let bad = |flaw| Error::BadRecording { path: path.into(), flaw };
+        let bad = |defect| Error::BadRecording { path: path.into(), defect };
         let file = File::open(path).map_err(unreadable)?;
         let (size, mut reader) =
             (file.metadata().map_err(unreadable)?.len(), BufReader::new(&file));
@@ -180,7 +181,7 @@ impl Recording {
         let (mut steps, mut environment, mut blobs) =
             (Vec::new(), Environment::new(), HashMap::new());
         let is_cut_off = loop {
-            let line = next_line(&mut reader, LONGEST_LINE)?;
+            let line = next_line(&mut reader, MAX_LINE)?;
             if !line.ends_with(b"\n") {
                 break !line.is_empty();
             }
@@ -205,13 +206,13 @@ impl Recording {
         let read = |&(start, length): &(u64, u64)| {
             let (mut frame, mut bytes) = (vec![0; length as usize], Vec::new());
             self.file.read_exact_at(&mut frame, start).ok()?;
-            zstd::Decoder::new(&frame[..]).ok()?.take(LARGEST_BLOB).read_to_end(&mut bytes).ok()?;
+            zstd::Decoder::new(&frame[..]).ok()?.take(MAX_BLOB).read_to_end(&mut bytes).ok()?;
             (Digest::of(&bytes) == digest).then_some(bytes)
         };
         self.blobs
             .get(&digest)
             .and_then(read)
-            .ok_or(Error::BadRecording { path: self.path.clone(), flaw: "is damaged" })
+            .ok_or(Error::BadRecording { path: self.path.clone(), defect: "is damaged" })
     }
 }
 

@@ -49,7 +49,7 @@ impl Chain<'_> {
     pub fn replay(
         &self,
         engine: &Engine,
-        fallback_folder: &Path,
+        fallback_dir: &Path,
         retry: bool,
     ) -> Result<Finished, Error> {
         let mut contents = Contents::default();
@@ -64,11 +64,11 @@ impl Chain<'_> {
                 }
                 value => value.cloned(),
             });
-            let folder = Some(step.working_folder.as_path()).filter(|folder| folder.is_dir());
+            let dir = Some(step.working_dir.as_path()).filter(|dir| dir.is_dir());
             engine.compile(&Request {
                 job,
                 contents,
-                working_folder: folder.unwrap_or(fallback_folder).into(),
+                working_dir: dir.unwrap_or(fallback_dir).into(),
                 readable: None,
                 retry,
             })

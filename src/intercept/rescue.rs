@@ -3,7 +3,7 @@
 use crate::clang::options::groups;
 use crate::engine::{Engine, Error, Finished, Request};
 use crate::job::{Action, ActionKind, DataKind, Job, Language, Record};
-use crate::recipe::opencl_header::use_stand_in;
+use crate::recipe::opencl_header::use_stub_header;
 use crate::recipe::{BUILTIN_HEADER, hiprtc_options};
 use crate::util::{Contents, Text};
 
@@ -28,11 +28,11 @@ pub fn rescue(engine: &Engine, record: &Record) -> Result<Option<Rescued>, Error
         attempts.extend(lower_levels(&record.job).map(|(job, level)| (job, format!("at {level}"))));
     }
     for (job, how) in attempts {
-        let working_folder = record.working_folder.as_path().into();
+        let working_dir = record.working_dir.as_path().into();
         let finished = engine.compile(&Request {
             job,
             contents: contents.clone(),
-            working_folder,
+            working_dir,
             readable: None,
             retry: false,
         })?;
@@ -48,7 +48,7 @@ fn with_own_header(engine: &Engine, mut job: Job, contents: &mut Contents) -> Op
     if job.language != Some(Language::Hip) {
         job.actions.insert(0, Action::new(ActionKind::AddPrecompiledHeaders, &[]));
         if !engine.reads_its_opencl_header().ok()? {
-            use_stand_in(&mut job, contents);
+            use_stub_header(&mut job, contents);
         }
     } else if job.inputs.iter().all(|input| input.name != *BUILTIN_HEADER) {
         let header = engine.hip().builtin?;

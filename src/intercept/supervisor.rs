@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use rustix::net::sockopt::socket_peercred;
 
-use super::call::{Call, Datum, send_answer};
+use super::call::{Call, DataObject, send_reply};
 use super::inject::own_descriptor;
 use super::libraries::{Libraries, Settings};
 use super::rescue::{Rescued, rescue};
@@ -21,13 +21,13 @@ use crate::store::Store;
 use crate::util::Text;
 
 /// A socket's address holds no longer a path.
-const LONGEST_PATH: usize = 107;
+const MAX_PATH: usize = 107;
 
-/// A socket in a folder that only this user can enter.
+/// A socket in a directory that only this user can enter.
 pub struct Listener {
     pub path: PathBuf,
     socket: UnixListener,
-    _folder: (Scratch, File),
+    _dir: (Scratch, File),
 }
 
 /// Why a call was left to the program's own comgr.
@@ -44,16 +44,16 @@ pub enum Bypass {
     #[error("comgr refused it without a word")]
     Refused,
     #[error("{0}")]
-    Trouble(String),
+    Error(String),
 }
 
 pub enum Event<'a> {
-    Answered {
+    Finished {
         finished: &'a Finished,
         started: Instant,
     },
     /// `subject` names the source that the call goes back to.
-    Died {
+    Crashed {
         record: &'a Record,
         subject: &'a Text,
     },
@@ -82,17 +82,17 @@ impl Listener {
     pub fn bind() -> Result<Self, Error> {
         let scratch = Scratch::create().map_err(crate::engine::Error::from)?;
         let bind = || {
-            let (folder, plain) = (File::open(scratch.path())?, scratch.path().join("socket"));
-            let path = if plain.as_os_str().len() > LONGEST_PATH {
-                own_descriptor(&folder).join("socket")
+            let (dir, plain) = (File::open(scratch.path())?, scratch.path().join("socket"));
+            let path = if plain.as_os_str().len() > MAX_PATH {
+                own_descriptor(&dir).join("socket")
             } else {
                 plain
             };
-            Ok((UnixListener::bind(&path)?, path, folder))
+            Ok((UnixListener::bind(&path)?, path, dir))
         };
-        let (socket, path, folder) =
-            bind().map_err(Error::set_up("listen in the temporary folder"))?;
-        Ok(Self { path, socket, _folder: (scratch, folder) })
+        let (socket, path, dir) =
+            bind().map_err(Error::set_up("listen in the temporary directory"))?;
+        Ok(Self { path, socket, _dir: (scratch, dir) })
     }
 
     /// Later calls go to the real comgr.
@@ -126,7 +126,7 @@ impl<'a> Supervisor<'a> {
                     // If no thread can be had, the stream closes and the program calls comgr itself.
                     Ok((stream, _)) => {
                         _ = std::thread::Builder::new()
-                            .spawn_scoped(scope, move || self.attend(&stream))
+                            .spawn_scoped(scope, move || self.handle_connection(&stream))
                     }
                     Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => break,
                     // Out of descriptors, until another call ends.
@@ -152,7 +152,7 @@ impl<'a> Supervisor<'a> {
         self.under_way.lock().expect("no thread panics holding the lock")
     }
 
-    fn attend(&self, stream: &UnixStream) {
+    fn handle_connection(&self, stream: &UnixStream) {
         let started = Instant::now();
         let peer =
             socket_peercred(stream).ok().filter(|peer| peer.uid == rustix::process::geteuid());
@@ -162,14 +162,19 @@ impl<'a> Supervisor<'a> {
             return;
         };
         let answer = self.answer(peer.pid.as_raw_pid(), call, started);
-        let _ = send_answer(
+        let _ = send_reply(
             stream,
             answer.map_err(|bypass| (self.report)(Event::Bypassed(bypass))).ok(),
         );
     }
 
-    fn answer(&self, pid: i32, call: Call, started: Instant) -> Result<(u32, Vec<Datum>), Bypass> {
-        let library = self.libraries.at(pid, call.address).map_err(Bypass::Trouble)?;
+    fn answer(
+        &self,
+        pid: i32,
+        call: Call,
+        started: Instant,
+    ) -> Result<(u32, Vec<DataObject>), Bypass> {
+        let library = self.libraries.at(pid, call.address).map_err(Bypass::Error)?;
         if library.has_unknown_setter && call.has(wire::IS_LINKED) {
             return Err(Bypass::Setting);
         }
@@ -177,7 +182,7 @@ impl<'a> Supervisor<'a> {
         let request = call.into_request(engine.toolchain().compiler.comgr)?;
         let entry = (pid, request.job.source_name());
         self.calls().push(entry.clone());
-        let settled = self.settle(engine, &request, started);
+        let settled = self.compile(engine, &request, started);
         let mut calls = self.calls();
         calls.iter().position(|other| *other == entry).map(|at| calls.remove(at));
         drop(calls);
@@ -202,9 +207,9 @@ impl<'a> Supervisor<'a> {
                 (self.report)(Event::HitLimit(&error.into()));
                 (ERROR, diagnostics, Vec::new())
             }
-            Err(error) => return Err(Bypass::Trouble(error.to_string())),
+            Err(error) => return Err(Bypass::Error(error.to_string())),
         };
-        data.extend(logs.then(|| Datum {
+        data.extend(logs.then(|| DataObject {
             kind: LOG,
             name: "comgr.log".into(),
             bytes: diagnostics,
@@ -213,20 +218,20 @@ impl<'a> Supervisor<'a> {
     }
 
     /// The job that answers the call, with what to say in its log, and its results.
-    fn settle(
+    fn compile(
         &self,
         engine: &Engine,
         request: &Request,
         started: Instant,
-    ) -> Result<(Finished, Vec<Datum>), crate::engine::Error> {
+    ) -> Result<(Finished, Vec<DataObject>), crate::engine::Error> {
         let mut finished = engine.compile(request)?;
-        (self.report)(Event::Answered { finished: &finished, started });
+        (self.report)(Event::Finished { finished: &finished, started });
         self.recorder.iter().for_each(|recorder| recorder.add(request, &finished.record));
         if finished.record.outcome != Outcome::Ok {
             let record = &finished.record;
             let joined = engine.store().joined(record).unwrap_or_else(|_| record.clone());
             if let Some(crash) = record.outcome.crash() {
-                (self.report)(Event::Died { record, subject: &joined.job.source_name() });
+                (self.report)(Event::Crashed { record, subject: &joined.job.source_name() });
                 let note = format!(
                     "error: the compiler died ({}); comgr-sandbox recorded it as job {}\n",
                     crash.signature,
@@ -255,7 +260,7 @@ impl<'a> Supervisor<'a> {
                 finished.result.take_if(|_| finished.record.result() == Some(output.content))
             });
             let bytes = at_hand.map_or_else(|| engine.store().blob(output.content), Ok)?;
-            data.push(Datum {
+            data.push(DataObject {
                 kind: numbering::data_kind(output.kind),
                 name: output.name.clone(),
                 bytes,

@@ -42,8 +42,8 @@ pub struct Action {
     pub kind: ActionKind,
     pub options: Vec<Text>,
     /// comgr's "working directory", which it only searches for headers.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub include_folder: Option<Text>,
+    #[serde(rename = "include_folder", default, skip_serializing_if = "Option::is_none")]
+    pub include_dir: Option<Text>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub links_device_libraries: bool,
     /// For each of these, comgr makes a variant of a SPIR-V kernel.
@@ -57,7 +57,7 @@ pub struct Input {
     pub name: Text,
     pub content: Digest,
     /// Where the compiler sees this input, which decides its name in diagnostics and where its
-    /// quoted includes resolve. With none, that is a temporary folder of comgr's.
+    /// quoted includes resolve. With none, that is a temporary directory of comgr's.
     pub path: Option<Text>,
 }
 
@@ -160,7 +160,7 @@ impl Job {
 }
 
 impl Input {
-    /// One that lies nowhere but in comgr's own folder.
+    /// One that lies nowhere but in comgr's own directory.
     pub fn named(kind: DataKind, name: impl Into<Text>, content: Digest) -> Self {
         Self { kind, name: name.into(), content, path: None }
     }
@@ -175,7 +175,7 @@ impl Action {
         Self {
             kind,
             options: options.to_vec(),
-            include_folder: None,
+            include_dir: None,
             links_device_libraries: false,
             block_sizes: Vec::new(),
         }

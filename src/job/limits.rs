@@ -14,7 +14,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub const LONGEST_TIME: Duration = Duration::from_secs(1_000_000_000);
+    pub const MAX_TIME: Duration = Duration::from_secs(1_000_000_000);
 }
 
 impl Default for Limits {

@@ -14,7 +14,7 @@ pub use chain::{
     Action, ActionKind, DataKind, Environment, Input, Job, Language, Stage, VARIABLES,
 };
 pub use limits::{Limits, Size};
-pub use outcome::{Crash, Death, Frame, Outcome, signal_name};
+pub use outcome::{Crash, CrashKind, Frame, Outcome, signal_name};
 pub use product::Product;
 pub use record::{Compiler, Output, Record, same_data};
 pub use shortcut::{Shortcut, Shortcuts};

@@ -13,12 +13,14 @@ pub enum Outcome {
     /// The compiler rejected its input.
     Error(Stage),
     /// The compiler's process did not live to answer.
-    Died(Crash),
+    #[serde(rename = "died")]
+    Crashed(Crash),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Crash {
-    pub death: Death,
+    #[serde(rename = "death")]
+    pub kind: CrashKind,
     pub stage: Stage,
     /// The compiler's last words, if it had any.
     pub message: Option<String>,
@@ -30,7 +32,7 @@ pub struct Crash {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Death {
+pub enum CrashKind {
     /// LLVM's `report_fatal_error`.
     FatalError,
     Signal(i32),
@@ -56,9 +58,9 @@ impl Outcome {
         match self {
             Self::Ok => "ok",
             Self::Error(_) => "error",
-            Self::Died(crash) => match crash.death {
-                Death::Timeout => "timeout",
-                Death::OutOfMemory => "out-of-memory",
+            Self::Crashed(crash) => match crash.kind {
+                CrashKind::Timeout => "timeout",
+                CrashKind::OutOfMemory => "out-of-memory",
                 _ => "crash",
             },
         }
@@ -68,19 +70,19 @@ impl Outcome {
         match self {
             Self::Ok => None,
             Self::Error(stage) => Some(*stage),
-            Self::Died(crash) => Some(crash.stage),
+            Self::Crashed(crash) => Some(crash.stage),
         }
     }
 
     pub fn crash(&self) -> Option<&Crash> {
         match self {
-            Self::Died(crash) => Some(crash),
+            Self::Crashed(crash) => Some(crash),
             _ => None,
         }
     }
 }
 
-impl Death {
+impl CrashKind {
     /// Whether a higher limit might have let the job finish.
     pub fn is_limit(self) -> bool {
         matches!(self, Self::Timeout | Self::OutOfMemory)
@@ -108,7 +110,7 @@ pub fn signal_name(signal: i32) -> String {
     name.into()
 }
 
-impl fmt::Display for Death {
+impl fmt::Display for CrashKind {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::FatalError => f.write_str("fatal-error"),

@@ -14,7 +14,8 @@ pub struct Record {
     /// Covers all that is known before compiling. Records under one key differ in their manifests.
     pub key: Digest,
     pub job: Job,
-    pub working_folder: Text,
+    #[serde(rename = "working_folder")]
+    pub working_dir: Text,
     pub compiler: Compiler,
     pub limits: Limits,
     pub outcome: Outcome,
@@ -56,24 +57,24 @@ impl Record {
     /// From JSON that another store wrote, or that only claims so.
     pub fn from_outside(json: &[u8]) -> Option<Self> {
         let record: Self = serde_json::from_slice(json).ok()?;
-        let mut observations = record.manifest.observations.iter().enumerate();
+        let mut dependencies = record.manifest.dependencies.iter().enumerate();
         let is_plausible = record.job.is_plausible()
             && record.outputs.iter().all(|output| output.action < record.job.actions.len())
-            && observations.all(|(index, it)| it.same_as.is_none_or(|first| first < index))
-            && record.duration.max(record.limits.time) <= Limits::LONGEST_TIME;
+            && dependencies.all(|(index, it)| it.same_as.is_none_or(|first| first < index))
+            && record.duration.max(record.limits.time) <= Limits::MAX_TIME;
         is_plausible.then_some(record)
     }
 
     /// Runs that read the same files and end the same way share an ID, and are counted together.
     pub fn id(&self) -> Digest {
         let crash = self.outcome.crash();
-        let limits = crash.filter(|crash| crash.death.is_limit()).map(|_| self.limits);
+        let limits = crash.filter(|crash| crash.kind.is_limit()).map(|_| self.limits);
         let ending = (self.outcome.name(), crash.map(|crash| &crash.signature), limits);
         Digest::of_value(&(
             self.key,
             &self.job,
-            &self.working_folder,
-            self.manifest.without_stamps(),
+            &self.working_dir,
+            self.manifest.without_stats(),
             ending,
         ))
     }

@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::{Death, Frame, Stage};
+use super::{CrashKind, Frame, Stage};
 use crate::util::Digest;
 
 /// Fewer would merge bugs that end in one helper; more would split a bug by its callers.
 const TOP_FRAMES: usize = 3;
-const LONGEST_MESSAGE: usize = 200;
+const MAX_MESSAGE: usize = 200;
 
 /// What varies between two inputs that hit one bug, and what stands in for it.
 const VARIABLE_PARTS: &[(&str, &str)] = &[
@@ -31,13 +31,18 @@ const VARIABLE_PARTS: &[(&str, &str)] = &[
     (r"-?\b\d+\b", "N"),
 ];
 
-pub fn signature(death: Death, stage: Stage, message: Option<&str>, backtrace: &[Frame]) -> String {
-    match (death, message) {
-        (Death::FatalError, Some(message)) => normalize(message),
-        (Death::Exit(_), Some(message)) => format!("{death}: {}", normalize(message)),
-        (Death::StackOverflow, _) => by_frames(death, stage, &repeating_frames(backtrace)),
-        (Death::Signal(_), _) => by_frames(death, stage, &top_frames(backtrace)),
-        _ => format!("{death} in {stage}"),
+pub fn signature(
+    kind: CrashKind,
+    stage: Stage,
+    message: Option<&str>,
+    backtrace: &[Frame],
+) -> String {
+    match (kind, message) {
+        (CrashKind::FatalError, Some(message)) => normalize(message),
+        (CrashKind::Exit(_), Some(message)) => format!("{kind}: {}", normalize(message)),
+        (CrashKind::StackOverflow, _) => by_frames(kind, stage, &repeating_frames(backtrace)),
+        (CrashKind::Signal(_), _) => by_frames(kind, stage, &top_frames(backtrace)),
+        _ => format!("{kind} in {stage}"),
     }
 }
 
@@ -45,13 +50,13 @@ pub fn signature(death: Death, stage: Stage, message: Option<&str>, backtrace: &
 pub fn normalize(message: &str) -> String {
     static RULES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         let compile = |pattern| Regex::new(pattern).expect("the patterns are fixed");
-        VARIABLE_PARTS.iter().map(|(pattern, stand_in)| (compile(pattern), *stand_in)).collect()
+        VARIABLE_PARTS.iter().map(|(pattern, stub)| (compile(pattern), *stub)).collect()
     });
     let mut text = message.to_owned();
-    for (pattern, stand_in) in RULES.iter() {
-        text = pattern.replace_all(&text, *stand_in).into_owned();
+    for (pattern, stub) in RULES.iter() {
+        text = pattern.replace_all(&text, *stub).into_owned();
     }
-    text.chars().take(LONGEST_MESSAGE).collect()
+    text.chars().take(MAX_MESSAGE).collect()
 }
 
 fn top_frames(backtrace: &[Frame]) -> Vec<&Frame> {
@@ -69,10 +74,10 @@ fn repeating_frames(backtrace: &[Frame]) -> Vec<&Frame> {
     counts.into_iter().filter(|(_, count)| *count > 1).map(|(frame, _)| frame).collect()
 }
 
-fn by_frames(death: Death, stage: Stage, frames: &[&Frame]) -> String {
-    let Some(first) = frames.first() else { return format!("{death} in {stage}") };
+fn by_frames(kind: CrashKind, stage: Stage, frames: &[&Frame]) -> String {
+    let Some(first) = frames.first() else { return format!("{kind} in {stage}") };
     let places: Vec<String> = frames.iter().map(|frame| frame.place()).collect();
-    format!("{death} at {} [{}]", first.place(), &Digest::of_value(&places).short()[..8])
+    format!("{kind} at {} [{}]", first.place(), &Digest::of_value(&places).short()[..8])
 }
 
 #[cfg(test)]
@@ -123,7 +128,7 @@ mod tests {
     fn a_fault_in_libc_is_named_by_its_callers() {
         let of = |leaf, caller| {
             let stack = [frames("libc.so.6", [leaf]), frames("libLLVM.so", [caller, 2, 3, leaf])];
-            signature(Death::Signal(libc::SIGSEGV), Stage::Compile, None, &stack.concat())
+            signature(CrashKind::Signal(libc::SIGSEGV), Stage::Compile, None, &stack.concat())
         };
         assert_eq!(of(10, 1), of(20, 1));
         assert_ne!(of(10, 1), of(10, 9));
@@ -136,7 +141,7 @@ mod tests {
         fn an_overflow_is_named_by_its_cycle(cycle in 1..60_u64, phase in 0..60_u64, leaf in 0..40_u64) {
             let of = |cycle: u64, phase: u64, leaf: u64| {
                 let offsets = (1000..1000 + leaf).chain((phase..).map(|n| n % cycle)).take(512);
-                signature(Death::StackOverflow, Stage::Compile, None, &frames("comgr", offsets))
+                signature(CrashKind::StackOverflow, Stage::Compile, None, &frames("comgr", offsets))
             };
             prop_assert_eq!(of(cycle, phase, leaf), of(cycle, 0, 0));
             prop_assert_ne!(of(cycle, phase, leaf), of(cycle + 1, phase, leaf));

@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::reduce::Verdict;
 use crate::clang::log;
-use crate::job::{Crash, Death, Job, Limits, Outcome, Stage, normalize};
+use crate::job::{Crash, CrashKind, Job, Limits, Outcome, Stage, normalize};
 use crate::sandbox::Run;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Bug {
-    pub death: Death,
+    #[serde(rename = "death")]
+    pub kind: CrashKind,
     pub stage: Stage,
     pub signature: String,
     /// Those that came before the original crash. They may be part of it.
@@ -21,7 +22,8 @@ pub struct Bug {
     /// Whether it shows reliably only with [`HEAP_POISON`] set.
     pub needs_poison: bool,
     /// A header of another clang's is read as garbage, and where that ends is chance.
-    pub strikes_anywhere: bool,
+    #[serde(rename = "strikes_anywhere")]
+    pub has_no_fixed_location: bool,
 }
 
 /// Has glibc fill new and freed memory with garbage. A crash that reads such memory then comes
@@ -39,19 +41,19 @@ pub struct Rate {
 impl Bug {
     pub fn new(crash: &Crash, log: &[u8], limits: Limits) -> Self {
         Self {
-            death: crash.death,
+            kind: crash.kind,
             stage: crash.stage,
             signature: crash.signature.clone(),
             errors: errors(log),
             limits,
             needs_poison: false,
-            strikes_anywhere: false,
+            has_no_fixed_location: false,
         }
     }
 
     /// The same bug on a poisoned heap, if it is of a kind that may depend on the heap.
     pub fn poisoned(&self) -> Option<Self> {
-        let may_help = matches!(self.death, Death::Signal(_)) && !self.needs_poison;
+        let may_help = matches!(self.kind, CrashKind::Signal(_)) && !self.needs_poison;
         may_help.then(|| Self { needs_poison: true, ..self.clone() })
     }
 
@@ -71,8 +73,8 @@ impl Bug {
     }
 
     pub fn is(&self, crash: &Crash) -> bool {
-        if self.strikes_anywhere {
-            return matches!(crash.death, Death::Signal(_));
+        if self.has_no_fixed_location {
+            return matches!(crash.kind, CrashKind::Signal(_));
         }
         // A compile in one step has no stages to tell apart.
         let stageless =
@@ -83,8 +85,8 @@ impl Bug {
     pub fn verdict(&self, run: &Run) -> Verdict {
         match &run.outcome {
             _ if !errors(&run.log).is_subset(&self.errors) => Verdict::Breaks,
-            Outcome::Died(crash) if self.is(crash) => Verdict::Crashes,
-            Outcome::Died(_) => Verdict::Breaks,
+            Outcome::Crashed(crash) if self.is(crash) => Verdict::Crashes,
+            Outcome::Crashed(_) => Verdict::Breaks,
             // With -fsyntax-only there is no output, which comgr calls an error.
             Outcome::Ok | Outcome::Error(_) => Verdict::Compiles,
         }

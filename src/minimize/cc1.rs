@@ -79,7 +79,7 @@ impl Cc1 {
         let action = flags.extract_if(.., |flag| ACTIONS.contains(&&*flag[0])).last();
         let is_local = |flag: &Flag| {
             LOCAL.contains(&flag[0].split('=').next().unwrap_or_default())
-                || flag.iter().any(|word| word.contains(log::TEMPORARY_FOLDER))
+                || flag.iter().any(|word| word.contains(log::TEMPORARY_DIR))
         };
         flags.retain(|flag| !is_local(flag));
         flags.splice(..0, action);
@@ -112,7 +112,7 @@ impl Cc1 {
         self.with(&self.flags.iter().filter(is_likely).cloned().collect::<Vec<_>>())
     }
 
-    /// To be run in the folder of the reduced source.
+    /// To be run in the directory of the reduced source.
     pub fn arguments(&self, setup: &Setup) -> Vec<String> {
         let writes =
             self.head[0] == "-cc1as" || self.flags.iter().any(|flag| flag[0].starts_with("-emit-"));
@@ -124,7 +124,7 @@ impl Cc1 {
         self.head.iter().chain(self.flags.iter().flatten()).cloned().chain(output).collect()
     }
 
-    /// A script that runs from any folder.
+    /// A script that runs from any directory.
     pub fn script(&self, setup: &Setup, bug: &Bug, default_clang: &str, remark: &str) -> String {
         let word = |argument: &String| match argument == setup.file_name()
             || argument.starts_with("original/")

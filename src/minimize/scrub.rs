@@ -1,11 +1,11 @@
-//! Keeps home folders and user names out of what is made to be published.
+//! Keeps home directories and user names out of what is made to be published.
 
 use regex_lite::Regex;
 
 use crate::job::Record;
 
 pub struct Scrubber {
-    folders: Regex,
+    dirs: Regex,
     names: Option<Regex>,
 }
 
@@ -13,10 +13,10 @@ pub struct Scrubber {
 const IMPERSONAL: [&str; 7] = ["root", "user", "admin", "build", "runner", "test", "home"];
 
 impl Scrubber {
-    /// For the user who runs this, and the one whose folders the job names.
+    /// For the user who runs this, and the one whose directories the job names.
     pub fn new(record: &Record) -> Self {
         let variable = |name| std::env::var(name).ok();
-        let paths = [&record.working_folder, &record.job.source_name(), &record.compiler.library]
+        let paths = [&record.working_dir, &record.job.source_name(), &record.compiler.library]
             .map(|path| path.lossy().into_owned());
         Self::of(
             variable("HOME"),
@@ -42,7 +42,7 @@ impl Scrubber {
         let own_home = home.map(|home| any_of(&[home]) + r"\b|").unwrap_or_default();
         let compile = |pattern: String| Regex::new(&pattern).expect("the words in it are escaped");
         Self {
-            folders: compile(format!(
+            dirs: compile(format!(
                 r#"{own_home}(?:/[\w.-]+)*/(?:home|Users)/[^/\s"':]+|\B/root\b"#
             )),
             // An underscore does not hide a name, so `\b` will not do.
@@ -53,7 +53,7 @@ impl Scrubber {
     }
 
     pub fn scrub(&self, text: &str) -> String {
-        let mut text = self.folders.replace_all(text, "~").into_owned();
+        let mut text = self.dirs.replace_all(text, "~").into_owned();
         // Twice, since two names with one character between share it.
         for names in self.names.iter().cycle().take(2) {
             text = names.replace_all(&text, "${1}user${2}").into_owned();

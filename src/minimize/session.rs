@@ -12,7 +12,7 @@ use super::reduce::syntax::{Token, count_tokens};
 use super::stages::confirm::{confirm, limits_for};
 use super::stages::findings::finish;
 use super::stages::isolate::text_of;
-use super::stages::options::cheapest;
+use super::stages::options::reduce_options;
 use super::stages::source::{Watcher, shrink};
 use super::stages::start::start;
 use super::state::{Minimized, State};
@@ -64,7 +64,7 @@ impl Session<'_> {
         let (store, threads) = (self.engine.store(), self.options.threads);
         let limits = limits_for(self.record, self.crash, self.options.timeout, self.options.memory);
         let is_usable = |state: &State| {
-            let is_same_bug = !self.crash.death.is_limit() || state.bug.limits == limits;
+            let is_same_bug = !self.crash.kind.is_limit() || state.bug.limits == limits;
             !self.options.start_over
                 && state.compiler == self.engine.toolchain().compiler.content
                 && is_same_bug
@@ -156,10 +156,10 @@ impl Session<'_> {
             if !reduced.is_finished {
                 break;
             }
-            let cheaper = cheapest(oracle, state.setup.clone(), &state.text);
-            state.is_finished =
-                (cheaper.depth, &cheaper.level) == (state.setup.depth, &state.setup.level);
-            state.setup = cheaper;
+            let reduced_setup = reduce_options(oracle, state.setup.clone(), &state.text);
+            state.is_finished = (reduced_setup.depth, &reduced_setup.level)
+                == (state.setup.depth, &state.setup.level);
+            state.setup = reduced_setup;
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ pub struct Setup {
 }
 
 /// Options whose work is done once the source is preprocessed, or that we give ourselves.
-const SPENT: [&str; 18] = [
+const PREPROCESSING_OPTIONS: [&str; 18] = [
     "--offload-arch",
     "-mcpu=",
     "-D",
@@ -101,7 +101,7 @@ impl Setup {
             level: last(&["-O"]).unwrap_or("-O3".into()),
             standard: last(&["-std=", "-cl-std="]),
             options: groups(&all)
-                .filter(|group| !starts_with(group, &SPENT))
+                .filter(|group| !starts_with(group, &PREPROCESSING_OPTIONS))
                 .map(|group| group.0.to_vec())
                 .collect(),
             has_opencl_header: job

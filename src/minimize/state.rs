@@ -8,7 +8,7 @@ use super::bug::{Bug, Rate};
 use super::reduce::syntax::count_tokens;
 use super::setup::Setup;
 use super::stages::locate::Component;
-use super::stages::variants::Neighbour;
+use super::stages::variants::Variant;
 use crate::util::Digest;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -24,7 +24,8 @@ pub struct State {
     pub is_isolated: bool,
     pub is_finished: bool,
     pub original_tokens: usize,
-    pub nearby_options: Vec<Neighbour>,
+    #[serde(rename = "nearby_options")]
+    pub option_variants: Vec<Variant>,
     /// Set once it is finished and written up.
     pub result: Option<Minimized>,
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::bug::Bug;
-use crate::job::{Compiler, Death, Limits, normalize, signal_name};
+use crate::job::{Compiler, CrashKind, Limits, normalize, signal_name};
 use crate::sandbox::{Ended, Error, Scratch};
 use crate::toolchain::llvm_programs;
 
@@ -83,7 +83,7 @@ impl Ending {
             _ if ended.output.lines().any(is_full) => Self::OutOfMemory,
             (Some(message), _) => Self::FatalError(message),
             // Where in its cycle a recursion ends is chance.
-            (None, Some(signal)) if bug.death == Death::StackOverflow => {
+            (None, Some(signal)) if bug.kind == CrashKind::StackOverflow => {
                 Self::Signal(signal, Vec::new())
             }
             (None, Some(signal)) => Self::Signal(signal, fingerprint(&ended.output)),
@@ -93,11 +93,13 @@ impl Ending {
 
     /// Whether this is how the bug looks from outside comgr.
     pub fn shows(&self, bug: &Bug) -> bool {
-        match (self, bug.death) {
-            (Self::FatalError(message), Death::FatalError) => *message == bug.signature,
-            (Self::Signal(signal, _), Death::Signal(expected)) => *signal == expected,
-            (Self::Signal(libc::SIGSEGV, _), Death::StackOverflow) => true,
-            (Self::Timeout, Death::Timeout) | (Self::OutOfMemory, Death::OutOfMemory) => true,
+        match (self, bug.kind) {
+            (Self::FatalError(message), CrashKind::FatalError) => *message == bug.signature,
+            (Self::Signal(signal, _), CrashKind::Signal(expected)) => *signal == expected,
+            (Self::Signal(libc::SIGSEGV, _), CrashKind::StackOverflow) => true,
+            (Self::Timeout, CrashKind::Timeout) | (Self::OutOfMemory, CrashKind::OutOfMemory) => {
+                true
+            }
             _ => false,
         }
     }

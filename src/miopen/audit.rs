@@ -7,33 +7,33 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::Connection;
 
-use super::kern_db::{self, COLUMNS, Flaw, Row, SQLITE_MAGIC, check_target};
-use super::publish::{Trouble, draft, update};
+use super::kern_db::{self, COLUMNS, Defect, Row, SQLITE_MAGIC, check_target};
+use super::publish::{WriteError, temp_file, update};
 use super::{Error, Gpu, Key, Worklist};
 use crate::job::Target;
 use crate::toolchain::entries_named;
 use crate::util::sqlite::journals;
 
 /// Past this many unreadable rows in a run, the rest of a damaged file is given up.
-const MOST_LOST_ROWS: u32 = 10_000;
+const MAX_LOST_ROWS: u32 = 10_000;
 
 pub struct Audit {
     pub file: PathBuf,
     /// What the file's name says.
     pub gpu: Option<Gpu>,
     pub rows: u32,
-    pub bad_rows: Vec<(Key, Flaw)>,
+    pub bad_rows: Vec<(Key, Defect)>,
     /// What is wrong with the file as a whole.
     pub damage: Option<String>,
 }
 
-/// The file itself, or the caches in a folder and in its version folders.
+/// The file itself, or the caches in a directory and in its version directories.
 pub fn cache_files(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let folders = [path.to_owned()].into_iter().chain(entries_named(path, ""));
-    let files = folders.flat_map(|folder| entries_named(&folder, ""));
+    let dirs = [path.to_owned()].into_iter().chain(entries_named(path, ""));
+    let files = dirs.flat_map(|dir| entries_named(&dir, ""));
     let files: Vec<PathBuf> =
         files.filter(|file| is_named_as_cache(file) && !file.is_symlink()).collect();
     if files.is_empty() { Err(Error::bad_input(path, "holds no .ukdb or .kdb")) } else { Ok(files) }
@@ -88,12 +88,12 @@ impl Audit {
         let (mut rows, mut bad_rows) = (0, Vec::new());
         salvage(cache, |row| {
             rows += 1;
-            bad_rows.extend(self.flaw(&row).map(|flaw| (row.key, flaw)));
+            bad_rows.extend(self.defect(&row).map(|defect| (row.key, defect)));
         });
         (self.rows, self.bad_rows) = (rows, bad_rows);
     }
 
-    fn flaw(&self, row: &Row) -> Option<Flaw> {
+    fn defect(&self, row: &Row) -> Option<Defect> {
         let named = self.gpu.as_ref().map(Gpu::running_target);
         let wanted = row
             .key
@@ -110,7 +110,7 @@ impl Audit {
         self.try_repair(rebuilt).map_err(|error| Error::unwritable(&*self.file, error))
     }
 
-    fn try_repair(&self, rebuilt: &Worklist) -> Result<PathBuf, Trouble> {
+    fn try_repair(&self, rebuilt: &Worklist) -> Result<PathBuf, WriteError> {
         let file = &self.file.canonicalize()?;
         let backup = back_up(file)?;
         let add = |cache: &Connection| rebuilt.copy_rows(None, cache);
@@ -131,18 +131,18 @@ impl Audit {
             let mut written = Ok(());
             for old in kern_db::open_to_read(file).iter() {
                 salvage(old, |row| {
-                    if written.is_ok() && self.flaw(&row).is_none() {
+                    if written.is_ok() && self.defect(&row).is_none() {
                         written = row.write(cache);
                     }
                 });
             }
             written.and_then(|()| add(cache))
         };
-        let (draft, _) = draft(file, fs::metadata(file)?.permissions().mode(), &copy)?;
+        let (temp_file, _) = temp_file(file, fs::metadata(file)?.permissions().mode(), &copy)?;
         for journal in journals(file) {
             let _ = fs::remove_file(journal);
         }
-        draft.persist(file).map_err(|error| error.error)?;
+        temp_file.persist(file).map_err(|error| error.error)?;
         Ok(backup)
     }
 }
@@ -153,7 +153,7 @@ fn salvage(cache: &Connection, mut visit: impl FnMut(Row)) {
         format!("SELECT {COLUMNS}, rowid FROM kern_db WHERE rowid >= ? ORDER BY rowid LIMIT 1");
     let Ok(mut select) = cache.prepare(&query) else { return };
     let (mut next, mut lost) = (0_i64, 0);
-    while lost < MOST_LOST_ROWS && next < i64::MAX {
+    while lost < MAX_LOST_ROWS && next < i64::MAX {
         match select.query_row([next], |row| Ok((Row::read(row)?, row.get::<_, i64>(5)?))) {
             Ok((row, id)) => {
                 (next, lost) = (id.max(next).saturating_add(1), 0);

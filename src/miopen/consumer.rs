@@ -8,7 +8,7 @@ use super::{Miopen, Version};
 use crate::job::HipVersion;
 use crate::util::Text;
 
-/// A build of MIOpen, as a log, a cache's folder or its library shows it.
+/// A build of MIOpen, as a log, a cache's directory or its library shows it.
 #[derive(PartialEq)]
 pub struct Consumer {
     /// Where it was seen.
@@ -24,11 +24,11 @@ pub enum Finding {
 }
 
 impl Consumer {
-    /// If the cache is in a folder that MIOpen has named.
+    /// If the cache is in a directory that MIOpen has named.
     pub fn of_cache(file: &Path) -> Option<Self> {
-        let folder = file.canonicalize().ok()?.parent()?.to_owned();
-        let version = Version::parse(folder.file_name()?.to_str()?)?;
-        Some(Self { place: folder.into(), version, hip: None })
+        let dir = file.canonicalize().ok()?.parent()?.to_owned();
+        let version = Version::parse(dir.file_name()?.to_str()?)?;
+        Some(Self { place: dir.into(), version, hip: None })
     }
 
     pub fn of_library(path: &Path) -> Option<Self> {

@@ -49,9 +49,9 @@ impl Gpu {
 
 /// What the inputs have said of GPUs, each perhaps only a part.
 #[derive(Default)]
-pub struct Sightings(BTreeMap<(String, bool), (BTreeSet<Target>, BTreeSet<u32>)>);
+pub struct SeenGpus(BTreeMap<(String, bool), (BTreeSet<Target>, BTreeSet<u32>)>);
 
-impl Sightings {
+impl SeenGpus {
     pub fn add(&mut self, target: Target, cus: impl IntoIterator<Item = u32>) {
         let slot =
             self.0.entry((target.processor.clone(), target.xnack == Some(true))).or_default();
@@ -117,14 +117,14 @@ mod tests {
     }
 
     #[test]
-    fn sightings_fill_each_other_in() {
-        let mut sightings = Sightings::default();
-        sightings.add("gfx90a:sramecc+:xnack-".parse().unwrap(), None);
-        sightings.add("gfx90a".parse().unwrap(), Some(104));
-        assert_eq!(sightings.of("gfx90a"), [gpu("gfx90a:sramecc+:xnack-", 104)]);
-        sightings.add("gfx90a:sramecc-".parse().unwrap(), None);
-        sightings.add("gfx90a:xnack+".parse().unwrap(), Some(110));
-        assert_eq!(sightings.of("gfx90a"), [gpu("gfx90a:xnack-", 104), gpu("gfx90a:xnack+", 110)]);
+    fn partial_descriptions_are_merged() {
+        let mut seen_gpus = SeenGpus::default();
+        seen_gpus.add("gfx90a:sramecc+:xnack-".parse().unwrap(), None);
+        seen_gpus.add("gfx90a".parse().unwrap(), Some(104));
+        assert_eq!(seen_gpus.of("gfx90a"), [gpu("gfx90a:sramecc+:xnack-", 104)]);
+        seen_gpus.add("gfx90a:sramecc-".parse().unwrap(), None);
+        seen_gpus.add("gfx90a:xnack+".parse().unwrap(), Some(110));
+        assert_eq!(seen_gpus.of("gfx90a"), [gpu("gfx90a:xnack-", 104), gpu("gfx90a:xnack+", 110)]);
     }
 
     proptest! {

@@ -15,7 +15,7 @@ use crate::job::Target;
 use crate::util::sqlite::{self, Access};
 
 pub const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
-const LARGEST_OBJECT: u64 = 1 << 30;
+const MAX_OBJECT: u64 = 1 << 30;
 /// As long as MIOpen waits for us.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -36,7 +36,7 @@ pub struct Row {
 
 /// Why MIOpen would fail a call with this row.
 #[derive(Debug, thiserror::Error)]
-pub enum Flaw {
+pub enum Defect {
     #[error("it does not decompress to its stated size")]
     Blob,
     #[error("it does not match its hash")]
@@ -75,26 +75,26 @@ impl Row {
         cache.prepare_cached(&insert)?.execute(values).map(drop)
     }
 
-    pub fn object(&self) -> Result<Vec<u8>, Flaw> {
+    pub fn object(&self) -> Result<Vec<u8>, Defect> {
         let mut object = Vec::new();
         if self.size == 0 {
             object.clone_from(&self.blob);
         } else {
-            let mut decoder = bzip2::read::BzDecoder::new(&self.blob[..]).take(LARGEST_OBJECT);
-            let length = decoder.read_to_end(&mut object).map_err(|_| Flaw::Blob)?;
-            (length as i64 == self.size).then_some(()).ok_or(Flaw::Blob)?;
+            let mut decoder = bzip2::read::BzDecoder::new(&self.blob[..]).take(MAX_OBJECT);
+            let length = decoder.read_to_end(&mut object).map_err(|_| Defect::Blob)?;
+            (length as i64 == self.size).then_some(()).ok_or(Defect::Blob)?;
         }
-        (hex::encode(Md5::digest(&object)) == self.md5).then_some(object).ok_or(Flaw::Hash)
+        (hex::encode(Md5::digest(&object)) == self.md5).then_some(object).ok_or(Defect::Hash)
     }
 }
 
 /// MIOpen hands an object to the loader without looking at it.
-pub fn check_target(object: &[u8], wanted: &Target) -> Result<(), Flaw> {
+pub fn check_target(object: &[u8], wanted: &Target) -> Result<(), Defect> {
     match ObjectTarget::of(object) {
-        ObjectTarget::Known(built) if !built.runs_on(wanted) => Err(Flaw::Target(built)),
+        ObjectTarget::Known(built) if !built.runs_on(wanted) => Err(Defect::Target(built)),
         // A MIOpen that calls clang itself stores offload bundles.
         ObjectTarget::NotCodeObject if !object.starts_with(b"__CLANG_OFFLOAD") => {
-            Err(Flaw::NotCodeObject)
+            Err(Defect::NotCodeObject)
         }
         _ => Ok(()),
     }

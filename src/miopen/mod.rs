@@ -9,7 +9,7 @@ mod key;
 mod planner;
 mod prewarm;
 mod publish;
-mod shares;
+mod shard_keys;
 mod sources;
 mod vendor;
 mod version;
@@ -19,13 +19,13 @@ use std::io;
 
 pub use audit::{Audit, cache_files};
 pub use consumer::{Consumer, Finding};
-pub use gpu::{Gpu, Sightings};
+pub use gpu::{Gpu, SeenGpus};
 pub use inputs::{manifest_line, read_input};
 pub use key::Key;
-pub use planner::Cook;
-pub use prewarm::{Ending, Prewarm, Report};
+pub use planner::KernelPlanner;
+pub use prewarm::{KernelOutcome, Prewarm, Report};
 pub use publish::Output;
-pub use shares::Shares;
+pub use shard_keys::ShardKeys;
 pub use sources::Miopen;
 pub use version::Version;
 pub use worklist::Worklist;
@@ -36,23 +36,23 @@ use crate::util::Text;
 pub enum Error {
     #[error("cannot read {path}: {source}")]
     Unreadable { path: Text, source: io::Error },
-    #[error("{path} {flaw}")]
-    BadInput { path: Text, flaw: String },
+    #[error("{path} {defect}")]
+    BadInput { path: Text, defect: String },
     #[error("cannot write {path}: {reason}")]
     Unwritable { path: Text, reason: String },
     #[error("{0}")]
     Usage(String),
     #[error("{0}")]
     Missing(String),
-    #[error("cannot keep the list of keys in the temporary folder: {0}")]
+    #[error("cannot keep the list of keys in the temporary directory: {0}")]
     Worklist(#[from] rusqlite::Error),
     #[error(transparent)]
     Engine(#[from] crate::engine::Error),
 }
 
 impl Error {
-    fn bad_input(path: impl Into<Text>, flaw: impl ToString) -> Self {
-        Self::BadInput { path: path.into(), flaw: flaw.to_string() }
+    fn bad_input(path: impl Into<Text>, defect: impl ToString) -> Self {
+        Self::BadInput { path: path.into(), defect: defect.to_string() }
     }
 
     fn unwritable(path: impl Into<Text>, reason: impl ToString) -> Self {

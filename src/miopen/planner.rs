@@ -10,7 +10,7 @@ use crate::recipe::{Pipeline, hiprtc_options};
 use crate::toolchain::compiler_environment;
 use crate::util::{Contents, Text};
 
-pub struct Cook<'a> {
+pub struct KernelPlanner<'a> {
     pub engine: &'a Engine<'a>,
     pub miopen: &'a Miopen,
     environment: Environment,
@@ -24,7 +24,7 @@ struct Builtin {
     version: HipVersion,
 }
 
-impl<'a> Cook<'a> {
+impl<'a> KernelPlanner<'a> {
     pub fn new(engine: &'a Engine, miopen: &'a Miopen) -> Self {
         let builtin = engine.hip().builtin.map(|header| {
             let mut contents = Contents::default();
@@ -115,15 +115,9 @@ impl<'a> Cook<'a> {
             inputs,
         };
         if matches!(pipeline, Pipeline::OpenCl(_)) && !self.reads_opencl_header()? {
-            crate::recipe::opencl_header::use_stand_in(&mut job, &mut contents);
+            crate::recipe::opencl_header::use_stub_header(&mut job, &mut contents);
         }
-        Ok(Some(Request {
-            job,
-            contents,
-            working_folder: "/".into(),
-            readable: None,
-            retry: false,
-        }))
+        Ok(Some(Request { job, contents, working_dir: "/".into(), readable: None, retry: false }))
     }
 
     fn reads_opencl_header(&self) -> Result<bool, Error> {

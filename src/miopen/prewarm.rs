@@ -4,40 +4,40 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::kern_db::{Flaw, Row, check_target};
+use super::kern_db::{Defect, Row, check_target};
 use super::worklist::{Round, Task};
-use super::{Cook, Error, Gpu, Key, Worklist};
+use super::{Error, Gpu, KernelPlanner, Key, Worklist};
 use crate::engine::{Finished, Request};
 use crate::util::parallel::in_parallel;
 
 pub struct Prewarm<'a> {
-    pub cook: &'a Cook<'a>,
+    pub planner: &'a KernelPlanner<'a>,
     pub worklist: &'a Worklist,
     pub gpus: &'a [Gpu],
     pub threads: NonZeroUsize,
     pub retry: bool,
 }
 
-pub enum Ending {
+pub enum KernelOutcome {
     /// It has a row if it has a result.
     Finished(Box<Finished>),
     NoSource,
     /// The compiler's object would make MIOpen fail.
-    Refused(Flaw),
+    Refused(Defect),
 }
 
 pub struct Report<'a> {
     pub key: &'a Key,
     pub gpu: &'a Gpu,
-    pub ending: Ending,
-    pub is_twin: bool,
+    pub ending: KernelOutcome,
+    pub is_equivalent: bool,
     pub time_left: Option<Duration>,
 }
 
 impl Prewarm<'_> {
     /// A kernel that fails stops nothing. A fault of the environment ends the run.
     pub fn run(&self, mut report: impl FnMut(Report)) -> Result<(), Error> {
-        for round in [Round::All, Round::Originals, Round::Twins] {
+        for round in [Round::All, Round::Originals, Round::Equivalents] {
             let (tasks, total) = self.worklist.round(round)?;
             let (started, mut spent) = (Instant::now(), 0);
             let (mut fault, has_failed) = (None, AtomicBool::new(false));
@@ -56,7 +56,7 @@ impl Prewarm<'_> {
                         key: &task.key,
                         gpu: &self.gpus[task.gpu],
                         ending,
-                        is_twin: task.twin.is_some(),
+                        is_equivalent: task.equivalent.is_some(),
                         time_left,
                     });
                 }
@@ -71,12 +71,12 @@ impl Prewarm<'_> {
     }
 
     /// The keys that have a source, and no answer in the store.
-    pub fn unanswered(&self) -> Result<impl Iterator<Item = Result<(Key, &Gpu), Error>>, Error> {
+    pub fn uncached(&self) -> Result<impl Iterator<Item = Result<(Key, &Gpu), Error>>, Error> {
         let check = |task: rusqlite::Result<Task>| {
             let task = task?;
             let answer = self
                 .request(&task.key, &task)?
-                .map(|request| self.cook.engine.lookup(&request))
+                .map(|request| self.planner.engine.lookup(&request))
                 .transpose()?;
             Ok(matches!(answer, Some(None)).then(|| (task.key, &self.gpus[task.gpu])))
         };
@@ -85,18 +85,23 @@ impl Prewarm<'_> {
 
     fn request(&self, key: &Key, task: &Task) -> Result<Option<Request>, Error> {
         let request =
-            self.cook.request(key.source_name(), &key.options(), &self.gpus[task.gpu].target)?;
+            self.planner.request(key.source_name(), &key.options(), &self.gpus[task.gpu].target)?;
         Ok(request.map(|request| Request { retry: self.retry, ..request }))
     }
 
     /// None if the task is left for a later round.
-    fn attempt(&self, task: &Task, round: Round) -> Result<Option<Ending>, Error> {
-        let engine = self.cook.engine;
+    fn attempt(&self, task: &Task, round: Round) -> Result<Option<KernelOutcome>, Error> {
+        let engine = self.planner.engine;
         let Some(request) = self.request(&task.key, task)? else {
-            return Ok(Some(Ending::NoSource));
+            return Ok(Some(KernelOutcome::NoSource));
         };
-        let twin = task.twin.as_ref().map(|twin| self.request(twin, task)).transpose()?.flatten();
-        let finished = match (round, twin) {
+        let equivalent = task
+            .equivalent
+            .as_ref()
+            .map(|equivalent| self.request(equivalent, task))
+            .transpose()?
+            .flatten();
+        let finished = match (round, equivalent) {
             (Round::All, _) => {
                 match (!self.retry).then(|| engine.lookup(&request)).transpose()?.flatten() {
                     Some(hit) => hit,
@@ -108,15 +113,15 @@ impl Prewarm<'_> {
                     }
                 }
             }
-            (_, Some(twin)) => engine.compile_as_twin(&request, &twin)?,
+            (_, Some(equivalent)) => engine.compile_unless_equivalent(&request, &equivalent)?,
             (_, None) => engine.compile(&request)?,
         };
         if let Some(object) = &finished.result {
-            if let Err(flaw) = check_target(object, &self.gpus[task.gpu].running_target()) {
-                return Ok(Some(Ending::Refused(flaw)));
+            if let Err(defect) = check_target(object, &self.gpus[task.gpu].running_target()) {
+                return Ok(Some(KernelOutcome::Refused(defect)));
             }
             self.worklist.keep(task, &Row::new(task.key.clone(), object))?;
         }
-        Ok(Some(Ending::Finished(Box::new(finished))))
+        Ok(Some(KernelOutcome::Finished(Box::new(finished))))
     }
 }

@@ -8,10 +8,10 @@ use rusqlite::{Connection, TransactionBehavior};
 use tempfile::TempPath;
 
 use super::vendor::Vendor;
-use super::{Cook, Error, Gpu, Miopen, Worklist, kern_db};
+use super::{Error, Gpu, KernelPlanner, Miopen, Worklist, kern_db};
 use crate::recipe::miopen::MiopenVersion;
 use crate::util::Text;
-use crate::util::file_system::{draft_in, shared_kind};
+use crate::util::file_system::{shared_kind, temp_file_in};
 use crate::util::sqlite::journals;
 
 /// Up to ROCm 5.6, MIOpen opens only a system cache with the count of compute units in its name.
@@ -19,35 +19,35 @@ use crate::util::sqlite::journals;
 const MAY_FIND_PLAIN_KDB: MiopenVersion = MiopenVersion(2, 20);
 
 pub struct Output {
-    folder: PathBuf,
+    dir: PathBuf,
     /// Set for a system cache.
     vendor: Option<Vendor>,
-    /// Set for the releases that add their version to the user's folder.
-    version_folder: Option<String>,
+    /// Set for the releases that add their version to the user's directory.
+    version_dir: Option<String>,
     release: MiopenVersion,
 }
 
 impl Output {
     /// Checks now what can be, so that a long build is not wasted.
     pub fn prepare(
-        folder: &Path,
+        dir: &Path,
         is_system: bool,
-        cook: &Cook,
+        planner: &KernelPlanner,
         gpus: &[Gpu],
     ) -> Result<Self, Error> {
-        let (folder, release) = (
-            std::path::absolute(folder).map_err(|error| Error::unwritable(folder, error))?,
-            cook.release(),
+        let (dir, release) = (
+            std::path::absolute(dir).map_err(|error| Error::unwritable(dir, error))?,
+            planner.release(),
         );
         let output = Self {
-            vendor: is_system.then(|| Vendor::find(cook.miopen, &folder)),
-            version_folder: cook
+            vendor: is_system.then(|| Vendor::find(planner.miopen, &dir)),
+            version_dir: planner
                 .miopen
                 .version
                 .as_ref()
-                .map(|version| version.folder_name().into())
+                .map(|version| version.dir_name().into())
                 .filter(|_| release >= MiopenVersion::ROCM_7_0 && !is_system),
-            folder,
+            dir,
             release,
         };
         for gpu in gpus {
@@ -77,13 +77,13 @@ impl Output {
         let is_system = self.vendor.is_some();
         let warnings = [
             (
-                self.vendor.as_ref().is_some_and(|vendor| vendor.folder.is_none()),
+                self.vendor.as_ref().is_some_and(|vendor| vendor.dir.is_none()),
                 "found none of MIOpen's own databases, which this cache will hide; if your MIOpen has \
                  them, set MIOPEN_SYSTEM_DB_PATH to its share/miopen/db and run again",
             ),
             (
                 !is_system && self.release >= MiopenVersion::ROCM_7_0 && !miopen.is_version_whole,
-                "MIOpen may look in a folder named for its version and commit, which neither a log nor \
+                "MIOpen may look in a directory named for its version and commit, which neither a log nor \
                  an installed libMIOpen tells here; give a log too, or use --system",
             ),
             (
@@ -96,26 +96,24 @@ impl Output {
 
     pub fn files(&self, gpu: &Gpu) -> Vec<PathBuf> {
         if self.vendor.is_some() {
-            return vec![self.folder.join(gpu.stem() + ".kdb")];
+            return vec![self.dir.join(gpu.stem() + ".kdb")];
         }
-        let folder = self
-            .version_folder
-            .as_ref()
-            .map_or(self.folder.clone(), |version| self.folder.join(version));
-        gpu.cus.iter().map(|cus| folder.join(gpu.stem_with(*cus) + ".ukdb")).collect()
+        let dir =
+            self.version_dir.as_ref().map_or(self.dir.clone(), |version| self.dir.join(version));
+        gpu.cus.iter().map(|cus| dir.join(gpu.stem_with(*cus) + ".ukdb")).collect()
     }
 
     /// The shell command that makes MIOpen use this cache.
     pub fn export(&self) -> String {
         let variable =
             if self.vendor.is_some() { "MIOPEN_SYSTEM_DB_PATH" } else { "MIOPEN_CUSTOM_CACHE_DIR" };
-        format!("export {variable}={}", Text::from(&*self.folder).shell_word())
+        format!("export {variable}={}", Text::from(&*self.dir).shell_word())
     }
 
     /// Returns each file with its count of rows.
     pub fn publish(&self, worklist: &Worklist, gpus: &[Gpu]) -> Result<Vec<(PathBuf, u32)>, Error> {
         // Another prewarm may be creating or replacing the same files. Lustre may have no locks.
-        let _lock = fs::File::open(&self.folder).inspect(|folder| _ = folder.lock());
+        let _lock = fs::File::open(&self.dir).inspect(|dir| _ = dir.lock());
         let mut published = Vec::new();
         for (index, gpu) in gpus.iter().enumerate() {
             let fill = |cache: &Connection| worklist.copy_rows(Some(index), cache);
@@ -130,29 +128,29 @@ impl Output {
         }
         self.vendor
             .iter()
-            .try_for_each(|vendor| vendor.link_into(&self.folder))
-            .map_err(|error| Error::unwritable(&*self.folder, error))?;
+            .try_for_each(|vendor| vendor.link_into(&self.dir))
+            .map_err(|error| Error::unwritable(&*self.dir, error))?;
         Ok(published)
     }
 
-    fn user_cache(&self, file: &Path, fill: Fill) -> Result<u32, Trouble> {
-        if let Some(version) = &self.version_folder {
-            fs::create_dir_all(self.folder.join(version))?;
-            // Not every release from 7.0 on adds the folder. If a file is here, it is in use.
+    fn user_cache(&self, file: &Path, fill: Fill) -> Result<u32, WriteError> {
+        if let Some(version) = &self.version_dir {
+            fs::create_dir_all(self.dir.join(version))?;
+            // Not every release from 7.0 on adds the directory. If a file is here, it is in use.
             let name = file.file_name().unwrap_or_default();
-            match self.folder.join(name) {
+            match self.dir.join(name) {
                 plain if plain.is_file() && !plain.is_symlink() => _ = extend(&plain, fill)?,
                 plain => replace_link(&Path::new(version).join(name), &plain)?,
             }
         }
         if !file.exists() {
-            let (draft, rows) = draft(file, 0o666, fill)?;
+            let (temp_file, rows) = temp_file(file, 0o666, fill)?;
             // The journal of a file that was deleted would be replayed into ours. But if MIOpen
             // has created the file meanwhile, the journal is in use.
             for journal in journals(file).iter().filter(|it| it.exists() && !file.exists()) {
                 let _ = fs::remove_file(journal);
             }
-            if draft.persist_noclobber(file).is_ok() {
+            if temp_file.persist_noclobber(file).is_ok() {
                 return Ok(rows);
             }
         }
@@ -165,9 +163,9 @@ impl Output {
         vendor: &Vendor,
         gpu: &Gpu,
         fill: Fill,
-    ) -> Result<u32, Trouble> {
+    ) -> Result<u32, WriteError> {
         // MIOpen opens one file only, and prefers one whose name has the count of compute units.
-        let hiding = Vendor::caches_in(&self.folder, gpu).into_iter().filter(|other| other != file);
+        let hiding = Vendor::caches_in(&self.dir, gpu).into_iter().filter(|other| other != file);
         let hiding: Vec<PathBuf> = hiding.collect();
         let own =
             [file.to_owned()].into_iter().chain(hiding.clone()).filter(|old| !old.is_symlink());
@@ -179,12 +177,11 @@ impl Output {
             })?;
             fill(cache)
         };
-        let (draft, rows) = draft(file, 0o444, &merge)?;
-        draft.persist(file).map_err(|error| error.error)?;
+        let (temp_file, rows) = temp_file(file, 0o444, &merge)?;
+        temp_file.persist(file).map_err(|error| error.error)?;
         let needed = gpu.cus.iter().filter(|_| self.release <= MAY_FIND_PLAIN_KDB);
-        for other in hiding
-            .into_iter()
-            .chain(needed.map(|cus| self.folder.join(gpu.stem_with(*cus) + ".kdb")))
+        for other in
+            hiding.into_iter().chain(needed.map(|cus| self.dir.join(gpu.stem_with(*cus) + ".kdb")))
         {
             replace_link(Path::new(file.file_name().unwrap_or_default()), &other)?;
         }
@@ -195,7 +192,7 @@ impl Output {
 pub(super) type Fill<'a> = &'a dyn Fn(&Connection) -> rusqlite::Result<()>;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Trouble {
+pub(super) enum WriteError {
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]
@@ -208,7 +205,7 @@ fn holds_data(file: &Path) -> bool {
 
 /// A running MIOpen would go on with the old file after a rename, so it is changed in place. Not
 /// so where another host may write it at the same time.
-fn extend(file: &Path, fill: Fill) -> Result<u32, Trouble> {
+fn extend(file: &Path, fill: Fill) -> Result<u32, WriteError> {
     if shared_kind(file).is_none() {
         return update(file, fill);
     }
@@ -218,14 +215,14 @@ fn extend(file: &Path, fill: Fill) -> Result<u32, Trouble> {
         }
         fill(cache)
     };
-    let (draft, rows) = draft(file, 0o666, &merge)?;
+    let (temp_file, rows) = temp_file(file, 0o666, &merge)?;
     journals(file).iter().for_each(|journal| _ = fs::remove_file(journal));
-    draft.persist(file).map_err(|error| error.error)?;
+    temp_file.persist(file).map_err(|error| error.error)?;
     Ok(rows)
 }
 
 /// In one transaction. Returns the file's count of rows.
-pub(super) fn update(file: &Path, fill: Fill) -> Result<u32, Trouble> {
+pub(super) fn update(file: &Path, fill: Fill) -> Result<u32, WriteError> {
     let mut cache = kern_db::open_to_write(file)?;
     let transaction = cache.transaction_with_behavior(TransactionBehavior::Immediate)?;
     fill(&transaction)?;
@@ -235,18 +232,18 @@ pub(super) fn update(file: &Path, fill: Fill) -> Result<u32, Trouble> {
 }
 
 /// A new cache beside `file`. It is not in WAL mode, which fails on a read-only mount.
-pub(super) fn draft(file: &Path, mode: u32, fill: Fill) -> Result<(TempPath, u32), Trouble> {
-    let draft = draft_in(&file.with_file_name("."))?.into_temp_path();
-    let rows = update(&draft, fill)?;
-    let allowed = fs::metadata(&draft)?.permissions().mode();
-    fs::set_permissions(&draft, Permissions::from_mode(allowed & mode))?;
-    Ok((draft, rows))
+pub(super) fn temp_file(file: &Path, mode: u32, fill: Fill) -> Result<(TempPath, u32), WriteError> {
+    let temp_file = temp_file_in(&file.with_file_name("."))?.into_temp_path();
+    let rows = update(&temp_file, fill)?;
+    let allowed = fs::metadata(&temp_file)?.permissions().mode();
+    fs::set_permissions(&temp_file, Permissions::from_mode(allowed & mode))?;
+    Ok((temp_file, rows))
 }
 
 fn replace_link(target: &Path, link: &Path) -> std::io::Result<()> {
     let mut builder = tempfile::Builder::new();
-    let draft = builder
+    let temp_file = builder
         .prefix(".comgr-sandbox-")
         .make_in(link.with_file_name("."), |path| symlink(target, path))?;
-    draft.persist(link).map_err(|error| error.error)
+    temp_file.persist(link).map_err(|error| error.error)
 }

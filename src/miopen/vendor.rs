@@ -1,4 +1,4 @@
-//! The folder of databases that came with MIOpen, all of which `MIOPEN_SYSTEM_DB_PATH` hides.
+//! The directory of databases that came with MIOpen, all of which `MIOPEN_SYSTEM_DB_PATH` hides.
 
 use std::fs;
 use std::io;
@@ -9,11 +9,11 @@ use super::{Gpu, Miopen};
 use crate::toolchain::{entries_named, path_variable, prefix_of};
 
 pub struct Vendor {
-    pub folder: Option<PathBuf>,
+    pub dir: Option<PathBuf>,
 }
 
 impl Vendor {
-    /// The folder that MIOpen uses now, unless that is the one being written.
+    /// The directory that MIOpen uses now, unless that is the one being written.
     pub fn find(miopen: &Miopen, output: &Path) -> Self {
         let beside = miopen.installed.iter().flat_map(|library| {
             [
@@ -22,28 +22,28 @@ impl Vendor {
             ]
         });
         let places = path_variable("MIOPEN_SYSTEM_DB_PATH").into_iter().chain(beside);
-        let mut places = places.filter_map(|folder| folder.canonicalize().ok());
-        Self { folder: places.find(|folder| output.canonicalize().ok().as_ref() != Some(folder)) }
+        let mut places = places.filter_map(|dir| dir.canonicalize().ok());
+        Self { dir: places.find(|dir| output.canonicalize().ok().as_ref() != Some(dir)) }
     }
 
     /// The kernel caches that MIOpen might open for this GPU, with any count of compute units.
     pub fn caches(&self, gpu: &Gpu) -> Vec<PathBuf> {
-        self.folder.iter().flat_map(|folder| Self::caches_in(folder, gpu)).collect()
+        self.dir.iter().flat_map(|dir| Self::caches_in(dir, gpu)).collect()
     }
 
-    pub fn caches_in(folder: &Path, gpu: &Gpu) -> Vec<PathBuf> {
+    pub fn caches_in(dir: &Path, gpu: &Gpu) -> Vec<PathBuf> {
         let is_for_it = |file: &PathBuf| {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
             name.ends_with(".kdb")
                 && Gpu::from_file_name(&name).is_some_and(|other| other.stem() == gpu.stem())
         };
-        entries_named(folder, "gfx").into_iter().filter(is_for_it).collect()
+        entries_named(dir, "gfx").into_iter().filter(is_for_it).collect()
     }
 
     /// Links what `output` lacks, but for the caches that would hide one of its own.
     pub fn link_into(&self, output: &Path) -> io::Result<()> {
-        let Some(folder) = &self.folder else { return Ok(()) };
-        let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
+        let Some(dir) = &self.dir else { return Ok(()) };
+        let mut entries = fs::read_dir(dir)?.collect::<io::Result<Vec<_>>>()?;
         entries.retain(|entry| {
             let name = entry.file_name().to_string_lossy().into_owned();
             let own = Gpu::from_file_name(&name)

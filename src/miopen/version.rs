@@ -1,4 +1,4 @@
-//! MIOpen's version, as it logs it and names its cache's folder.
+//! MIOpen's version, as it logs it and names its cache's directory.
 
 use std::fmt;
 
@@ -20,7 +20,7 @@ impl Version {
         (is_plain && numbers == 3).then(|| Self(text.into()))
     }
 
-    pub fn folder_name(&self) -> &str {
+    pub fn dir_name(&self) -> &str {
         &self.0
     }
 

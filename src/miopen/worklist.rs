@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use rusqlite::{Connection, params};
 
 use super::kern_db::Row;
-use super::{Gpu, Key, Miopen, Shares};
+use super::{Gpu, Key, Miopen, ShardKeys};
 use crate::util::{Digest, Shard};
 
 const TABLES: &str = "PRAGMA journal_mode = OFF;
@@ -13,11 +13,11 @@ const TABLES: &str = "PRAGMA journal_mode = OFF;
     CREATE TABLE tasks (number INTEGER PRIMARY KEY, gpu INTEGER, name TEXT, args TEXT, cost INTEGER, fingerprint BLOB);
     CREATE INDEX tasks_by_name ON tasks (gpu, name);
     CREATE INDEX tasks_by_fingerprint ON tasks (fingerprint, number);
-    CREATE TABLE queue (position INTEGER PRIMARY KEY, task INTEGER, twin INTEGER);
+    CREATE TABLE queue (position INTEGER PRIMARY KEY, task INTEGER, equivalent INTEGER);
     CREATE TABLE built (task INTEGER PRIMARY KEY, blob BLOB, md5 TEXT, size INTEGER);";
 
 /// The first task with this one's fingerprint, unless that is itself.
-const TWIN: &str = "(SELECT min(number) FROM tasks AS other
+const EQUIVALENT: &str = "(SELECT min(number) FROM tasks AS other
     WHERE other.fingerprint = tasks.fingerprint AND other.number < tasks.number)";
 
 pub struct Worklist(Mutex<Connection>);
@@ -32,7 +32,7 @@ pub struct Task {
     pub has_siblings: bool,
     /// A guess at its time, in no unit.
     pub cost: u32,
-    pub twin: Option<Key>,
+    pub equivalent: Option<Key>,
 }
 
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ pub enum Round {
     All,
     /// Those that have a cost and no twin before them, the costliest first.
     Originals,
-    Twins,
+    Equivalents,
 }
 
 impl Worklist {
@@ -86,10 +86,10 @@ impl Worklist {
         };
         let mut count = gpus.iter().enumerate().map(assign).sum::<rusqlite::Result<usize>>()?;
         if let Some((shard, miopen)) = shard {
-            let mut shares = Shares::new(miopen);
+            let mut shard_keys = ShardKeys::new(miopen);
             for task in self.tasks()? {
                 let task = task?;
-                if !shard.holds(shares.digest(&task.key)) {
+                if !shard.holds(shard_keys.digest(&task.key)) {
                     count -= self.execute("DELETE FROM tasks WHERE number = ?", [task.number])?;
                 }
             }
@@ -104,12 +104,12 @@ impl Worklist {
     ) -> rusqlite::Result<(impl Iterator<Item = rusqlite::Result<Task>> + Send, u64)> {
         let choice = match round {
             Round::All => "ORDER BY number",
-            Round::Originals => "WHERE cost IS NOT NULL AND twin IS NULL ORDER BY cost DESC",
-            Round::Twins => "WHERE twin IS NOT NULL",
+            Round::Originals => "WHERE cost IS NOT NULL AND equivalent IS NULL ORDER BY cost DESC",
+            Round::Equivalents => "WHERE equivalent IS NOT NULL",
         };
         self.execute("DELETE FROM queue", [])?;
         let fill = format!(
-            "INSERT INTO queue (task, twin) SELECT number, {TWIN} AS twin FROM tasks {choice}"
+            "INSERT INTO queue (task, equivalent) SELECT number, {EQUIVALENT} AS equivalent FROM tasks {choice}"
         );
         let count = self.execute(&fill, [])? as i64;
         let sum = "SELECT total(cost) FROM queue JOIN tasks ON number = task";
@@ -123,12 +123,12 @@ impl Worklist {
     }
 
     fn queued(&self, position: i64) -> rusqlite::Result<Task> {
-        let select = "SELECT own.number, own.gpu, own.name, own.args, ifnull(own.cost, 0), twins.args,
+        let select = "SELECT own.number, own.gpu, own.name, own.args, ifnull(own.cost, 0), equivalents.args,
                 EXISTS (SELECT 1 FROM tasks WHERE gpu = own.gpu AND name = own.name AND number != own.number)
-            FROM queue JOIN tasks AS own ON own.number = task LEFT JOIN tasks AS twins ON twins.number = twin
+            FROM queue JOIN tasks AS own ON own.number = task LEFT JOIN tasks AS equivalents ON equivalents.number = equivalent
             WHERE position = ?";
         self.connection().prepare_cached(select)?.query_row([position], |row| {
-            let (number, gpu, name, args, cost, twin, has_siblings): (
+            let (number, gpu, name, args, cost, equivalent, has_siblings): (
                 _,
                 u32,
                 String,
@@ -137,14 +137,14 @@ impl Worklist {
                 Option<_>,
                 _,
             ) = row.try_into()?;
-            let twin = twin.map(|args| Key { name: name.clone(), args });
+            let equivalent = equivalent.map(|args| Key { name: name.clone(), args });
             Ok(Task {
                 number,
                 gpu: gpu as usize,
                 key: Key { name, args },
                 has_siblings,
                 cost,
-                twin,
+                equivalent,
             })
         })
     }

@@ -3,17 +3,17 @@
 use crate::job::{ActionKind, DataKind, Input, Job};
 use crate::util::{Contents, Text};
 
-pub const STAND_IN: &str = "opencl-stand-in.h";
+pub const STUB_HEADER: &str = "opencl-stand-in.h";
 
 /// Changes nothing in a job that does not ask for comgr's header.
-pub fn use_stand_in(job: &mut Job, contents: &mut Contents) {
+pub fn use_stub_header(job: &mut Job, contents: &mut Contents) {
     if job.actions.extract_if(.., |it| it.kind == ActionKind::AddPrecompiledHeaders).count() == 0 {
         return;
     }
-    let options = Text::words(&format!("-Xclang -fdeclare-opencl-builtins -include {STAND_IN}"));
+    let options = Text::words(&format!("-Xclang -fdeclare-opencl-builtins -include {STUB_HEADER}"));
     for action in job.actions.iter_mut().filter(|action| action.kind.runs_front_end()) {
         action.options.splice(..0, options.clone());
     }
     let content = contents.add(include_bytes!("opencl_stub.h").as_slice());
-    job.inputs.push(Input::named(DataKind::Include, STAND_IN, content));
+    job.inputs.push(Input::named(DataKind::Include, STUB_HEADER, content));
 }

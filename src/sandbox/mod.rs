@@ -29,21 +29,21 @@ pub use workspace::{PREFIX as WORKSPACE_PREFIX, sweep};
 
 use crate::job::Environment;
 use crate::util::Text;
-use protocol::LARGEST_FILE;
+use protocol::MAX_FILE;
 use ulimit::Ulimit;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot load {library}: {reason}")]
     Load { library: Text, reason: String },
-    #[error("cannot use the temporary folder {folder}: {source}; set TMPDIR to another")]
-    TemporaryFolder { folder: Text, source: io::Error },
+    #[error("cannot use the temporary directory {dir}: {source}; set TMPDIR to another")]
+    TemporaryDir { dir: Text, source: io::Error },
     #[error(
         "the worker was killed from outside ({0}), by a person or for want of memory; \
          the compiler is not at fault and nothing was recorded"
     )]
     Killed(String),
-    #[error("the compiler wrote a file of more than {LARGEST_FILE}, and was stopped")]
+    #[error("the compiler wrote a file of more than {MAX_FILE}, and was stopped")]
     LargeFile,
     #[error("the compiler ran into {0}; raise that limit. Nothing was recorded")]
     Ulimit(Ulimit),
@@ -57,8 +57,8 @@ impl Error {
         matches!(self, Self::LargeFile | Self::Ulimit(_))
     }
 
-    fn temporary_folder(source: io::Error) -> Self {
-        Self::TemporaryFolder { folder: std::env::temp_dir().into(), source }
+    fn temporary_dir(source: io::Error) -> Self {
+        Self::TemporaryDir { dir: std::env::temp_dir().into(), source }
     }
 }
 

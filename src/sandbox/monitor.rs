@@ -17,15 +17,15 @@ use super::protocol::{Event, Reply};
 /// How much of each end of a log is kept.
 const LOG_END_SIZE: usize = 1 << 20;
 /// Far more than any real compile asks of the file system.
-const MOST_EVENT_BYTES: usize = 256 << 20;
+const MAX_EVENT_BYTES: usize = 256 << 20;
 /// The time that a worker has to write its backtrace once asked to stop.
 const GRACE: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(250);
 
-const NAP: Duration = Duration::from_millis(5);
+const READ_DELAY: Duration = Duration::from_millis(5);
 
 pub struct Worker {
-    pub leash: UnixStream,
+    pub job_control: UnixStream,
     pub log: PipeReader,
     pub events: PipeReader,
 }
@@ -42,16 +42,16 @@ pub struct Transcript {
 impl Worker {
     pub fn follow(self, limit: Duration) -> io::Result<Transcript> {
         let (mut log, mut events, mut status) = (Log::default(), Vec::new(), Vec::new());
-        let mut open = vec![Stream::Log, Stream::Events, Stream::Leash];
+        let mut open = vec![Stream::Log, Stream::Events, Stream::Control];
         let mut clock = Clock::start();
         let (mut timed_out, mut is_quiet) = (false, false);
         let mut buffer = vec![0; 64 << 10];
         // A worker that has hung up after its success need not be waited for.
-        while !(open.is_empty() || (open == [Stream::Leash] && has_succeeded(&events))) {
+        while !(open.is_empty() || (open == [Stream::Control] && has_succeeded(&events))) {
             let wait = if timed_out { TICK } else { limit.saturating_sub(clock.elapsed).min(TICK) };
             // The compiler writes a word at a time, and waking for each would take a tenth of a core.
             if is_quiet && open.contains(&Stream::Events) {
-                self.ready(&[Stream::Events], PollFlags::HUP, wait.min(NAP))?;
+                self.ready(&[Stream::Events], PollFlags::HUP, wait.min(READ_DELAY))?;
             }
             is_quiet = true;
             for stream in self.ready(&open, PollFlags::IN, wait)? {
@@ -62,19 +62,19 @@ impl Worker {
                     (_, []) => open.retain(|other| *other != stream),
                     (Stream::Log, bytes) => log.extend(bytes),
                     (Stream::Events, bytes) => events.extend_from_slice(bytes),
-                    (Stream::Leash, bytes) => status.extend_from_slice(bytes),
+                    (Stream::Control, bytes) => status.extend_from_slice(bytes),
                 }
             }
-            if events.len() > MOST_EVENT_BYTES {
+            if events.len() > MAX_EVENT_BYTES {
                 return Err(io::Error::other("it asked for too many files"));
             }
             clock.tick();
             // Either request fails only if the worker has just ended by itself.
             if clock.elapsed >= limit && status.is_empty() && !timed_out {
                 timed_out = true;
-                let _ = (&self.leash).write_all(&[0]);
+                let _ = (&self.job_control).write_all(&[0]);
             } else if clock.elapsed >= limit + GRACE {
-                let _ = self.leash.shutdown(Shutdown::Write);
+                let _ = self.job_control.shutdown(Shutdown::Write);
             }
         }
         Ok(Transcript {
@@ -96,7 +96,7 @@ impl Worker {
         let descriptor = |stream: &Stream| match stream {
             Stream::Log => self.log.as_fd(),
             Stream::Events => self.events.as_fd(),
-            Stream::Leash => self.leash.as_fd(),
+            Stream::Control => self.job_control.as_fd(),
         };
         let watch = |stream| PollFd::from_borrowed_fd(descriptor(stream), flags);
         let mut watched: Vec<_> = streams.iter().map(watch).collect();
@@ -110,7 +110,7 @@ impl Worker {
         match stream {
             Stream::Log => (&self.log).read(buffer),
             Stream::Events => (&self.events).read(buffer),
-            Stream::Leash => (&self.leash).read(buffer),
+            Stream::Control => (&self.job_control).read(buffer),
         }
     }
 }
@@ -124,7 +124,7 @@ fn has_succeeded(events: &[u8]) -> bool {
 enum Stream {
     Log,
     Events,
-    Leash,
+    Control,
 }
 
 /// Leaves out the time that we were suspended, during which a worker may wait on a full pipe.

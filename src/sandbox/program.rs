@@ -1,4 +1,4 @@
-//! Runs a plain program, such as clang, under a worker's limits, in a private folder.
+//! Runs a plain program, such as clang, under a worker's limits, in a private directory.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -12,7 +12,7 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use wait_timeout::ChildExt;
 
 use super::Error;
-use super::protocol::{LARGEST_FILE, STACK_SIZE, VERSION_ARGUMENT, VERSION_LABEL};
+use super::protocol::{MAX_FILE, STACK_SIZE, VERSION_ARGUMENT, VERSION_LABEL};
 use super::workspace::Workspace;
 use crate::job::Limits;
 
@@ -21,7 +21,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// Long enough to load a large library from a cold network file system.
 const TIME_TO_ASK: Duration = Duration::from_secs(60);
 
-/// A temporary folder, which is swept up like a worker's if we are killed.
+/// A temporary directory, which is swept up like a worker's if we are killed.
 pub struct Scratch(Workspace);
 
 pub struct Ended {
@@ -33,7 +33,7 @@ pub struct Ended {
 
 impl Scratch {
     pub fn create() -> Result<Self, Error> {
-        Workspace::create().map(Self).map_err(Error::temporary_folder)
+        Workspace::create().map(Self).map_err(Error::temporary_dir)
     }
 
     pub fn path(&self) -> &Path {
@@ -42,14 +42,14 @@ impl Scratch {
 
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<PathBuf, Error> {
         let path = self.path().join(name);
-        let folder = path.parent().unwrap_or(self.path());
-        fs::create_dir_all(folder)
+        let dir = path.parent().unwrap_or(self.path());
+        fs::create_dir_all(dir)
             .and_then(|()| fs::write(&path, bytes))
-            .map_err(Error::temporary_folder)?;
+            .map_err(Error::temporary_dir)?;
         Ok(path)
     }
 
-    /// A command that starts in this folder, with a scrubbed environment.
+    /// A command that starts in this directory, with a scrubbed environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
@@ -78,7 +78,7 @@ impl Scratch {
             (Resource::As, limits.memory.0),
             (Resource::Stack, STACK_SIZE),
             (Resource::Core, 0),
-            (Resource::Fsize, LARGEST_FILE.0),
+            (Resource::Fsize, MAX_FILE.0),
             // For a child of the program, which outlives us if we are killed.
             (Resource::Cpu, 2 * limits.time.as_secs() + 2),
         ];

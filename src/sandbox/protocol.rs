@@ -1,7 +1,7 @@
 //! What the supervisor, the fork server and the workers say to each other.
 //!
-//! The server's stdin is a packet socket. It sends one [`Greeting`], then receives one packet per
-//! job: the job's folder, with three descriptors (leash, log, events). On the leash a byte asks the
+//! The server's stdin is a packet socket. It sends one [`Handshake`], then receives one packet per
+//! job: the job's directory, with three descriptors (leash, log, events). On the leash a byte asks the
 //! worker to report where it is and stop, the end of input kills it, and the server answers with
 //! its wait status.
 
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::deps::{Answer, Gap, Question, Stamp};
+use crate::deps::{FileOp, FileStat, FileState, Uncacheable};
 use crate::job::{ComgrVersion, DataKind, Job, Size, Target};
 use crate::util::{Digest, Text};
 
@@ -20,12 +20,12 @@ pub const SERVER_ARGUMENT: &str = "--fork-server";
 pub const VERSION_ARGUMENT: &str = "--library-version";
 pub const VERSION_LABEL: &str = "version=";
 /// A store can hold none that is larger.
-pub const LARGEST_FILE: Size = Size(900 << 20);
-pub const LARGEST_PACKET: usize = 128 << 10;
+pub const MAX_FILE: Size = Size(900 << 20);
+pub const MAX_PACKET: usize = 128 << 10;
 pub const STACK_SIZE: u64 = 8 << 20;
 
 #[derive(Serialize, Deserialize)]
-pub struct Greeting {
+pub struct Handshake {
     pub version: ComgrVersion,
     /// Each processor, with the features that it can set turned on.
     pub targets: Vec<Target>,
@@ -40,13 +40,13 @@ pub struct Module {
     pub base: u64,
     pub end: u64,
     /// Set for those that came with comgr, as of when they were loaded.
-    pub stamp: Option<Stamp>,
+    pub stat: Option<FileStat>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct JobSpec {
     pub job: Job,
-    pub working_folder: Text,
+    pub working_dir: Text,
     pub memory: Size,
     pub readable: Option<Vec<Text>>,
     /// Paths that the compiler may ask for, and the files that answer in their place.
@@ -60,7 +60,7 @@ pub struct Order {
 /// Written as a line each, at once, so that all up to a crash is known.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
-    Lacks(Confinement),
+    Unavailable(Confinement),
     SetUpFailed(String),
     Began(usize),
     /// The outputs are numbered in the order of these.
@@ -69,15 +69,15 @@ pub enum Event {
         kind: DataKind,
         name: Text,
     },
-    Asked {
+    Accessed {
         path: Text,
-        question: Question,
-        answer: Answer,
-        stamp: Option<Stamp>,
+        op: FileOp,
+        state: FileState,
+        stat: Option<FileStat>,
     },
     /// The first time that a hook sees this kind of question.
-    Hooked(Question),
-    Gap(Gap),
+    Hooked(FileOp),
+    Uncacheable(Uncacheable),
     Signal(Fault),
     Frame(u64),
     /// The only proof that the compiler returned: it may call `exit(0)` instead.
@@ -114,11 +114,11 @@ impl fmt::Display for Confinement {
     }
 }
 
-/// The one folder that a worker may write.
-pub struct JobFolder<'a>(pub &'a Path);
+/// The one directory that a worker may write.
+pub struct JobDir<'a>(pub &'a Path);
 
-impl JobFolder<'_> {
-    pub fn order(&self) -> PathBuf {
+impl JobDir<'_> {
+    pub fn spec(&self) -> PathBuf {
         self.0.join("order.json")
     }
 
@@ -130,7 +130,7 @@ impl JobFolder<'_> {
         self.0.join(format!("output-{number}"))
     }
 
-    pub fn replayed(&self, observation: usize) -> PathBuf {
-        self.0.join(format!("replayed-{observation}"))
+    pub fn replayed(&self, dependency: usize) -> PathBuf {
+        self.0.join(format!("replayed-{dependency}"))
     }
 }

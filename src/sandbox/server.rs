@@ -16,7 +16,7 @@ use wait_timeout::ChildExt;
 
 use super::Error;
 use super::monitor::Worker;
-use super::protocol::{Greeting, LARGEST_PACKET, SERVER_ARGUMENT, STACK_SIZE};
+use super::protocol::{Handshake, MAX_PACKET, SERVER_ARGUMENT, STACK_SIZE};
 use super::workspace::Workspace;
 use crate::job::{Environment, signal_name};
 use crate::util::Text;
@@ -38,7 +38,7 @@ const HEAP_SETTINGS: &str = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x80000
     glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x4000000:";
 
 pub struct Server {
-    pub greeting: Greeting,
+    pub handshake: Handshake,
     process: Process,
     workspace: Workspace,
 }
@@ -50,12 +50,12 @@ struct Process {
 
 impl Server {
     pub(super) fn start(library: &Path, environment: &Environment) -> Result<Self, Error> {
-        let workspace = Workspace::create().map_err(Error::temporary_folder)?;
+        let workspace = Workspace::create().map_err(Error::temporary_dir)?;
         let mut process = Process::spawn(library, environment, workspace.path())?;
-        let greeting = process.greeting()?;
-        let greeting =
-            greeting.map_err(|reason| Error::Load { library: library.into(), reason })?;
-        Ok(Self { greeting, process, workspace })
+        let handshake = process.handshake()?;
+        let handshake =
+            handshake.map_err(|reason| Error::Load { library: library.into(), reason })?;
+        Ok(Self { handshake, process, workspace })
     }
 
     pub(super) fn stop(&self) {
@@ -67,22 +67,22 @@ impl Server {
         net::recv(&self.process.control, &mut [0; 1], flags) == Err(Errno::AGAIN)
     }
 
-    pub(super) fn new_job_folder(&self) -> io::Result<TempDir> {
+    pub(super) fn new_job_dir(&self) -> io::Result<TempDir> {
         tempfile::Builder::new().prefix("job-").tempdir_in(self.workspace.path())
     }
 
-    pub(super) fn fork(&self, folder: &Path) -> io::Result<Worker> {
-        let (leash, far_leash) = UnixStream::pair()?;
+    pub(super) fn fork(&self, dir: &Path) -> io::Result<Worker> {
+        let (job_control, far_job_control) = UnixStream::pair()?;
         let (log, far_log) = io::pipe()?;
         let (events, far_events) = io::pipe()?;
-        let descriptors = [far_leash.as_fd(), far_log.as_fd(), far_events.as_fd()];
+        let descriptors = [far_job_control.as_fd(), far_log.as_fd(), far_events.as_fd()];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut attachment = net::SendAncillaryBuffer::new(&mut space);
         attachment.push(net::SendAncillaryMessage::ScmRights(&descriptors));
-        let packet = [IoSlice::new(folder.as_os_str().as_encoded_bytes())];
+        let packet = [IoSlice::new(dir.as_os_str().as_encoded_bytes())];
         let control = &self.process.control;
         retry_on_intr(|| net::sendmsg(control, &packet, &mut attachment, SendFlags::NOSIGNAL))?;
-        Ok(Worker { leash, log, events })
+        Ok(Worker { job_control, log, events })
     }
 }
 
@@ -128,9 +128,9 @@ impl Process {
     }
 
     /// The server's greeting, or why the library cannot be used.
-    fn greeting(&mut self) -> io::Result<Result<Greeting, String>> {
+    fn handshake(&mut self) -> io::Result<Result<Handshake, String>> {
         sockopt::set_socket_timeout(&self.control, sockopt::Timeout::Recv, Some(LOAD_TIMEOUT))?;
-        let mut packet = vec![0; LARGEST_PACKET];
+        let mut packet = vec![0; MAX_PACKET];
         match retry_on_intr(|| net::recv(&self.control, &mut packet[..], RecvFlags::empty())) {
             Err(Errno::AGAIN) => Ok(Err(format!("it was still loading after {LOAD_TIMEOUT:?}"))),
             Err(error) => Err(error.into()),

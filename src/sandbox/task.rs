@@ -1,4 +1,4 @@
-//! One job's way through the sandbox: lay out its folder, run it, gather what it left.
+//! One job's way through the sandbox: lay out its directory, run it, gather what it left.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 
-use super::protocol::{Confinement, Event, JobFolder, Order};
+use super::protocol::{Confinement, Event, JobDir, JobSpec};
 use super::{Error, Server, Ulimit, backtrace, dependencies, verdict};
 use crate::clang::log;
-use crate::deps::{Answer, Gap, Manifest};
+use crate::deps::{FileState, Manifest, Uncacheable};
 use crate::job::{Job, Limits, Outcome, Output, Product};
 use crate::util::{Contents, Text};
 
@@ -20,9 +20,9 @@ pub struct Task<'a> {
     pub job: &'a Job,
     /// Holds the job's inputs, and the files of `replay`.
     pub contents: &'a Contents,
-    pub working_folder: &'a Path,
+    pub working_dir: &'a Path,
     pub limits: Limits,
-    /// If given, the only folders that the compiler may read.
+    /// If given, the only directories that the compiler may read.
     pub readable: Option<&'a [Text]>,
     /// If given, the compiler finds the files as this earlier run did, whatever is there now.
     pub replay: Option<&'a Manifest>,
@@ -57,36 +57,35 @@ impl Run {
 
 impl Server {
     pub fn run(&self, task: Task) -> Result<Run, Error> {
-        let owned_folder = self.new_job_folder().map_err(Error::temporary_folder)?;
-        let folder = JobFolder(owned_folder.path());
-        task.lay_out(&folder).map_err(Error::temporary_folder)?;
+        let owned_dir = self.new_job_dir().map_err(Error::temporary_dir)?;
+        let dir = JobDir(owned_dir.path());
+        task.lay_out(&dir).map_err(Error::temporary_dir)?;
 
-        let mut transcript = self.fork(folder.0)?.follow(task.limits.time)?;
-        transcript.log = anonymous(&transcript.log, &folder);
-        let mut outcome = verdict::judge(task.job, &transcript, &self.greeting.modules)?;
-        if let (Outcome::Died(crash), true) = (&mut outcome, task.is_recorded) {
-            backtrace::name_functions(&mut crash.backtrace, &self.greeting.modules);
+        let mut transcript = self.fork(dir.0)?.follow(task.limits.time)?;
+        transcript.log = without_job_dir(&transcript.log, &dir);
+        let mut outcome = verdict::judge(task.job, &transcript, &self.handshake.modules)?;
+        if let (Outcome::Crashed(crash), true) = (&mut outcome, task.is_recorded) {
+            backtrace::name_functions(&mut crash.backtrace, &self.handshake.modules);
         }
 
         let mut contents = Contents::default();
         let mut manifest =
             dependencies::manifest(&transcript.events, task, &outcome, &mut contents);
         if let Some(crash) = outcome.crash() {
-            if let Some(limit) = Ulimit::below(task.limits).find(|it| it.explains(crash.death)) {
+            if let Some(limit) = Ulimit::below(task.limits).find(|it| it.explains(crash.kind)) {
                 return Err(Error::Ulimit(limit));
             }
             // Any other crash is kept, but might not happen in another shell.
             if let Some(limit) = Ulimit::below(task.limits).next() {
-                manifest.gap.get_or_insert(Gap::Untracked(limit.to_string()));
+                manifest.uncacheable.get_or_insert(Uncacheable::Untracked(limit.to_string()));
             }
         }
         let (mut outputs, mut lacks) = (Vec::new(), Vec::new());
         for event in &transcript.events {
             match event {
-                Event::Lacks(confinement) => lacks.push(*confinement),
+                Event::Unavailable(confinement) => lacks.push(*confinement),
                 Event::Wrote { action, kind, name } => {
-                    let content =
-                        contents.add(task.read_output(*action, outputs.len(), &folder)?);
+                    let content = contents.add(task.read_output(*action, outputs.len(), &dir)?);
                     outputs.push(Output {
                         action: *action,
                         kind: *kind,
@@ -102,8 +101,8 @@ impl Server {
     }
 }
 
-fn anonymous(text: &[u8], folder: &JobFolder) -> Vec<u8> {
-    text.replace(folder.0.as_os_str().as_encoded_bytes(), log::TEMPORARY_FOLDER)
+fn without_job_dir(text: &[u8], dir: &JobDir) -> Vec<u8> {
+    text.replace(dir.0.as_os_str().as_encoded_bytes(), log::TEMPORARY_DIR)
 }
 
 impl<'a> Task<'a> {
@@ -111,13 +110,13 @@ impl<'a> Task<'a> {
     pub fn new(
         job: &'a Job,
         contents: &'a Contents,
-        working_folder: &'a Path,
+        working_dir: &'a Path,
         limits: Limits,
     ) -> Self {
         Self {
             job,
             contents,
-            working_folder,
+            working_dir,
             limits,
             readable: None,
             replay: None,
@@ -128,13 +127,13 @@ impl<'a> Task<'a> {
         }
     }
 
-    fn lay_out(&self, folder: &JobFolder) -> io::Result<()> {
+    fn lay_out(&self, dir: &JobDir) -> io::Result<()> {
         let mut overlay = match self.replay {
-            Some(manifest) => self.lay_out_replay(manifest, folder)?,
+            Some(manifest) => self.lay_out_replay(manifest, dir)?,
             None => self.overlay.to_vec(),
         };
         for input in &self.job.inputs {
-            let file = folder.input(input.content);
+            let file = dir.input(input.content);
             let bytes = self.contents.get(&input.content).expect("a task holds its job's inputs");
             fs::write(&file, bytes)?;
             // The compiler must see the very bytes that were hashed, whatever happens to the file.
@@ -142,48 +141,48 @@ impl<'a> Task<'a> {
         }
         let trusted = self.trusted_file.map(Text::from);
         overlay.extend(trusted.clone().zip(trusted.clone()));
-        let folder_is_gone = self.replay.is_some() && !self.working_folder.is_dir();
-        let order = Order {
+        let dir_is_gone = self.replay.is_some() && !self.working_dir.is_dir();
+        let spec = JobSpec {
             job: self.job.clone(),
-            working_folder: if folder_is_gone { folder.0 } else { self.working_folder }.into(),
+            working_dir: if dir_is_gone { dir.0 } else { self.working_dir }.into(),
             memory: self.limits.memory,
-            readable: self.readable.map(|folders| folders.iter().cloned().chain(trusted).collect()),
+            readable: self.readable.map(|dirs| dirs.iter().cloned().chain(trusted).collect()),
             overlay,
             is_watched: self.is_recorded,
             skips_unused_libraries: self.skips_unused_libraries,
         };
-        fs::write(folder.order(), serde_json::to_vec(&order)?)
+        fs::write(dir.spec(), serde_json::to_vec(&spec)?)
     }
 
-    /// Makes one stand-in for each file or folder, however many paths led to it.
-    fn lay_out_replay(
-        &self,
-        manifest: &Manifest,
-        folder: &JobFolder,
-    ) -> io::Result<Vec<(Text, Text)>> {
+    /// Makes one stand-in for each file or directory, however many paths led to it.
+    fn lay_out_replay(&self, manifest: &Manifest, dir: &JobDir) -> io::Result<Vec<(Text, Text)>> {
         let (mut overlay, mut not_kept) = (Vec::new(), BTreeSet::new());
-        for (index, observation) in manifest.observations.iter().enumerate() {
-            let stand_in = folder.replayed(observation.same_as.unwrap_or(index));
-            match &observation.answer {
-                Answer::Absent => {}
-                Answer::Folder => fs::create_dir_all(&stand_in)?,
-                Answer::File if stand_in.exists() => {}
-                Answer::File => fs::write(&stand_in, [])?,
-                Answer::Content(digest) => match self.contents.get(digest) {
-                    Some(bytes) => fs::write(&stand_in, bytes)?,
-                    None => _ = not_kept.insert(&observation.path),
+        for (index, dependency) in manifest.dependencies.iter().enumerate() {
+            let stub = dir.replayed(dependency.same_as.unwrap_or(index));
+            match &dependency.state {
+                FileState::Absent => {}
+                FileState::Dir => fs::create_dir_all(&stub)?,
+                FileState::File if stub.exists() => {}
+                FileState::File => fs::write(&stub, [])?,
+                FileState::Content(digest) => match self.contents.get(digest) {
+                    Some(bytes) => fs::write(&stub, bytes)?,
+                    None => _ = not_kept.insert(&dependency.path),
                 },
                 _ => continue,
             }
-            overlay.push((observation.path.clone(), stand_in.into()));
+            overlay.push((dependency.path.clone(), stub.into()));
         }
         overlay.retain(|(path, _)| !not_kept.contains(path));
         Ok(overlay)
     }
 
-    fn read_output(&self, action: usize, number: usize, folder: &JobFolder) -> io::Result<Vec<u8>> {
-        let bytes = fs::read(folder.output(number))?;
+    fn read_output(&self, action: usize, number: usize, dir: &JobDir) -> io::Result<Vec<u8>> {
+        let bytes = fs::read(dir.output(number))?;
         let is_text = self.job.actions[action].product().is_some_and(Product::is_text);
-        Ok(if is_text { log::without_temporary_paths(&anonymous(&bytes, folder)) } else { bytes })
+        Ok(if is_text {
+            log::without_temporary_paths(&without_job_dir(&bytes, dir))
+        } else {
+            bytes
+        })
     }
 }

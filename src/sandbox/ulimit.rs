@@ -4,8 +4,8 @@ use std::fmt;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::protocol::{LARGEST_FILE, STACK_SIZE};
-use crate::job::{Death, Limits, Size};
+use super::protocol::{MAX_FILE, STACK_SIZE};
+use crate::job::{CrashKind, Limits, Size};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Ulimit {
@@ -25,7 +25,7 @@ impl Ulimit {
     }
 
     pub fn on_file_size() -> Option<Self> {
-        Self::lower_than(Resource::Fsize, LARGEST_FILE)
+        Self::lower_than(Resource::Fsize, MAX_FILE)
     }
 
     fn lower_than(resource: Resource, wanted: Size) -> Option<Self> {
@@ -36,10 +36,10 @@ impl Ulimit {
     }
 
     /// Whether running into this limit would end a compile this way.
-    pub fn explains(self, death: Death) -> bool {
+    pub fn explains(self, kind: CrashKind) -> bool {
         match self.resource {
-            Resource::Stack => death == Death::StackOverflow,
-            _ => death == Death::OutOfMemory,
+            Resource::Stack => kind == CrashKind::StackOverflow,
+            _ => kind == CrashKind::OutOfMemory,
         }
     }
 }

@@ -7,7 +7,7 @@ use super::monitor::Transcript;
 use super::protocol::{Event, Fault, Module, Reply};
 use super::{Error, Ulimit, backtrace};
 use crate::clang::log;
-use crate::job::{Crash, Death, Job, Outcome, Stage, signal_name, signature};
+use crate::job::{Crash, CrashKind, Job, Outcome, Stage, signal_name, signature};
 
 /// Signals that a program brings on itself.
 pub const FAULT_SIGNALS: [i32; 7] = [
@@ -35,7 +35,7 @@ const DISK_ERRORS: [(&str, i32); 2] =
 const RESOURCE_ERRORS: [(&str, i32); 2] =
     [("Too many open files", libc::EMFILE), ("Resource temporarily unavailable", libc::EAGAIN)];
 const KEPT_FRAMES: usize = 128;
-const LONGEST_MESSAGE: usize = 1_000;
+const MAX_MESSAGE: usize = 1_000;
 
 /// What the events say of the job's end.
 #[derive(Default)]
@@ -54,28 +54,28 @@ pub fn judge(job: &Job, transcript: &Transcript, modules: &[Module]) -> Result<O
     }
     let said = log::last_diagnostics(&transcript.log);
     if let Some(source) = named_error(&said, &DISK_ERRORS) {
-        return Err(Error::temporary_folder(source));
+        return Err(Error::temporary_dir(source));
     }
     if let Some(source) = named_error(&said, &RESOURCE_ERRORS) {
         return Err(Error::Worker(source));
     }
     let out_of_memory =
         ending_lines(&said).any(|line| MEMORY_MARKS.iter().any(|mark| line.contains(mark)));
-    let death = match ending.reply {
+    let kind = match ending.reply {
         Some(Reply::Rejected) if !out_of_memory => return Ok(Outcome::Error(stage)),
-        Some(_) => Death::OutOfMemory,
-        None => ending.death(transcript, &said, out_of_memory)?,
+        Some(_) => CrashKind::OutOfMemory,
+        None => ending.kind(transcript, &said, out_of_memory)?,
     };
-    if ending.action.is_none() && !death.is_limit() {
-        return Err(io::Error::other(format!("it died before it began ({death})")).into());
+    if ending.action.is_none() && !kind.is_limit() {
+        return Err(io::Error::other(format!("it died before it began ({kind})")).into());
     }
 
     let mut backtrace = backtrace::locate(&ending.addresses, ending.fault.is_some(), modules);
     let message =
-        last_words(death, &said).map(|line| line.chars().take(LONGEST_MESSAGE).collect::<String>());
-    let signature = signature(death, stage, message.as_deref(), &backtrace);
+        last_message(kind, &said).map(|line| line.chars().take(MAX_MESSAGE).collect::<String>());
+    let signature = signature(kind, stage, message.as_deref(), &backtrace);
     backtrace.truncate(KEPT_FRAMES);
-    Ok(Outcome::Died(Crash { death, stage, message, backtrace, signature }))
+    Ok(Outcome::Crashed(Crash { kind, stage, message, backtrace, signature }))
 }
 
 impl Ending {
@@ -97,15 +97,15 @@ impl Ending {
         Ok(ending)
     }
 
-    fn death(
+    fn kind(
         &self,
         transcript: &Transcript,
         said: &str,
         out_of_memory: bool,
-    ) -> Result<Death, Error> {
+    ) -> Result<CrashKind, Error> {
         let own_fault = self.fault.filter(|fault| !fault.from_outside);
         if transcript.timed_out && own_fault.is_none() {
-            return Ok(Death::Timeout);
+            return Ok(CrashKind::Timeout);
         }
         let status = transcript.status.ok_or_else(|| Error::Killed("with its parent".into()))?;
         let signal = self.fault.map(|fault| fault.signal).or(status.signal());
@@ -118,16 +118,16 @@ impl Ending {
                 return Err(Ulimit::on_file_size().map_or(Error::LargeFile, Error::Ulimit));
             }
             Some(signal) if from_outside(signal) => return Err(Error::Killed(signal_name(signal))),
-            _ if own_fault.is_some_and(|fault| fault.stack_is_full) => Death::StackOverflow,
+            _ if own_fault.is_some_and(|fault| fault.stack_is_full) => CrashKind::StackOverflow,
             _ if out_of_memory || own_fault.is_some_and(|fault| fault.memory_is_full) => {
-                Death::OutOfMemory
+                CrashKind::OutOfMemory
             }
             // With crash diagnostics turned off, a fatal error exits instead of aborting.
-            Some(libc::SIGABRT) | None if last_words(Death::FatalError, said).is_some() => {
-                Death::FatalError
+            Some(libc::SIGABRT) | None if last_message(CrashKind::FatalError, said).is_some() => {
+                CrashKind::FatalError
             }
-            Some(signal) => Death::Signal(signal),
-            None => Death::Exit(status.code().unwrap_or_default()),
+            Some(signal) => CrashKind::Signal(signal),
+            None => CrashKind::Exit(status.code().unwrap_or_default()),
         })
     }
 }
@@ -152,14 +152,14 @@ fn named_error(said: &str, errors: &[(&str, i32)]) -> Option<io::Error> {
     errors.iter().find(is_named).map(|(_, code)| io::Error::from_raw_os_error(*code))
 }
 
-fn last_words(death: Death, said: &str) -> Option<&str> {
-    match death {
-        Death::FatalError => said.lines().rfind(|line| line.starts_with(FATAL_ERROR)),
-        Death::Signal(libc::SIGABRT) => {
+fn last_message(kind: CrashKind, said: &str) -> Option<&str> {
+    match kind {
+        CrashKind::FatalError => said.lines().rfind(|line| line.starts_with(FATAL_ERROR)),
+        CrashKind::Signal(libc::SIGABRT) => {
             let marked = |line: &&str| ABORT_MARKS.iter().any(|mark| line.contains(mark));
             ending_lines(said).find(marked)
         }
-        Death::Exit(1..) => {
+        CrashKind::Exit(1..) => {
             said.lines().rfind(|line| line.contains("error: ")).or(said.lines().next())
         }
         _ => None,

@@ -1,4 +1,4 @@
-//! The private temporary folder of a fork server, and sweeping up after those that were killed.
+//! The private temporary directory of a fork server, and sweeping up after those that were killed.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -13,35 +13,35 @@ pub const PREFIX: &str = "comgr-sandbox-workers-";
 const RANDOM_LENGTH: usize = 10;
 
 pub struct Workspace {
-    folder: TempDir,
+    dir: TempDir,
     /// The kernel drops this lock however we die, which is how a sweep tells the living.
     _lock: File,
 }
 
 impl Workspace {
     pub fn create() -> io::Result<Self> {
-        // Canonical, because workers run in other folders and know their own files by prefix.
+        // Canonical, because workers run in other directories and know their own files by prefix.
         let parent = temporary_root().canonicalize()?;
         let prefix = own_prefix();
         loop {
             let mut builder = tempfile::Builder::new();
             builder.prefix(&prefix).rand_bytes(RANDOM_LENGTH);
-            let folder = builder.permissions(Permissions::from_mode(0o700)).tempdir_in(&parent)?;
-            let lock = match File::open(folder.path()) {
+            let dir = builder.permissions(Permissions::from_mode(0o700)).tempdir_in(&parent)?;
+            let lock = match File::open(dir.path()) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 other => other?,
             };
             // Where the file system has no locks, no sweep can take one either.
             let _ = lock.lock_shared();
             // A sweep may have come between creating and locking.
-            if folder.path().exists() {
-                return Ok(Self { folder, _lock: lock });
+            if dir.path().exists() {
+                return Ok(Self { dir, _lock: lock });
             }
         }
     }
 
     pub fn path(&self) -> &Path {
-        self.folder.path()
+        self.dir.path()
     }
 }
 

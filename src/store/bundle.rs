@@ -11,15 +11,15 @@ use tempfile::NamedTempFile;
 
 use crate::job::Size;
 use crate::util::Digest;
-use crate::util::file_system::draft_in;
+use crate::util::file_system::temp_file_in;
 
 const MAGIC: &str = "comgr-sandbox bundle ";
 const VERSION: u32 = 1;
-const LONGEST_LINE: u64 = 1 << 10;
-const LARGEST_BLOB: Size = Size(1 << 30);
+const MAX_LINE: u64 = 1 << 10;
+const MAX_BLOB: Size = Size(1 << 30);
 
 #[derive(Debug, thiserror::Error)]
-pub enum Flaw {
+pub enum Defect {
     #[error("cannot be read: {0}")]
     Unreadable(#[from] io::Error),
     #[error("is not a bundle; make one with `cache export`")]
@@ -30,7 +30,7 @@ pub enum Flaw {
     CutOff,
     #[error("has been altered or damaged")]
     Altered,
-    #[error("holds a file of more than {LARGEST_BLOB}")]
+    #[error("holds a file of more than {MAX_BLOB}")]
     LargeBlob,
     #[error("is too large for a store of {0}; raise --max-size")]
     TooLarge(Size),
@@ -92,7 +92,7 @@ pub struct Writer {
 impl Writer {
     /// Nothing is at the path until [`Self::finish`].
     pub fn create(path: &Path) -> io::Result<Self> {
-        let file = BufWriter::new(draft_in(&path.with_file_name("."))?);
+        let file = BufWriter::new(temp_file_in(&path.with_file_name("."))?);
         let mut writer = Self { file, path: path.into(), hasher: Sha256::new() };
         writer.bytes(format!("{MAGIC}{VERSION}\n").as_bytes())?;
         Ok(writer)
@@ -143,7 +143,7 @@ pub fn may_replace(path: &Path) -> bool {
 }
 
 /// Returns the bundle's digest. What `visit` was given is in doubt until then.
-pub fn read<E: From<Flaw>>(
+pub fn read<E: From<Defect>>(
     source: impl Read,
     mut visit: impl FnMut(Entry) -> Result<(), E>,
 ) -> Result<Digest, E> {
@@ -159,7 +159,7 @@ pub fn read<E: From<Flaw>>(
             Line::End(stated) if stated == so_far && reader.text()?.is_empty() => {
                 return Ok(stated);
             }
-            Line::End(_) => return Err(Flaw::Altered.into()),
+            Line::End(_) => return Err(Defect::Altered.into()),
         }
     }
 }
@@ -170,45 +170,45 @@ struct Reader<R> {
 }
 
 impl<R: Read> Reader<R> {
-    fn start(&mut self) -> Result<(), Flaw> {
+    fn start(&mut self) -> Result<(), Defect> {
         let text = self.text()?;
         match String::from_utf8_lossy(&text)
             .strip_prefix(MAGIC)
             .map(|version| version.trim().parse())
         {
             Some(Ok(VERSION)) => Ok(()),
-            Some(Ok(version)) if version > VERSION => Err(Flaw::Newer),
-            _ => Err(Flaw::NotBundle),
+            Some(Ok(version)) if version > VERSION => Err(Defect::Newer),
+            _ => Err(Defect::NotBundle),
         }
     }
 
-    fn text(&mut self) -> Result<Vec<u8>, Flaw> {
+    fn text(&mut self) -> Result<Vec<u8>, Defect> {
         let mut text = Vec::new();
-        self.source.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut text)?;
+        self.source.by_ref().take(MAX_LINE).read_until(b'\n', &mut text)?;
         self.hasher.update(&text);
         Ok(text)
     }
 
-    fn line(&mut self) -> Result<Line, Flaw> {
+    fn line(&mut self) -> Result<Line, Defect> {
         let text = self.text()?;
-        if !text.ends_with(b"\n") && text.len() < LONGEST_LINE as usize {
-            return Err(Flaw::CutOff);
+        if !text.ends_with(b"\n") && text.len() < MAX_LINE as usize {
+            return Err(Defect::CutOff);
         }
         // No digest covers the last line, so it has one spelling only.
         let is_exact = |line: &Line| !matches!(line, Line::End(_)) || encode(line) == text;
-        serde_json::from_slice(&text).ok().filter(is_exact).ok_or(Flaw::Altered)
+        serde_json::from_slice(&text).ok().filter(is_exact).ok_or(Defect::Altered)
     }
 
-    fn frame(&mut self, size: u64, length: u64) -> Result<Vec<u8>, Flaw> {
-        if size > LARGEST_BLOB.0 {
-            return Err(Flaw::LargeBlob);
+    fn frame(&mut self, size: u64, length: u64) -> Result<Vec<u8>, Defect> {
+        if size > MAX_BLOB.0 {
+            return Err(Defect::LargeBlob);
         } else if length > zstd::zstd_safe::compress_bound(size as usize) as u64 {
-            return Err(Flaw::Altered);
+            return Err(Defect::Altered);
         }
         let mut frame = Vec::new();
         self.source.by_ref().take(length).read_to_end(&mut frame)?;
         self.hasher.update(&frame);
-        if (frame.len() as u64) < length { Err(Flaw::CutOff) } else { Ok(frame) }
+        if (frame.len() as u64) < length { Err(Defect::CutOff) } else { Ok(frame) }
     }
 }
 
@@ -226,14 +226,14 @@ mod tests {
     }
 
     fn written(entries: &[Entry]) -> Vec<u8> {
-        let folder = tempfile::tempdir().unwrap();
-        let mut writer = Writer::create(&folder.path().join("b")).unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let mut writer = Writer::create(&dir.path().join("b")).unwrap();
         entries.iter().for_each(|entry| writer.add(entry).unwrap());
         writer.finish(false).unwrap();
-        std::fs::read(folder.path().join("b")).unwrap()
+        std::fs::read(dir.path().join("b")).unwrap()
     }
 
-    fn read_back(bytes: &[u8]) -> Result<Vec<Entry>, Flaw> {
+    fn read_back(bytes: &[u8]) -> Result<Vec<Entry>, Defect> {
         let mut entries = Vec::new();
         let keep = |entry| {
             entries.push(entry);

@@ -23,7 +23,7 @@ pub struct Evicted {
 
 /// The job that room is being made for.
 #[derive(Clone, Copy)]
-pub struct Newcomer {
+pub struct NewJob {
     /// None for those of a bundle.
     pub job: Option<i64>,
     pub is_crash: bool,
@@ -83,11 +83,11 @@ fn used_size(connection: &Connection) -> rusqlite::Result<Size> {
 pub fn evict(
     connection: &Connection,
     max_size: Size,
-    newcomer: Option<Newcomer>,
+    new_job: Option<NewJob>,
 ) -> rusqlite::Result<Evicted> {
     let mut evicted = Evicted::default();
-    let spared = newcomer.and_then(|newcomer| newcomer.job);
-    let spares_crashes = newcomer.is_some_and(|newcomer| !newcomer.is_crash);
+    let spared = new_job.and_then(|new_job| new_job.job);
+    let spares_crashes = new_job.is_some_and(|new_job| !new_job.is_crash);
     while used_size(connection)? > max_size {
         let mut oldest = connection.prepare_cached(
             "SELECT number, signature IS NOT NULL FROM jobs WHERE number IS NOT ?

@@ -1,4 +1,4 @@
-//! A folder of bundles, through which hosts share a store without sharing a database.
+//! A directory of bundles, through which hosts share a store without sharing a database.
 //!
 //! A file appears, or is replaced, only by rename. A crash's bundle is whole. A result's
 //! holds no input, since whoever asks for its key has those.
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::blobs;
-use super::bundle::{self, Entry, Flaw, Job, Writer};
+use super::bundle::{self, Defect, Entry, Job, Writer};
 use crate::job::{Record, Size};
 use crate::util::{Contents, Digest};
 
@@ -19,11 +19,11 @@ const PRUNING_INTERVAL: Duration = Duration::from_secs(3_600);
 pub struct Exchange(PathBuf);
 
 impl Exchange {
-    pub fn of_store(folder: &Path) -> Self {
-        Self(folder.join("exchange"))
+    pub fn of_store(dir: &Path) -> Self {
+        Self(dir.join("exchange"))
     }
 
-    pub fn folder(&self) -> &Path {
+    pub fn dir(&self) -> &Path {
         &self.0
     }
 
@@ -31,7 +31,7 @@ impl Exchange {
         self.0.join(format!("results/{:.2}/{key}.bundle", key.short()))
     }
 
-    /// Its folder is made.
+    /// Its directory is made.
     pub fn crash_file(&self, id: Digest) -> io::Result<PathBuf> {
         fs::create_dir_all(self.0.join("crashes"))?;
         Ok(self.0.join(format!("crashes/{id}.bundle")))
@@ -63,7 +63,7 @@ impl Exchange {
                 Entry::Blob(blob) if blob.is_sound() => {
                     _ = contents.add_hashed(blob.digest, zstd::decode_all(&blob.frame[..])?.into())
                 }
-                Entry::Blob(_) => return Err(Flaw::Altered),
+                Entry::Blob(_) => return Err(Defect::Altered),
                 Entry::Job(job) => record = Some(job.record),
             }
             Ok(())
@@ -96,6 +96,6 @@ impl Exchange {
     }
 }
 
-fn within(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+fn within(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }

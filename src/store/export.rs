@@ -103,7 +103,7 @@ impl Store {
 
     /// Copies each crash that can still be read, and returns how many.
     pub(super) fn copy_crashes_to(&self, other: &Self) -> u32 {
-        let Ok(carrier) = tempfile::NamedTempFile::new_in(&other.folder) else { return 0 };
+        let Ok(carrier) = tempfile::NamedTempFile::new_in(&other.dir) else { return 0 };
         let copy = |digest| {
             self.export(carrier.path(), Some(&[self.record(digest)?]))?;
             other.take_crash(carrier.path())

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::bundle::{self, Entry, Flaw, Job};
+use super::bundle::{self, Defect, Entry, Job};
 use super::export::Moved;
 use super::jobs::{essential_blobs, insert_job, now};
 use super::{Error, Store, blobs, eviction};
@@ -13,15 +13,15 @@ use crate::job::{Record, Size};
 use crate::util::Digest;
 
 /// Real content packs to between a half and a tenth.
-const MOST_UNPACKED: u64 = 50;
-const LARGEST_RECORD: u64 = 64 << 20;
-const MOST_RUNS: u32 = 1 << 20;
+const MAX_UNPACKED: u64 = 50;
+const MAX_RECORD: u64 = 64 << 20;
+const MAX_RUNS: u32 = 1 << 20;
 
 /// A fault of the bundle's, or of the store's.
 #[derive(Debug, thiserror::Error)]
-enum Trouble {
+enum ImportError {
     #[error(transparent)]
-    Bundle(#[from] Flaw),
+    Bundle(#[from] Defect),
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
 }
@@ -41,16 +41,21 @@ impl Store {
 
     fn merge(&self, path: &Path, max_size: Size) -> Result<Moved, Error> {
         // Unpacking is the slow part, so it is done before the store is locked.
-        let checked = check(path, max_size).map_err(Trouble::from);
+        let checked = check(path, max_size).map_err(ImportError::from);
         checked.and_then(|digest| self.insert_all(path, digest, max_size)).map_err(|trouble| {
             match trouble {
-                Trouble::Bundle(flaw) => Error::BadBundle { path: path.into(), flaw },
-                Trouble::Sqlite(error) => error.into(),
+                ImportError::Bundle(defect) => Error::BadBundle { path: path.into(), defect },
+                ImportError::Sqlite(error) => error.into(),
             }
         })
     }
 
-    fn insert_all(&self, path: &Path, checked: Digest, max_size: Size) -> Result<Moved, Trouble> {
+    fn insert_all(
+        &self,
+        path: &Path,
+        checked: Digest,
+        max_size: Size,
+    ) -> Result<Moved, ImportError> {
         let mut connection = self.connection();
         connection.pragma_update(None, "synchronous", "FULL")?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -58,21 +63,21 @@ impl Store {
             transaction
                 .query_row("SELECT ifnull(max(number), 0) FROM blobs", [], |row| row.get(0))?;
         let (mut moved, started) = (Moved::default(), now());
-        let digest = bundle::read(File::open(path).map_err(Flaw::from)?, |entry| {
+        let digest = bundle::read(File::open(path).map_err(Defect::from)?, |entry| {
             match entry {
                 Entry::Blob(blob) => _ = blobs::write(&transaction, &blob)?,
                 Entry::Job(job) => {
                     moved.count(insert(&transaction, &job)?.outcome.crash().is_some())
                 }
             }
-            Ok::<_, Trouble>(())
+            Ok::<_, ImportError>(())
         })?;
         if digest != checked {
-            return Err(Flaw::Altered.into());
+            return Err(Defect::Altered.into());
         }
         let unheld = "DELETE FROM blobs WHERE number > ? AND NOT EXISTS (SELECT 1 FROM job_blobs WHERE blob = number)";
         transaction.execute(unheld, [last_old])?;
-        let newcomer = eviction::Newcomer { job: None, is_crash: false };
+        let new_job = eviction::NewJob { job: None, is_crash: false };
         let count_new = || {
             transaction.query_row(
                 "SELECT count(*) FROM jobs WHERE last_used >= ?",
@@ -81,40 +86,40 @@ impl Store {
             )
         };
         let imported = count_new()?;
-        eviction::evict(&transaction, max_size, Some(newcomer))?;
+        eviction::evict(&transaction, max_size, Some(new_job))?;
         if count_new()? < imported {
-            return Err(Flaw::TooLarge(max_size).into());
+            return Err(Defect::TooLarge(max_size).into());
         }
         transaction.commit()?;
         Ok(moved)
     }
 }
 
-fn check(path: &Path, max_size: Size) -> Result<Digest, Flaw> {
+fn check(path: &Path, max_size: Size) -> Result<Digest, Defect> {
     let (found, mut unpacked) = (path.metadata()?, 0);
     if !found.is_file() {
         return Err(std::io::Error::other("it is not a regular file").into());
     } else if Size(found.len()) > max_size {
-        return Err(Flaw::TooLarge(max_size));
+        return Err(Defect::TooLarge(max_size));
     }
     bundle::read(File::open(path)?, |entry| {
         let Entry::Blob(blob) = entry else { return Ok(()) };
         unpacked += blob.size;
-        if Size(unpacked / MOST_UNPACKED) > max_size {
-            return Err(Flaw::TooLarge(max_size));
+        if Size(unpacked / MAX_UNPACKED) > max_size {
+            return Err(Defect::TooLarge(max_size));
         }
-        blob.is_sound().then_some(()).ok_or(Flaw::Altered)
+        blob.is_sound().then_some(()).ok_or(Defect::Altered)
     })
 }
 
 /// Importing a bundle again changes nothing, so the counts are not added up.
-fn insert(connection: &Connection, job: &Job) -> Result<Record, Trouble> {
+fn insert(connection: &Connection, job: &Job) -> Result<Record, ImportError> {
     let size = "SELECT total(size) FROM blobs WHERE digest = ?";
     let size: f64 = connection.prepare_cached(size)?.query_row([job.record.0], |row| row.get(0))?;
-    let data = blobs::compressed(connection, job.record)?.filter(|_| size <= LARGEST_RECORD as f64);
+    let data = blobs::compressed(connection, job.record)?.filter(|_| size <= MAX_RECORD as f64);
     let json = data.and_then(|data| blobs::decompress(&data, job.record));
-    let record = json.and_then(|json| Record::from_outside(&json)).ok_or(Flaw::BadJob)?;
-    let counts = (job.runs.clamp(1, MOST_RUNS), job.streak.min(MOST_RUNS));
+    let record = json.and_then(|json| Record::from_outside(&json)).ok_or(Defect::BadJob)?;
+    let counts = (job.runs.clamp(1, MAX_RUNS), job.streak.min(MAX_RUNS));
     let merged = "streak = iif(excluded.runs > runs, excluded.streak, streak), runs = max(runs, excluded.runs)";
     let (number, kept) = insert_job(connection, &record, job.record, counts, merged)?;
     if kept != job.record {
@@ -125,7 +130,7 @@ fn insert(connection: &Connection, job: &Job) -> Result<Record, Trouble> {
         match blobs::number(connection, digest)? {
             Some(blob) => blobs::hold(connection, number, blob, role)?,
             None if role == "read" => {}
-            None => return Err(Flaw::BadJob.into()),
+            None => return Err(Defect::BadJob.into()),
         }
     }
     Ok(record)

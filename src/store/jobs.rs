@@ -10,7 +10,7 @@ use crate::job::{Outcome, Record};
 use crate::util::{Contents, Digest};
 
 /// More variants of one key than this are not worth checking before a compile.
-const MOST_CANDIDATES: u32 = 64;
+const MAX_CANDIDATES: u32 = 64;
 /// A hit refreshes its place in the eviction order at most this often.
 const TOUCH_INTERVAL_MS: i64 = 60_000;
 
@@ -92,9 +92,9 @@ impl Store {
             transaction.prepare_cached(hold)?.execute(params![job, role, digest.0])?;
         }
         blobs::delete_unheld(&transaction, &released)?;
-        let newcomer =
-            eviction::Newcomer { job: Some(job), is_crash: record.outcome.crash().is_some() };
-        eviction::evict(&transaction, self.settings.max_size, Some(newcomer))?;
+        let new_job =
+            eviction::NewJob { job: Some(job), is_crash: record.outcome.crash().is_some() };
+        eviction::evict(&transaction, self.settings.max_size, Some(new_job))?;
         Ok(transaction.commit()?)
     }
 
@@ -109,7 +109,7 @@ impl Store {
             "SELECT unhex(id), record, signature IS NULL AS succeeded, streak, last_used FROM jobs
              WHERE key = ? AND can_answer ORDER BY succeeded DESC, last_used DESC LIMIT ?",
         )?;
-        let rows = select.query_map(params![key.0, MOST_CANDIDATES], |row| {
+        let rows = select.query_map(params![key.0, MAX_CANDIDATES], |row| {
             let (id, record, succeeded, streak, last_used) = row.try_into()?;
             Ok(Candidate { id: Digest(id), record: Digest(record), succeeded, streak, last_used })
         })?;
@@ -170,7 +170,8 @@ pub(super) fn insert_job(
     update: &str,
 ) -> rusqlite::Result<(i64, Digest)> {
     let signature = record.outcome.crash().map(|crash| &crash.signature);
-    let can_answer = record.manifest.gap.is_none() && !matches!(record.outcome, Outcome::Error(_));
+    let can_answer =
+        record.manifest.uncacheable.is_none() && !matches!(record.outcome, Outcome::Error(_));
     let mut upsert = connection.prepare_cached(&format!(
         "INSERT INTO jobs (id, key, record, outcome, signature, can_answer, runs, streak, first_run, last_used)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9)

@@ -8,30 +8,27 @@ use std::time::{Duration, Instant};
 use super::Store;
 use crate::util::Digest;
 
-const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+const MAX_PAUSE: Duration = Duration::from_millis(10);
 
 /// A lock on one byte of an empty file. The kernel gives it up however we end.
-pub struct Claim {
+pub struct KeyLock {
     _file: File,
 }
 
 impl Store {
     /// None once another holder is done, or has outlasted our patience, or if there are no locks.
     /// At worst a job is then compiled twice.
-    pub fn claim(&self, key: Digest, patience: Duration) -> Option<Claim> {
-        let file =
-            File::options().append(true).create(true).open(self.folder.join("claims")).ok()?;
+    pub fn lock_key(&self, key: Digest, max_wait: Duration) -> Option<KeyLock> {
+        let file = File::options().append(true).create(true).open(self.dir.join("claims")).ok()?;
         let (started, mut has_waited) = (Instant::now(), false);
         // The holder may be suspended, so this must not block.
         while let Err(error) = lock_byte(&file, (key.number() >> 2) as i64) {
-            (error.kind() == io::ErrorKind::WouldBlock && started.elapsed() < patience)
+            (error.kind() == io::ErrorKind::WouldBlock && started.elapsed() < max_wait)
                 .then_some(())?;
-            std::thread::sleep(
-                (started.elapsed() / 8 + Duration::from_micros(500)).min(LONGEST_PAUSE),
-            );
+            std::thread::sleep((started.elapsed() / 8 + Duration::from_micros(500)).min(MAX_PAUSE));
             has_waited = true;
         }
-        (!has_waited).then_some(Claim { _file: file })
+        (!has_waited).then_some(KeyLock { _file: file })
     }
 }
 

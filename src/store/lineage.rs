@@ -5,8 +5,8 @@ use crate::job::{Job, Record, same_data};
 use crate::util::{Contents, Digest};
 
 /// No caller takes more steps, and an action that passes its inputs on would be its own parent.
-const MOST_STEPS: usize = 8;
-const MOST_PRODUCERS: u32 = 16;
+const MAX_STEPS: usize = 8;
+const MAX_PRODUCERS: u32 = 16;
 
 impl Store {
     /// The record as if one job had gone from the source to its end, as far as the store knows.
@@ -14,7 +14,7 @@ impl Store {
         let mut joined = record.clone();
         for parent in self.recovering(|| self.ancestors(record))? {
             joined.job = parent.job.followed_by(&joined.job);
-            (joined.manifest, joined.working_folder) = (parent.manifest, parent.working_folder);
+            (joined.manifest, joined.working_dir) = (parent.manifest, parent.working_dir);
             joined.duration += parent.duration;
             joined.outputs.iter_mut().for_each(|output| output.action += 1);
             joined.outputs.splice(..0, parent.outputs);
@@ -25,7 +25,7 @@ impl Store {
     /// The steps that led to this one, the nearest first.
     pub(super) fn ancestors(&self, record: &Record) -> Result<Vec<Record>, Error> {
         let (mut ancestors, mut seen) = (Vec::new(), vec![record.id()]);
-        while seen.len() < MOST_STEPS
+        while seen.len() < MAX_STEPS
             && let Some(parent) = self.parent(ancestors.last().unwrap_or(record), &seen)?
         {
             seen.push(parent.id());
@@ -49,7 +49,7 @@ impl Store {
         let select = "SELECT record FROM blobs JOIN job_blobs ON blob = blobs.number JOIN jobs ON job = jobs.number
                       WHERE digest = ? AND role = 'output' ORDER BY last_used DESC LIMIT ?";
         let producers: Vec<[u8; 32]> = (self.connection().prepare_cached(select)?)
-            .query_map((first.content.0, MOST_PRODUCERS), |row| row.get(0))?
+            .query_map((first.content.0, MAX_PRODUCERS), |row| row.get(0))?
             .collect::<Result<_, _>>()?;
         let is_parent = |other: &Record| {
             other.job.actions.len() == 1

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Error, Store, schema};
-use crate::deps::Stamp;
+use crate::deps::FileStat;
 use crate::util::Digest;
 
 const SET: &str = "REPLACE INTO memos VALUES (?, ?)";
@@ -22,10 +22,9 @@ impl Store {
     }
 
     /// The digest of bytes that were taken from a file, which had this stamp before they were.
-    pub fn digest_of(&self, bytes: &[u8], file: &Path, before: Option<Stamp>) -> Digest {
-        let stamp = before.filter(|stamp| Stamp::of(file) == Some(*stamp));
-        let Some(name) = stamp.map(|stamp| Digest::of_value(&("content", stamp, bytes.len())))
-        else {
+    pub fn digest_of(&self, bytes: &[u8], file: &Path, before: Option<FileStat>) -> Digest {
+        let stat = before.filter(|stat| FileStat::of(file) == Some(*stat));
+        let Some(name) = stat.map(|stat| Digest::of_value(&("content", stat, bytes.len()))) else {
             return Digest::of(bytes);
         };
         self.memo(name).ok().flatten().unwrap_or_else(|| {

@@ -45,8 +45,8 @@ const DATABASE: &str = "store.sqlite";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot create or use its folder: {0}")]
-    Folder(io::Error),
+    #[error("cannot create or use its directory: {0}")]
+    Dir(io::Error),
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
     #[error("a newer comgr-sandbox wrote it (format {0}); upgrade, or give another --store")]
@@ -63,8 +63,8 @@ pub enum Error {
     NoSuchJob(Text),
     #[error("several jobs have an ID that begins with {0}")]
     AmbiguousId(Text),
-    #[error("{path} {flaw}")]
-    BadBundle { path: Text, flaw: bundle::Flaw },
+    #[error("{path} {defect}")]
+    BadBundle { path: Text, defect: bundle::Defect },
     #[error("cannot write {path}: {source}")]
     Unwritable { path: Text, source: io::Error },
 }
@@ -83,10 +83,10 @@ impl Default for Settings {
 }
 
 pub struct Store {
-    /// The folder that the user named.
+    /// The directory that the user named.
     home: PathBuf,
     /// Holds the database. It is another than `home` if hosts share that.
-    folder: PathBuf,
+    dir: PathBuf,
     settings: Settings,
     connection: Mutex<Connection>,
     /// Of the file that the connection is to.
@@ -103,8 +103,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// `comgr-sandbox` in the user's cache folder.
-    pub fn default_folder() -> Option<PathBuf> {
+    /// `comgr-sandbox` in the user's cache directory.
+    pub fn default_dir() -> Option<PathBuf> {
         let cache = std::env::var_os("XDG_CACHE_HOME")
             .map(PathBuf::from)
             .filter(|cache| cache.is_absolute());
@@ -112,15 +112,15 @@ impl Store {
     }
 
     /// Creates the store if there is none.
-    pub fn open(folder: &Path, settings: Settings) -> Result<Self, Error> {
-        create_private(folder)?;
-        let home = std::path::absolute(folder).map_err(Error::Folder)?;
+    pub fn open(dir: &Path, settings: Settings) -> Result<Self, Error> {
+        create_private(dir)?;
+        let home = std::path::absolute(dir).map_err(Error::Dir)?;
         if rustix::fs::access(&home, rustix::fs::Access::WRITE_OK).is_err() {
             return Err(Error::ReadOnly);
         }
         // The file server itself sees a local disk, and must keep to what its clients do.
-        if shared_kind(&home).is_some() || Exchange::of_store(&home).folder().is_dir() {
-            let local = sharing::local_folder(&home).map_err(Error::Folder)?;
+        if shared_kind(&home).is_some() || Exchange::of_store(&home).dir().is_dir() {
+            let local = sharing::local_dir(&home).map_err(Error::Dir)?;
             return Ok(Self {
                 prunes_exchange: true,
                 ..Self::open_shared(&home, &local, settings)?
@@ -133,7 +133,7 @@ impl Store {
     /// Works in `local`, and leaves all that is worth keeping in `home` as bundles.
     pub fn open_shared(home: &Path, local: &Path, settings: Settings) -> Result<Self, Error> {
         let exchange = Exchange::of_store(home);
-        Self::make_shared(home).map_err(Error::Folder)?;
+        Self::make_shared(home).map_err(Error::Dir)?;
         let own = Source::open(home).or_else(|error| match error {
             _ if error.is_corruption() => {
                 (settings.warn)(format!(
@@ -156,7 +156,7 @@ impl Store {
     }
 
     pub fn make_shared(home: &Path) -> io::Result<()> {
-        std::fs::create_dir_all(Exchange::of_store(home).folder())
+        std::fs::create_dir_all(Exchange::of_store(home).dir())
     }
 
     fn open_to_read(file: &Path) -> Result<Self, Error> {
@@ -167,10 +167,10 @@ impl Store {
         Ok(Self { is_read_only: true, ..Self::new(file, schema::open_to_salvage(file)?) })
     }
 
-    fn new(folder: &Path, connection: Connection) -> Self {
+    fn new(dir: &Path, connection: Connection) -> Self {
         Self {
-            home: folder.into(),
-            folder: folder.into(),
+            home: dir.into(),
+            dir: dir.into(),
             settings: Settings::default(),
             connection: connection.into(),
             inode: AtomicU64::new(0),
@@ -188,14 +188,13 @@ impl Store {
     }
 
     /// On this host's own disk.
-    pub fn folder(&self) -> &Path {
-        &self.folder
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
     /// Says how a store that hosts share is kept safe.
-    pub fn arrangement(&self) -> Option<String> {
-        let (bundles, local) =
-            (Text::from(self.exchange.as_ref()?.folder()), Text::from(&*self.folder));
+    pub fn sharing_note(&self) -> Option<String> {
+        let (bundles, local) = (Text::from(self.exchange.as_ref()?.dir()), Text::from(&*self.dir));
         let place = shared_kind(&self.home).map_or("shared".into(), |kind| format!("on {kind}"));
         Some(format!(
             "the store is {place}, so this host keeps its database in {local}, and shares results and crashes as files in {bundles}"
@@ -212,6 +211,6 @@ impl Store {
 }
 
 /// It will hold the user's sources.
-fn create_private(folder: &Path) -> Result<(), Error> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Error::Folder)
+fn create_private(dir: &Path) -> Result<(), Error> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(Error::Dir)
 }

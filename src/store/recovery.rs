@@ -37,14 +37,13 @@ impl Store {
 
     /// Opens the database, unless it is open and still in its place.
     pub(super) fn connect(&self) -> Result<(), Error> {
-        let file = self.folder.join(DATABASE);
+        let file = self.dir.join(DATABASE);
         if inode(&file) == Some(self.inode.load(Ordering::Relaxed)) {
             return Ok(());
         }
-        super::create_private(&self.folder)?;
+        super::create_private(&self.dir)?;
         // The database and its journals must not be renamed while they are opened.
-        let lock =
-            File::open(&self.folder).and_then(|folder| folder.lock_shared().map(|()| folder));
+        let lock = File::open(&self.dir).and_then(|dir| dir.lock_shared().map(|()| dir));
         let (opened, found) = (schema::open(&file), inode(&file).unwrap_or_default());
         drop(lock);
         match opened {
@@ -60,12 +59,12 @@ impl Store {
 
     /// Another thread or process may have been first, and then the file has another inode.
     pub(super) fn set_aside(&self, corrupt: u64, reason: &str) -> Result<(), Error> {
-        let file = self.folder.join(DATABASE);
-        let lock = File::open(&self.folder).and_then(|folder| folder.lock().map(|()| folder));
-        let mut names = (1..).map(|number| self.folder.join(format!("corrupt-{number}.sqlite")));
+        let file = self.dir.join(DATABASE);
+        let lock = File::open(&self.dir).and_then(|dir| dir.lock().map(|()| dir));
+        let mut names = (1..).map(|number| self.dir.join(format!("corrupt-{number}.sqlite")));
         let kept = names.find(|name| !name.exists()).filter(|_| inode(&file) == Some(corrupt));
         if let Some(kept) = &kept {
-            fs::rename(&file, kept).map_err(Error::Folder)?;
+            fs::rename(&file, kept).map_err(Error::Dir)?;
             for (old, new) in journals(&file).iter().zip(journals(kept)) {
                 let _ = fs::rename(old, new);
             }

@@ -10,30 +10,30 @@ use rusqlite::OptionalExtension;
 use super::exchange::Exchange;
 use super::jobs::essential_blobs;
 use super::{DATABASE, Error, Store};
-use crate::deps::Stamp;
+use crate::deps::FileStat;
 use crate::job::{Outcome, Record};
 use crate::util::file_system::shared_kind;
 use crate::util::{Contents, Digest, Text};
 
 /// A store that is never written through this, and may be damaged or in use.
 pub struct Source {
-    folder: PathBuf,
+    dir: PathBuf,
     database: Option<Store>,
 }
 
 impl Source {
-    pub(super) fn open(folder: &Path) -> Result<Self, Error> {
-        let file = folder.join(DATABASE);
+    pub(super) fn open(dir: &Path) -> Result<Self, Error> {
+        let file = dir.join(DATABASE);
         let database = file
             .try_exists()
-            .map_err(Error::Folder)?
+            .map_err(Error::Dir)?
             .then(|| Store::open_to_read(&file))
             .transpose()?;
-        Ok(Self { folder: folder.into(), database })
+        Ok(Self { dir: dir.into(), database })
     }
 
-    pub(super) fn of_bundles(folder: &Path) -> Self {
-        Self { folder: folder.into(), database: None }
+    pub(super) fn of_bundles(dir: &Path) -> Self {
+        Self { dir: dir.into(), database: None }
     }
 
     /// The successes that are `wanted`, each with what it wrote.
@@ -43,7 +43,7 @@ impl Source {
         wanted: &mut dyn FnMut(&Record) -> bool,
     ) -> Vec<(Record, Contents)> {
         let mut found = Vec::from_iter(
-            Exchange::of_store(&self.folder).result(key).filter(|(record, _)| wanted(record)),
+            Exchange::of_store(&self.dir).result(key).filter(|(record, _)| wanted(record)),
         );
         if let Some(store) = &self.database {
             let candidates =
@@ -59,30 +59,30 @@ impl Source {
     }
 }
 
-/// A private folder on this host for the database of a store that hosts share.
-pub fn local_folder(shared: &Path) -> io::Result<PathBuf> {
+/// A private directory on this host for the database of a store that hosts share.
+pub fn local_dir(shared: &Path) -> io::Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
     let name = format!(
         "comgr-sandbox-{user}-{}",
         Digest::of_value(&Text::from(shared.canonicalize()?)).short()
     );
-    let is_private = |folder: &PathBuf| {
-        let _ = DirBuilder::new().mode(0o700).create(folder);
-        fs::symlink_metadata(folder)
+    let is_private = |dir: &PathBuf| {
+        let _ = DirBuilder::new().mode(0o700).create(dir);
+        fs::symlink_metadata(dir)
             .is_ok_and(|it| it.is_dir() && it.uid() == user && it.mode() & 0o077 == 0)
     };
     let places = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
     let local =
         places.into_iter().filter(|place| place.is_absolute() && shared_kind(place).is_none());
     let found = local.map(|place| place.join(&name)).find(is_private);
-    found.ok_or(io::Error::other("no temporary folder is local and writable; set TMPDIR"))
+    found.ok_or(io::Error::other("no temporary directory is local and writable; set TMPDIR"))
 }
 
 impl Store {
-    /// Has the store in this folder asked for what this one lacks.
-    pub fn also_read(&mut self, folder: &Path) -> Result<(), Error> {
-        let source = Source::open(folder)?;
-        if source.database.is_none() && !Exchange::of_store(folder).folder().is_dir() {
+    /// Has the store in this directory asked for what this one lacks.
+    pub fn also_read(&mut self, dir: &Path) -> Result<(), Error> {
+        let source = Source::open(dir)?;
+        if source.database.is_none() && !Exchange::of_store(dir).dir().is_dir() {
             return Err(Error::NoStore);
         }
         self.sources.push(source);
@@ -97,7 +97,10 @@ impl Store {
         mut wanted: impl FnMut(&Record) -> bool,
     ) -> Result<bool, Error> {
         let mut wanted = |it: &Record| {
-            it.key == key && it.outcome == Outcome::Ok && it.manifest.gap.is_none() && wanted(it)
+            it.key == key
+                && it.outcome == Outcome::Ok
+                && it.manifest.uncacheable.is_none()
+                && wanted(it)
         };
         let mut has_any = false;
         for (record, mut contents) in
@@ -115,13 +118,13 @@ impl Store {
     /// Hands a stored job to the other hosts, if there are any.
     pub fn share(&self, record: &Record) {
         let Some(exchange) = &self.exchange else { return };
-        let unwritable = |source| Error::Unwritable { path: exchange.folder().into(), source };
+        let unwritable = |source| Error::Unwritable { path: exchange.dir().into(), source };
         let hand_over = || match record.outcome {
-            Outcome::Died(_) => {
+            Outcome::Crashed(_) => {
                 let file = exchange.crash_file(record.id()).map_err(unwritable)?;
                 self.export(&file, Some(std::slice::from_ref(record))).map(drop)
             }
-            Outcome::Ok if record.manifest.gap.is_none() => {
+            Outcome::Ok if record.manifest.uncacheable.is_none() => {
                 exchange.offer(record, &self.written_by(record)?).map_err(unwritable)
             }
             _ => Ok(()),
@@ -161,16 +164,16 @@ impl Store {
                 .crash_records()
                 .into_iter()
                 .all(|digest| self.has_blob(digest).unwrap_or(false));
-            let file = own.folder.join(DATABASE);
+            let file = own.dir.join(DATABASE);
             self.unless_known(&file, has_all, || Ok(database.copy_crashes_to(self)))?;
         }
-        self.receive_crashes_from(&own.folder)
+        self.receive_crashes_from(&own.dir)
     }
 
-    /// From the bundles in another store's folder.
-    pub fn receive_crashes_from(&self, folder: &Path) -> Result<(), Error> {
+    /// From the bundles in another store's directory.
+    pub fn receive_crashes_from(&self, dir: &Path) -> Result<(), Error> {
         let (started, mut received) = (super::jobs::now(), 0);
-        for file in Exchange::of_store(folder).crash_files() {
+        for file in Exchange::of_store(dir).crash_files() {
             let id = file.file_stem().unwrap_or_default().to_string_lossy();
             let is_here = self
                 .connection()
@@ -181,7 +184,7 @@ impl Store {
                 other => received += other?,
             }
         }
-        if received > 0 && folder != self.home {
+        if received > 0 && dir != self.home {
             self.share_since(started)?;
         }
         Ok(())
@@ -194,7 +197,7 @@ impl Store {
         is_here: bool,
         work: impl FnOnce() -> Result<u32, Error>,
     ) -> Result<u32, Error> {
-        let memo = Digest::of_value(&("received", Stamp::of(file)));
+        let memo = Digest::of_value(&("received", FileStat::of(file)));
         if is_here && self.memo::<()>(memo)?.is_some() {
             return Ok(0);
         }

@@ -17,7 +17,7 @@ pub struct Found {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
     NamedLibrary,
-    NamedFolder,
+    NamedDir,
     Variable(&'static str),
     OwnEnvironment,
     Opt,
@@ -27,7 +27,9 @@ pub enum Origin {
 
 #[derive(Debug, thiserror::Error)]
 pub enum NotFound {
-    #[error("there is no comgr at {0}: give libamd_comgr.so, or the folder of a ROCm installation")]
+    #[error(
+        "there is no comgr at {0}: give libamd_comgr.so, or the directory of a ROCm installation"
+    )]
     Named(Text),
     #[error(
         "found no libamd_comgr in {0}. Install ROCm, or your distribution's comgr (on Debian: \
@@ -43,7 +45,7 @@ pub fn discover(named: Option<&Path>) -> Result<Found, NotFound> {
             true => (named.canonicalize().ok(), Origin::NamedLibrary),
             false => {
                 let mut roots = [named.into()].into_iter().chain(releases_in(named));
-                (roots.find_map(|root| find_library(&root, COMGR)), Origin::NamedFolder)
+                (roots.find_map(|root| find_library(&root, COMGR)), Origin::NamedDir)
             }
         };
         return Ok(Found {
@@ -88,7 +90,7 @@ pub fn library_beside(library: &Path, stem: &str) -> Option<PathBuf> {
     library.ancestors().skip(1).take(3).find_map(|root| find_library(root, stem))
 }
 
-/// A folder that may hold ROCm's libraries.
+/// A directory that may hold ROCm's libraries.
 pub struct Installation {
     pub root: PathBuf,
     pub origin: Origin,
@@ -99,7 +101,7 @@ pub struct Installation {
 impl Installation {
     pub fn named(path: &Path) -> Result<Self, NotFound> {
         let Found { library, origin } = discover(Some(path))?;
-        let is_root = origin == Origin::NamedFolder && find_library(path, COMGR).is_some();
+        let is_root = origin == Origin::NamedDir && find_library(path, COMGR).is_some();
         let root = if is_root { path } else { library.parent().unwrap_or(path) };
         Ok(Self { root: root.into(), origin, comgr: Some(library) })
     }
@@ -127,8 +129,8 @@ fn places() -> Vec<(PathBuf, Origin)> {
     let mut places: Vec<_> = ROOT_VARIABLES.into_iter().filter_map(variable).collect();
     places.extend(own_environment().map(|root| (root, Origin::OwnEnvironment)));
     let loader_path =
-        path_list_variable("LD_LIBRARY_PATH").into_iter().filter(|folder| folder.is_absolute());
-    places.extend(loader_path.map(|folder| (folder, Origin::Variable("LD_LIBRARY_PATH"))));
+        path_list_variable("LD_LIBRARY_PATH").into_iter().filter(|dir| dir.is_absolute());
+    places.extend(loader_path.map(|dir| (dir, Origin::Variable("LD_LIBRARY_PATH"))));
     places.push(("/opt/rocm".into(), Origin::Opt));
     places.extend(
         entries_named(Path::new("/opt"), "rocm").into_iter().map(|root| (root, Origin::Opt)),
@@ -143,7 +145,7 @@ fn places() -> Vec<(PathBuf, Origin)> {
     all
 }
 
-/// TheRock's packages put each release in a folder of its own, and may link `lib` to one of them.
+/// TheRock's packages put each release in a directory of its own, and may link `lib` to one of them.
 fn releases_in(root: &Path) -> Vec<PathBuf> {
     entries_named(root, "core-").into_iter().filter(|release| release.is_dir()).collect()
 }
@@ -157,7 +159,7 @@ fn own_environment() -> Option<PathBuf> {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
-            Self::NamedLibrary | Self::NamedFolder => "--comgr",
+            Self::NamedLibrary | Self::NamedDir => "--comgr",
             Self::Variable(name) => name,
             Self::OwnEnvironment => "the environment that comgr-sandbox is installed in",
             Self::Opt => "/opt",

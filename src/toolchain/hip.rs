@@ -8,7 +8,7 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use super::Toolchain;
 use super::layout::{entries_named, find_library, llvm_roots, path_variable, prefix_of};
 use super::versions::{version_in_files, version_in_name};
-use crate::deps::Stamp;
+use crate::deps::FileStat;
 use crate::job::{Compiler, HipVersion};
 use crate::util::mapped::map_file;
 use crate::util::version_numbers;
@@ -24,7 +24,7 @@ pub struct BuiltinHeader {
     pub version: HipVersion,
     pub library: PathBuf,
     /// Of the library, from before it was read.
-    pub stamp: Option<Stamp>,
+    pub stat: Option<FileStat>,
 }
 
 /// What hipcc compiles against.
@@ -60,7 +60,7 @@ impl BuiltinHeader {
     ) -> Option<Self> {
         ["libhiprtc-builtins", "libhiprtc", "libamdhip64"].into_iter().find_map(|stem| {
             let library = find_library(root, stem)?;
-            let stamp = Stamp::lasting(&library);
+            let stat = FileStat::trusted(&library);
             let text = embedded_header(&map_file(&library).ok()?)?.into();
             let asked = || {
                 // The runtime comes last, since it looks for GPUs.
@@ -73,7 +73,7 @@ impl BuiltinHeader {
             let version = HipVersion::within(&version).unwrap_or_else(|| {
                 first_hip_with(compiler, version_numbers(&version).first().copied())
             });
-            Some(Self { text, version, library, stamp })
+            Some(Self { text, version, library, stat })
         })
     }
 }
@@ -116,12 +116,11 @@ fn embedded_header(library: &[u8]) -> Option<&[u8]> {
 impl SystemHeaders {
     fn find(root: &Path, clang: u32) -> Option<Self> {
         let includes = [root.join("include"), root.join("hip/include")];
-        let include =
-            includes.into_iter().find(|folder| folder.join("hip/hip_runtime.h").is_file())?;
+        let include = includes.into_iter().find(|dir| dir.join("hip/hip_runtime.h").is_file())?;
         let mut resources = llvm_roots(root, clang)
             .flat_map(|llvm| entries_named(&llvm.join("lib/clang"), &clang.to_string()));
-        let resource = resources
-            .find(|folder| folder.join("include/__clang_hip_runtime_wrapper.h").is_file())?;
+        let resource =
+            resources.find(|dir| dir.join("include/__clang_hip_runtime_wrapper.h").is_file())?;
         Some(Self { include, resource })
     }
 }

@@ -8,7 +8,7 @@ use std::thread::ScopedJoinHandle;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{distributed_llvms, prefix_of};
-use crate::deps::Stamp;
+use crate::deps::FileStat;
 use crate::job::{Compiler, Target};
 use crate::util::mapped::map_file;
 use crate::util::{Digest, Text};
@@ -21,9 +21,9 @@ pub struct Toolchain {
     /// Each processor, with the features that it can set turned on.
     pub targets: Vec<Target>,
     /// comgr and the libraries that it loads.
-    pub libraries: Vec<(Text, Stamp)>,
+    pub libraries: Vec<(Text, FileStat)>,
     /// Where a new file would make the loader choose another library.
-    shadows: Vec<(Text, Option<Stamp>)>,
+    shadows: Vec<(Text, Option<FileStat>)>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,30 +53,30 @@ impl Toolchain {
     pub fn new(
         compiler: Compiler,
         targets: Vec<Target>,
-        libraries: Vec<(Text, Stamp)>,
+        libraries: Vec<(Text, FileStat)>,
         loader_path: Option<&Text>,
     ) -> Self {
         let paths = || libraries.iter().map(|(path, _)| path.as_path());
-        let mut folders = BTreeSet::from_iter(
+        let mut dirs = BTreeSet::from_iter(
             loader_path.iter().flat_map(|list| std::env::split_paths(list.as_path())),
         );
-        folders.extend(paths().filter_map(Path::parent).map(PathBuf::from));
+        dirs.extend(paths().filter_map(Path::parent).map(PathBuf::from));
         let names = || paths().filter_map(Path::file_name);
-        let rivals = folders.iter().flat_map(|folder| names().map(|name| folder.join(name)));
-        let stamped = |path: PathBuf| (Text::from(&*path), Stamp::of(&path));
-        let shadows = rivals.chain(["/etc/ld.so.cache".into()]).map(stamped).collect();
+        let rivals = dirs.iter().flat_map(|dir| names().map(|name| dir.join(name)));
+        let with_stat = |path: PathBuf| (Text::from(&*path), FileStat::of(&path));
+        let shadows = rivals.chain(["/etc/ld.so.cache".into()]).map(with_stat).collect();
         Self { compiler, targets, libraries, shadows }
     }
 
     /// Whether the libraries are still those that were hashed.
     pub fn is_intact(&self) -> bool {
-        self.libraries.iter().all(|(path, stamp)| Stamp::of(path.as_path()) == Some(*stamp))
+        self.libraries.iter().all(|(path, stat)| FileStat::of(path.as_path()) == Some(*stat))
     }
 
     /// Whether loading the library now would give this toolchain.
     pub fn is_current(&self) -> bool {
         self.is_intact()
-            && self.shadows.iter().all(|(path, stamp)| Stamp::of(path.as_path()) == *stamp)
+            && self.shadows.iter().all(|(path, stat)| FileStat::of(path.as_path()) == *stat)
     }
 
     pub fn library(&self) -> &Path {
@@ -104,8 +104,8 @@ impl Toolchain {
         }
     }
 
-    /// The folders that belong to this toolchain and to the system's C and C++ libraries.
-    pub fn folders(&self) -> Vec<Text> {
+    /// The directories that belong to this toolchain and to the system's C and C++ libraries.
+    pub fn dirs(&self) -> Vec<Text> {
         let own = ["include", "hip", "llvm", "lib/llvm", "lib/clang", "amdgcn", "share/hip"];
         let system = [
             "/usr/include",
@@ -115,7 +115,7 @@ impl Toolchain {
             "/usr/lib/linux",
             "/opt/rh",
         ];
-        let own = own.map(|folder| prefix_of(self.library()).join(folder).into());
+        let own = own.map(|dir| prefix_of(self.library()).join(dir).into());
         let clang =
             distributed_llvms(self.compiler.clang.major).map(|llvm| llvm.join("lib/clang").into());
         own.into_iter().chain(system.map(Text::from)).chain(clang).collect()

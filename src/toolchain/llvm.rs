@@ -11,11 +11,11 @@ pub fn llvm_programs(compiler: &Compiler, name: &str) -> Vec<PathBuf> {
     let major = compiler.clang.major;
     let beside =
         llvm_roots(prefix_of(compiler.library.as_path()), major).map(|root| root.join("bin"));
-    let folders: Vec<PathBuf> =
-        beside.chain(path_list_variable("PATH")).filter(|folder| folder.is_absolute()).collect();
+    let dirs: Vec<PathBuf> =
+        beside.chain(path_list_variable("PATH")).filter(|dir| dir.is_absolute()).collect();
     let names = [format!("{name}-{major}"), name.into()];
     let mut seen = std::collections::HashSet::new();
-    let programs = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+    let programs = dirs.iter().flat_map(|dir| names.iter().map(|name| dir.join(name)));
     programs
         .filter(|program| program.is_file() && seen.insert(program.canonicalize().ok()))
         .collect()

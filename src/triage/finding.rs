@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::frame::Frame;
 
-const MOST_EVIDENCE: usize = 5;
-const LONGEST_EVIDENCE: usize = 200;
+const MAX_EVIDENCE: usize = 5;
+const MAX_EVIDENCE_LENGTH: usize = 200;
 /// Faults this close together are in one loop or function.
 const NEAR: u64 = 256;
 const NEAR_LINES: u64 = 15;
@@ -56,7 +56,10 @@ pub struct Finding {
 
 impl Evidence {
     pub fn new(line: u64, text: &str) -> Self {
-        Self { line, text: Self::printable(text.trim()).chars().take(LONGEST_EVIDENCE).collect() }
+        Self {
+            line,
+            text: Self::printable(text.trim()).chars().take(MAX_EVIDENCE_LENGTH).collect(),
+        }
     }
 
     /// Nothing in a log may drive the terminal.
@@ -67,7 +70,7 @@ impl Evidence {
 
 fn add_new<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {
     for item in items {
-        if !list.contains(&item) && list.len() < MOST_EVIDENCE {
+        if !list.contains(&item) && list.len() < MAX_EVIDENCE {
             list.push(item);
         }
     }
@@ -155,10 +158,10 @@ impl Finding {
             (ours.mapping, ours.file) = (its.mapping, its.file.clone());
         }
         self.message = self.message.take().or(other.message);
-        self.evidence.truncate(MOST_EVIDENCE - 1);
+        self.evidence.truncate(MAX_EVIDENCE - 1);
         let is_news = |new: &Evidence| self.evidence.iter().all(|old| old.text != new.text);
-        let news: Vec<Evidence> = other.evidence.into_iter().filter(is_news).take(1).collect();
-        self.cite(news);
+        let added: Vec<Evidence> = other.evidence.into_iter().filter(is_news).take(1).collect();
+        self.cite(added);
         self.evidence.sort_by_key(|evidence| evidence.line);
     }
 }

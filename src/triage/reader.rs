@@ -10,12 +10,12 @@ use aho_corasick::AhoCorasick;
 use super::finding::{Certainty, Evidence, Finding, Kind};
 use super::formats::gdb::PAGER_PROMPTS;
 use super::prefix;
-use super::rules::{DEATHS, MESSAGES, REMARKS};
+use super::rules::{CRASH_MESSAGES, MESSAGES, REMARKS};
 use super::session::Session;
 use crate::util::lines::Stream;
 
-const MOST_PROCESSES: usize = 1_024;
-const MOST_FINDINGS: usize = 50;
+const MAX_PROCESSES: usize = 1_024;
+const MAX_FINDINGS: usize = 50;
 
 /// Every line that a parser takes has one of these. Most lines of a large log have none.
 const MARKS: [&str; 15] = [
@@ -40,7 +40,7 @@ static TELLING: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let messages = MESSAGES
         .iter()
         .flat_map(|rule| rule.words.0)
-        .chain(DEATHS)
+        .chain(CRASH_MESSAGES)
         .chain(REMARKS.iter().map(|(_, words, _)| words));
     AhoCorasick::new(messages.chain(&MARKS)).expect("the patterns are few")
 });
@@ -70,7 +70,7 @@ pub fn read(mut stream: Stream) -> io::Result<Vec<Finding>> {
         }
         let (rank, text) = prefix::split(&plain);
         let rank =
-            if sessions.len() < MOST_PROCESSES || sessions.contains_key(rank) { rank } else { "" };
+            if sessions.len() < MAX_PROCESSES || sessions.contains_key(rank) { rank } else { "" };
         let session = sessions.entry(rank.into()).or_default();
         session.read(line.number, text);
         session.findings.drain(..).for_each(|finding| fold(&mut findings, finding));
@@ -129,7 +129,7 @@ fn fold(findings: &mut Vec<Finding>, finding: Finding) {
             findings[earlier].absorb(finding);
             findings[earlier].count = count;
         }
-        None if findings.len() < MOST_FINDINGS => findings.push(finding),
+        None if findings.len() < MAX_FINDINGS => findings.push(finding),
         None => {}
     }
 }

@@ -234,7 +234,7 @@ const fn compile_error(
     Message { kind: Kind::CompileError, component, meaning, step: DOCTOR, ..gpu_fault(any, all) }
 }
 
-const fn llvm_death(any: &'static [&'static str], all: &'static [&'static str]) -> Message {
+const fn llvm_crash(any: &'static [&'static str], all: &'static [&'static str]) -> Message {
     Message {
         kind: Kind::Crash,
         component: Some(COMGR),
@@ -268,7 +268,7 @@ pub const MESSAGES: &[Message] = &[
         is_compiler: false,
         meaning: "two copies of LLVM met in one process while loading; one is usually comgr's",
         step: DOCTOR,
-        ..llvm_death(
+        ..llvm_crash(
             &["registered more than once", "inconsistency in registered CommandLine options"],
             &[],
         )
@@ -283,7 +283,7 @@ pub const MESSAGES: &[Message] = &[
         certainty: Certainty::Sure,
         meaning: "comgr-sandbox caught the crash, and recorded it",
         step: "comgr-sandbox minimize ID --out DIR    # with the job's ID from this log",
-        ..llvm_death(&["the compiler crashed (", "the compiler died ("], &[])
+        ..llvm_crash(&["the compiler crashed (", "the compiler died ("], &[])
     },
     Message {
         kind: Kind::Crash,
@@ -314,8 +314,8 @@ pub const MESSAGES: &[Message] = &[
         ..gpu_fault(&["Internal error while accessing SQLite database"], &[])
     },
     gpu_fault(&["GPU reset begin"], &["amdgpu"]),
-    llvm_death(&["LLVM ERROR: ", "error: error in backend: ", "UNREACHABLE executed"], &[]),
-    llvm_death(&["Assertion `"], &["llvm", "' failed"]),
+    llvm_crash(&["LLVM ERROR: ", "error: error in backend: ", "UNREACHABLE executed"], &[]),
+    llvm_crash(&["Assertion `"], &["llvm", "' failed"]),
     gpu_fault(
         &[
             "Memory access fault by GPU",
@@ -344,7 +344,7 @@ pub const MESSAGES: &[Message] = &[
 ];
 
 /// What shells and launchers say when a process dies.
-pub const DEATHS: &[&str] = &[
+pub const CRASH_MESSAGES: &[&str] = &[
     "Segmentation fault",
     "segmentation fault",
     "(core dumped)",

@@ -10,7 +10,7 @@ use crate::job::normalize;
 
 /// How many lines may lie between two that belong together.
 const NEAR_FRAMES: u64 = 12;
-const NEAR_DEATH: u64 = 6;
+const NEAR_CRASH: u64 = 6;
 const NEAR_BACKTRACE: u64 = 60;
 const INTERRUPTIONS: [&str; 4] = ["SIGINT", "SIGSTOP", "SIGTSTP", "SIGQUIT"];
 
@@ -27,11 +27,11 @@ pub struct Session {
     death: Option<Finding>,
     awaits_python_frame: bool,
     /// What the logs of MIOpen and of comgr say that it was doing, and their last line.
-    doing: Option<Doing>,
+    activity: Option<Activity>,
     last_logged: u64,
 }
 
-enum Doing {
+enum Activity {
     Action(Evidence),
     MiopenCompile(Evidence, String),
     Gemm(Evidence, &'static str),
@@ -53,7 +53,7 @@ impl Session {
             Some(item) => self.heading(item, line, text),
             None => match rules::MESSAGES.iter().find(|rule| rule.applies_to(text)) {
                 Some(rule) => self.message(rule, line, text),
-                None if rules::DEATHS.iter().any(|words| says(text, words)) => {
+                None if rules::CRASH_MESSAGES.iter().any(|words| says(text, words)) => {
                     self.died(line, text)
                 }
                 None if self.is_in_trace(line) => {
@@ -68,12 +68,13 @@ impl Session {
     fn read_logs(&mut self, line: u64, text: &str) -> bool {
         let evidence = || Evidence::new(line, text);
         if text.trim() == "amd_comgr_do_action:" || text.contains("ActionKind: AMD_COMGR_ACTION_") {
-            self.doing = Some(Doing::Action(evidence()));
+            self.activity = Some(Activity::Action(evidence()));
         } else if text.contains("ReturnStatus: AMD_COMGR_") {
-            self.doing = None;
+            self.activity = None;
             return false;
-        } else if let Some((_, said)) =
-            text.split_once("MIOpen(").filter(|_| !matches!(self.doing, Some(Doing::Action(_))))
+        } else if let Some((_, said)) = text
+            .split_once("MIOpen(")
+            .filter(|_| !matches!(self.activity, Some(Activity::Action(_))))
         {
             let name_after = |mark| {
                 said.split_once(mark).and_then(|(_, rest): (_, &str)| {
@@ -81,22 +82,22 @@ impl Session {
                 })
             };
             if let Some(name) = name_after("Unable to load binary for: ") {
-                self.doing = Some(Doing::MiopenCompile(evidence(), name.into()));
+                self.activity = Some(Activity::MiopenCompile(evidence(), name.into()));
             } else if let Some(name) =
                 name_after("kernel_name = ").filter(|_| said.contains("global_work_dim"))
             {
-                self.doing = Some(Doing::Kernel(evidence(), name.into()));
+                self.activity = Some(Activity::Kernel(evidence(), name.into()));
             } else if said.contains("CallGemm") {
-                self.doing = Some(Doing::Gemm(evidence(), "librocblas"));
-            } else if let (Some(Doing::Gemm(_, library)), true) =
-                (&mut self.doing, said.contains("hipBLASLt"))
+                self.activity = Some(Activity::Gemm(evidence(), "librocblas"));
+            } else if let (Some(Activity::Gemm(_, library)), true) =
+                (&mut self.activity, said.contains("hipBLASLt"))
             {
                 *library = "libhipblaslt";
             } else if said.contains("] ")
-                && !(matches!(self.doing, Some(Doing::MiopenCompile(..)))
+                && !(matches!(self.activity, Some(Activity::MiopenCompile(..)))
                     && said.contains("Version"))
             {
-                self.doing = None;
+                self.activity = None;
             }
             self.last_logged = line;
             return !said.contains("Error") && !said.contains("Warning");
@@ -187,8 +188,8 @@ impl Session {
         });
         finding.cite([Evidence::new(line, text)]);
         finding.advise([rule.step]);
-        if let (true, Some(Doing::Action(evidence) | Doing::MiopenCompile(evidence, _))) =
-            (rule.is_compiler, self.doing.take())
+        if let (true, Some(Activity::Action(evidence) | Activity::MiopenCompile(evidence, _))) =
+            (rule.is_compiler, self.activity.take())
         {
             (finding.certainty, finding.reasons) = (
                 Certainty::Sure,
@@ -218,13 +219,15 @@ impl Session {
                     || text.contains("bort")
                     || text.contains("ABRT"))
         });
-        let is_recent = line <= self.last_logged + NEAR_DEATH;
-        let doing =
-            self.doing.take().filter(|doing| is_recent || matches!(doing, Doing::Action(_)));
+        let is_recent = line <= self.last_logged + NEAR_CRASH;
+        let activity = self
+            .activity
+            .take()
+            .filter(|activity| is_recent || matches!(activity, Activity::Action(_)));
         if is_explained || self.is_in_trace(line) {
             return;
         }
-        let mut finding = doing.map(Doing::finding).unwrap_or_else(|| {
+        let mut finding = activity.map(Activity::finding).unwrap_or_else(|| {
             let mut finding = Finding::new(
                 Kind::Crash,
                 None,
@@ -299,8 +302,10 @@ impl Session {
 
     pub fn finish(mut self) -> Vec<Finding> {
         self.end_trace();
-        let cut_off =
-            self.doing.filter(|doing| matches!(doing, Doing::Action(_))).map(Doing::finding);
+        let cut_off = self
+            .activity
+            .filter(|activity| matches!(activity, Activity::Action(_)))
+            .map(Activity::finding);
         let cut_off = cut_off.map(|finding| Finding { certainty: Certainty::Likely, ..finding });
         self.findings
             .into_iter()
@@ -323,7 +328,7 @@ impl Message {
     }
 }
 
-impl Doing {
+impl Activity {
     /// For a process that died doing this.
     fn finding(self) -> Finding {
         let (component, certainty, reason, evidence, name) = match self {

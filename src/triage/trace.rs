@@ -5,10 +5,10 @@ use super::formats::gdb;
 use super::frame::{Format, Frame};
 use super::rules;
 
-const MOST_FRAMES: usize = 400;
+const MAX_FRAMES: usize = 400;
 /// Below these, only a frame unlike all before it is kept: a recursion may have a million.
 const TOP_FRAMES: usize = 32;
-const LONGEST_FRAME: usize = 16 << 10;
+const MAX_FRAME: usize = 16 << 10;
 
 pub struct Trace {
     pub format: Format,
@@ -43,7 +43,7 @@ impl Trace {
         let (frame, whole) = &mut self.last;
         let is_whole =
             frame.source.is_some() || frame.file.as_ref().is_some_and(|file| file.contains(".so"));
-        if self.format == Format::Gdb && !is_whole && whole.len() < LONGEST_FRAME {
+        if self.format == Format::Gdb && !is_whole && whole.len() < MAX_FRAME {
             let is_broken_word = frame.file.is_some() && !text.trim().contains(' ');
             *whole = [whole.trim_end(), text.trim()].join(if is_broken_word { "" } else { " " });
             *frame = gdb::frame(whole)
@@ -58,7 +58,7 @@ impl Trace {
         let is_telling = frame.function.as_ref().is_some_and(|name| {
             name.starts_with("amd_comgr_") && rules::matches(name, rules::COMPILES)
         });
-        let has_room = self.frames.len() < MOST_FRAMES + usize::from(is_telling);
+        let has_room = self.frames.len() < MAX_FRAMES + usize::from(is_telling);
         if self.frames.len() < TOP_FRAMES || (has_room && !self.frames.iter().rev().any(is_alike)) {
             let evidence =
                 Evidence::new(frame.line, &text.split_whitespace().collect::<Vec<_>>().join(" "));

@@ -1,4 +1,4 @@
-//! What writing a file safely needs: a draft to rename, and whether other hosts share the folder.
+//! What writing a file safely needs: a draft to rename, and whether other hosts share the directory.
 
 use std::ffi::CString;
 use std::fs::Permissions;
@@ -25,9 +25,9 @@ const SHARED: [(u32, &str); 12] = [
 ];
 
 /// A hidden file to fill and then rename, with the mode that any new file would have.
-pub fn draft_in(folder: &Path) -> io::Result<NamedTempFile> {
+pub fn temp_file_in(dir: &Path) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix(".comgr-sandbox-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
+    builder.prefix(".comgr-sandbox-").permissions(Permissions::from_mode(0o666)).tempfile_in(dir)
 }
 
 /// The name of the file system that holds the path, or will hold it, if it is a shared one.
@@ -35,8 +35,7 @@ pub fn draft_in(folder: &Path) -> io::Result<NamedTempFile> {
 pub fn shared_kind(path: &Path) -> Option<&'static str> {
     let path = std::path::absolute(path).ok()?;
     let existing =
-        CString::new(path.ancestors().find(|folder| folder.exists())?.as_os_str().as_bytes())
-            .ok()?;
+        CString::new(path.ancestors().find(|dir| dir.exists())?.as_os_str().as_bytes()).ok()?;
     #[allow(unsafe_code)]
     // SAFETY: the structure is plain numbers, and the path is a C string.
     let magic = unsafe {

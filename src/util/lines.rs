@@ -12,7 +12,7 @@ use super::Text;
 
 const HEAD_LENGTH: u64 = 4 << 10;
 /// Of a longer line, such as a progress bar's, only the end is kept.
-const LONGEST_LINE: usize = 1 << 20;
+const MAX_LINE: usize = 1 << 20;
 
 pub struct Stream {
     /// The start of the content.
@@ -87,8 +87,8 @@ impl Stream {
         let ending = loop {
             let available = self.bytes.fill_buf()?;
             let end = available.find_byteset(b"\r\n");
-            if line.len() > LONGEST_LINE {
-                line.drain(..LONGEST_LINE / 2);
+            if line.len() > MAX_LINE {
+                line.drain(..MAX_LINE / 2);
             }
             line.extend_from_slice(&available[..end.unwrap_or(available.len())]);
             let (ending, length) =

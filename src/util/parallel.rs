@@ -8,14 +8,14 @@ use std::sync::{Condvar, Mutex, mpsc};
 use std::thread;
 
 /// What a large kernel's compile may take.
-const MEMORY_OF_A_JOB: u64 = 1 << 30;
+const MEMORY_PER_JOB: u64 = 1 << 30;
 
 /// How many jobs fit this process's affinity mask, its cgroup's quota, and the memory of both.
 pub fn available_cores() -> NonZeroUsize {
     let cores = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     let cgroups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let fitting =
-        memory_limit(Path::new("/sys/fs/cgroup"), &cgroups).min(machine_memory()) / MEMORY_OF_A_JOB;
+        memory_limit(Path::new("/sys/fs/cgroup"), &cgroups).min(machine_memory()) / MEMORY_PER_JOB;
     cores.min(NonZeroUsize::new(fitting as usize).unwrap_or(NonZeroUsize::MIN))
 }
 
@@ -33,10 +33,8 @@ fn memory_limit(root: &Path, cgroups: &str) -> u64 {
             _ => None,
         });
     let lowest = |(own, name): (PathBuf, &str)| {
-        let folders = own.ancestors().take_while(|folder| folder.starts_with(root));
-        folders
-            .filter_map(|folder| fs::read_to_string(folder.join(name)).ok()?.trim().parse().ok())
-            .min()
+        let dirs = own.ancestors().take_while(|dir| dir.starts_with(root));
+        dirs.filter_map(|dir| fs::read_to_string(dir.join(name)).ok()?.trim().parse().ok()).min()
     };
     places.filter_map(lowest).min().unwrap_or(u64::MAX)
 }
@@ -90,26 +88,26 @@ pub fn both<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> 
 }
 
 /// Lets only so many threads through at once.
-pub struct Gate {
+pub struct Semaphore {
     free: Mutex<usize>,
     freed: Condvar,
 }
 
-pub struct Pass<'a>(&'a Gate);
+pub struct Permit<'a>(&'a Semaphore);
 
-impl Gate {
-    pub fn new(width: NonZeroUsize) -> Self {
-        Self { free: width.get().into(), freed: Condvar::new() }
+impl Semaphore {
+    pub fn new(count: NonZeroUsize) -> Self {
+        Self { free: count.get().into(), freed: Condvar::new() }
     }
 
-    pub fn enter(&self) -> Pass<'_> {
+    pub fn acquire(&self) -> Permit<'_> {
         let free = self.free.lock().and_then(|free| self.freed.wait_while(free, |free| *free == 0));
         *free.expect("no thread panics holding the lock") -= 1;
-        Pass(self)
+        Permit(self)
     }
 }
 
-impl Drop for Pass<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         *self.0.free.lock().expect("no thread panics holding the lock") += 1;
         self.0.freed.notify_one();

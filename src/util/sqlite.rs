@@ -6,7 +6,7 @@ use rusqlite::{Connection, OpenFlags};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
-    /// Sees what others write, which for a file in WAL mode takes a writable folder.
+    /// Sees what others write, which for a file in WAL mode takes a writable directory.
     Locking,
     /// Takes no lock, and reads no journal.
     Immutable,

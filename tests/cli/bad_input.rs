@@ -23,7 +23,7 @@ fn a_bad_file_is_named_with_its_flaw() {
         ("binary.hip", "binary.hip is a binary file"),
         ("text.bc", "text.bc is not LLVM bitcode"),
         ("notes.txt", "no known extension"),
-        ("folder.hip", "folder.hip is a folder"),
+        ("folder.hip", "folder.hip is a directory"),
         ("huge.hip", "larger than the limit of 64 MiB"),
         ("/dev/zero", "not a regular file"),
     ] {
@@ -68,7 +68,7 @@ fn a_bad_environment_is_exit_5() {
     project.kernel("k.hip", "#define VALUE 1");
     project.build("k.hip --store k.hip/store").refuses(5, "cannot use the store in k.hip/store");
     Ran::of(project.build_command("k.hip").env("TMPDIR", "/nowhere"))
-        .refuses(5, "temporary folder /nowhere");
+        .refuses(5, "temporary directory /nowhere");
 }
 
 #[test]
@@ -110,23 +110,21 @@ fn odd_characters_in_paths_and_definitions_stay_as_they_are() {
     for project in Project::each() {
         let names: [&[u8]; 3] = ["my \"dossier\" d'été $(x)".as_bytes(), b"caf\xe9", b"-dash"];
         for name in names.map(OsStr::from_bytes) {
-            let folder = std::path::Path::new(".").join(name);
-            let source = folder.join(name).with_extension("hip");
+            let dir = std::path::Path::new(".").join(name);
+            let source = dir.join(name).with_extension("hip");
             project.write(&source, format!("#include \"near.h\"\n#include <far.h>\n{KERNEL}"));
-            project.write(
-                folder.join("near.h"),
-                "static_assert(sizeof(TEXT) == 9 && TEXT[3] == '\"');",
-            );
-            project.write(folder.join("i n c/far.h"), "#define VALUE 123456");
+            project
+                .write(dir.join("near.h"), "static_assert(sizeof(TEXT) == 9 && TEXT[3] == '\"');");
+            project.write(dir.join("i n c/far.h"), "#define VALUE 123456");
             let mut command =
                 project.command(&["build", "-nogpuinc", "--json", "-DTEXT=\"a '\\\"é;;\"", "-I"]);
             command
-                .arg(folder.join("i n c"))
+                .arg(dir.join("i n c"))
                 .arg(&source)
                 .arg("-o")
-                .arg(&folder)
+                .arg(&dir)
                 .arg("--store")
-                .arg(folder.join("store"));
+                .arg(dir.join("store"));
             let rows = [(); 2].map(|()| Ran::of(&mut command).exits(0).row());
             assert_eq!(rows.map(|row| row["cached"].clone()), [false, true]);
             assert!(elf::stores(&project.read(source.with_extension("hsaco")), 123456));

@@ -125,7 +125,7 @@ fn a_bad_bundle_is_refused_with_the_store_unchanged() {
 }
 
 #[test]
-fn no_name_in_a_bundle_leads_out_of_a_folder() {
+fn no_name_in_a_bundle_leads_out_of_a_directory() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     filled(&project);
     let (blobs, mut record) = parts(&project);
@@ -146,7 +146,7 @@ fn no_name_in_a_bundle_leads_out_of_a_folder() {
         project.run(&format!("show {id} --temps deep/er/temps --store s{index}")).exits(0);
         project.run(&format!("minimize {id} --out deep/er/temps --store s{index}"));
         assert_eq!(
-            ["deep", "deep/er"].map(|folder| fs::read_dir(project.path(folder)).unwrap().count()),
+            ["deep", "deep/er"].map(|dir| fs::read_dir(project.path(dir)).unwrap().count()),
             [1, 1]
         );
     }

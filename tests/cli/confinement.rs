@@ -56,7 +56,7 @@ fn assert_confined(project: &Project, listener: &TcpListener, mut ran: Ran) {
 }
 
 #[test]
-fn a_worker_can_only_write_its_own_folder() {
+fn a_worker_can_only_write_its_own_directory() {
     for project in Project::each() {
         let (listener, arguments) = prepare(&project);
         let shell =
@@ -135,7 +135,7 @@ fn an_option_cannot_make_the_compiler_write_elsewhere() {
 }
 
 #[test]
-fn hermetic_reads_only_the_sources_folder_the_include_folders_and_the_toolchain() {
+fn hermetic_reads_only_the_sources_directory_the_include_directories_and_the_toolchain() {
     for project in Project::each() {
         project.write("private/secret.h", "#define VALUE 4242");
         project.kernel("src/k.hip", "#include \"../private/secret.h\"");

@@ -15,7 +15,7 @@ use crate::support::{Comgr, Project, Ran, elf};
 /// In each build. A fork server's later jobs may differ from its first.
 const FILES: usize = 5;
 
-/// Lets a kernel tell whether comgr has found its own include folder.
+/// Lets a kernel tell whether comgr has found its own include directory.
 const PREAMBLE: &str = "#include \"near.h\"\n#include <far.h>\n\
     #if __has_include(<installed.h>)\n#include <installed.h>\n#else\n#define INSTALLED 7\n#endif\n\
     #define CAT(a, b) a##b\n\
@@ -157,8 +157,8 @@ impl Trial<'_> {
             self.project.absolute(name),
         );
         let mut command = self.project.command(&line.split_whitespace().collect::<Vec<_>>());
-        let folder = self.project.path(if from_inside { &self.tree } else { "" });
-        let ran = Ran::of(command.current_dir(folder).env("COMGR_SANDBOX_COMGR", &self.comgr));
+        let dir = self.project.path(if from_inside { &self.tree } else { "" });
+        let ran = Ran::of(command.current_dir(dir).env("COMGR_SANDBOX_COMGR", &self.comgr));
         let rows: BTreeMap<_, _> =
             ran.rows().into_iter().map(|row| (row["source"].to_string(), row)).collect();
         assert_eq!(rows.len(), FILES, "{line}\n{}", ran.stderr);
@@ -175,7 +175,7 @@ impl Trial<'_> {
             assert_eq!(row["outcome"], expected["outcome"], "{row}");
             let [on, off] = [row, expected]
                 .map(|row| row["output"].as_str().map(|path| self.project.read(path)));
-            // Debug information names comgr's temporary folder.
+            // Debug information names comgr's temporary directory.
             let is_same = match on.zip(off) {
                 Some((on, off)) if self.options == "-g" => {
                     elf::substance(&on) == elf::substance(&off)

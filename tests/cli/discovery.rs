@@ -12,7 +12,7 @@ fn build_with(project: &Project, variable: &str, value: &str) -> Ran {
 #[test]
 fn it_is_found_where_users_have_it_and_named() {
     let Some(project) = Project::with(Comgr::V2_8) else { return };
-    for (variable, folder) in [
+    for (variable, dir) in [
         ("ROCM_PATH", "lib"),
         ("CONDA_PREFIX", "lib"),
         ("VIRTUAL_ENV", "lib/python3.12/site-packages/torch/lib"),
@@ -20,9 +20,9 @@ fn it_is_found_where_users_have_it_and_named() {
         ("COMGR_SANDBOX_COMGR", "lib64"),
     ] {
         let _ = std::fs::remove_dir_all(project.path("root"));
-        let folder = project.path("root").join(folder);
-        std::fs::create_dir_all(&folder).unwrap();
-        symlink(project.comgr.library(), folder.join("libamd_comgr.so")).unwrap();
+        let dir = project.path("root").join(dir);
+        std::fs::create_dir_all(&dir).unwrap();
+        symlink(project.comgr.library(), dir.join("libamd_comgr.so")).unwrap();
         let origin = if variable == "COMGR_SANDBOX_COMGR" { "--comgr" } else { variable };
         build_with(&project, variable, &project.absolute("root"))
             .exits(0)

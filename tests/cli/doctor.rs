@@ -173,7 +173,7 @@ fn missing_cxx_headers_and_no_comgr_at_all() {
 }
 
 #[test]
-fn an_old_kernel_and_unusable_folders() {
+fn an_old_kernel_and_unusable_directories() {
     let Some(project) = Project::any() else { return };
     let launcher = project.cc("old_kernel.c", "old-kernel", &[]);
     warns(

@@ -13,7 +13,7 @@ fn a_full_disk_loses_nothing_and_is_named() {
     fs::create_dir(project.path("disk")).unwrap();
     for (place, words) in [
         ("export COMGR_SANDBOX_STORE=disk/store", "5 cannot use the store"),
-        ("export TMPDIR=$PWD/disk", "5 cannot use the temporary folder"),
+        ("export TMPDIR=$PWD/disk", "5 cannot use the temporary directory"),
         ("out=disk/out", "2 cannot write disk/out"),
     ] {
         let script = format!(

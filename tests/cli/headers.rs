@@ -84,7 +84,7 @@ fn miopens_own_naive_conv_builds_with_no_flag() {
 #[test]
 fn opencls_constants_are_the_same_on_every_version() {
     let stand_in =
-        std::fs::read_to_string(crate::support::in_checkout("src/job/opencl_stand_in.h")).unwrap();
+        std::fs::read_to_string(crate::support::in_checkout("src/recipe/opencl_stub.h")).unwrap();
     let macros =
         stand_in.lines().filter_map(|line| line.strip_prefix("#define ")?.split(' ').next());
     let constants: Vec<&str> = macros

@@ -81,6 +81,6 @@ fn every_command_in_the_readme_works() {
     }
     assert!(project.text("crash/report.md").contains("\"+m\""));
     let [ours, miopens] =
-        ["miopen-cache", "jit"].map(|folder| project.cache(&format!("{folder}/gfx1030_36.ukdb")));
+        ["miopen-cache", "jit"].map(|dir| project.cache(&format!("{dir}/gfx1030_36.ukdb")));
     assert!(!ours.is_empty() && ours.keys().eq(miopens.keys()));
 }

@@ -23,9 +23,9 @@ fn with_clang_15() -> Option<Project> {
     installed_program("clang-15").and(Project::with(Comgr::V2_4))
 }
 
-/// Runs `repro.sh` from an empty folder.
+/// Runs `repro.sh` from an empty directory.
 fn reproduce(project: &Project) -> Ran {
-    let empty = project.temporary_folder();
+    let empty = project.temporary_dir();
     let capped = r#"ulimit -c 0 -v 4000000; exec timeout 60 "$0""#;
     Ran::of(
         Command::new("sh")

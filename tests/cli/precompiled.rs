@@ -79,7 +79,7 @@ fn the_corpus_is_the_same_under_the_other_changes() {
 }
 
 #[test]
-fn a_header_is_made_for_the_second_job_and_shared_across_their_own_macros_and_folders() {
+fn a_header_is_made_for_the_second_job_and_shared_across_their_own_macros_and_directories() {
     for project in Project::among(Comgr::ALL) {
         project.kernel("k.hip", "");
         for (value, is_precompiled) in [(111111, false), (222222, true), (333333, true)] {
@@ -144,13 +144,12 @@ fn a_file_that_the_header_includes_counts_with_its_macros() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     let options = with_builtin_header(&project, "#include <value.h>\n");
     project.kernel("k.hip", "");
-    for (folder, own, more) in
-        [("a", 111000, 1), ("a", 222000, 1), ("a", 222000, 2), ("b", 333000, 2)]
+    for (dir, own, more) in [("a", 111000, 1), ("a", 222000, 1), ("a", 222000, 2), ("b", 333000, 2)]
     {
         let text =
             format!("#ifndef MORE\n#define MORE 0\n#endif\nenum {{ VALUE = {own} + MORE }};\n");
-        project.write(format!("{folder}/value.h"), text);
-        let line = format!("k.hip {options} -I{folder} -DMORE={more}");
+        project.write(format!("{dir}/value.h"), text);
+        let line = format!("k.hip {options} -I{dir} -DMORE={more}");
         assert_eq!(
             project.run(&format!("build {line} --json -o out")).exits(0).row()["cached"],
             false

@@ -13,7 +13,7 @@ fn miopen_compiles_nothing(name: &str, arch: &str, file: &str) {
 
     let export = format!("export MIOPEN_CUSTOM_CACHE_DIR={}", project.absolute("user"));
     project.run("prewarm train.log --out user").exits(0).prints(&export);
-    let [theirs, ours] = ["jit", "user"].map(|folder| read_cache(&project.path(folder).join(file)));
+    let [theirs, ours] = ["jit", "user"].map(|dir| read_cache(&project.path(dir).join(file)));
     assert_eq!(Vec::from_iter(ours.keys()), Vec::from_iter(theirs.keys()));
     for (key, object) in &theirs {
         assert!(elf::substance(object) == elf::substance(&ours[key]), "{key:?}");
@@ -64,7 +64,7 @@ fn miopen_7_2_makes_the_same(name: &str, arch: &str, file: &str) {
     let jit = Ran::of(project.rig(&["jit", "jit", arch, &workload]).env("MIOPEN_LOG_LEVEL", "6"));
     project.write("train.log", jit.exits(0).stderr);
     project.run("prewarm train.log --out user").exits(0).says("those will miss");
-    let [theirs, ours] = ["jit", "user"].map(|folder| read_cache(&project.path(folder).join(file)));
+    let [theirs, ours] = ["jit", "user"].map(|dir| read_cache(&project.path(dir).join(file)));
     assert_eq!(Vec::from_iter(ours.keys()), Vec::from_iter(theirs.keys()));
     for (key, object) in &theirs {
         assert!(elf::substance(object) == elf::substance(&ours[key]), "{key:?}");

@@ -66,9 +66,9 @@ fn a_checkout_must_have_the_kernels_of_the_logs_commit() {
 }
 
 #[test]
-fn a_checkout_takes_its_folder_and_the_vendors_files_from_the_installed_library() {
+fn a_checkout_takes_its_directory_and_the_vendors_files_from_the_installed_library() {
     let Some(project) = project("3.5.1") else { return };
-    project.prewarm("a.log").exits(0).says("a folder named for its version and commit");
+    project.prewarm("a.log").exits(0).says("a directory named for its version and commit");
     project.prewarm("a.log --system").exits(0).says("found none of MIOpen's own databases");
 
     project.write("rocm/share/miopen/db/gfx90a68.HIP.fdb.txt", "found");
@@ -91,7 +91,7 @@ fn a_repair_rebuilds_no_row_of_another_versions_cache() {
 }
 
 #[test]
-fn the_newest_checkouts_macro_folder_and_generated_header() {
+fn the_newest_checkouts_macro_directory_and_generated_header() {
     let Some(project) = project("3.5.1") else { return };
     let guarded =
         "#ifndef MIOPEN_HIP_RUNTIME_COMPILE\n#include <absent.h>\n#endif\n#define VALUE 111111";

@@ -1,4 +1,4 @@
-//! The same tree in another folder hits, unless the output depends on where it is.
+//! The same tree in another directory hits, unless the output depends on where it is.
 
 use crate::support::{Comgr, Project, Ran, elf::stores};
 
@@ -105,7 +105,7 @@ fn a_header_named_by_its_absolute_path_does_not_move_with_the_tree() {
 }
 
 #[test]
-fn a_folder_named_in_a_variable_or_an_odd_option_does_not_move_with_the_tree() {
+fn a_directory_named_in_a_variable_or_an_odd_option_does_not_move_with_the_tree() {
     for by_variable in [true, false] {
         let Some(project) = Project::any() else { return };
         two_trees(&project, "#include <value.h>");

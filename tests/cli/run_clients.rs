@@ -90,14 +90,13 @@ fn miopen_fills_its_cache_with_the_same_objects() {
 }
 
 #[test]
-fn the_programs_folder_headers_and_variables_count() {
+fn the_programs_directory_headers_and_variables_count() {
     let Some(project) = Project::with(Comgr::V2_8) else { return };
     let client = project.comgr_client(&[]);
     project.kernel("a/k.hip", "#include <value.h>");
-    for (folder, value) in [("one", 111111), ("other", 222222), ("one", 333333)] {
-        project.write(format!("a/{folder}/value.h"), format!("#define VALUE {value}"));
-        let ran =
-            project.under_run("", &format!("env -C a CPATH={folder} {client} k.hip -nogpuinc"));
+    for (dir, value) in [("one", 111111), ("other", 222222), ("one", 333333)] {
+        project.write(format!("a/{dir}/value.h"), format!("#define VALUE {value}"));
+        let ran = project.under_run("", &format!("env -C a CPATH={dir} {client} k.hip -nogpuinc"));
         ran.exits(0).counts(3, 0);
         assert!(elf::stores(&project.read("a/out"), value));
     }

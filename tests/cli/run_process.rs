@@ -59,7 +59,7 @@ fn the_users_own_libraries_stay_loaded() {
 }
 
 #[test]
-fn awkward_folders_are_no_obstacle() {
+fn awkward_directories_are_no_obstacle() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     project.kernel("k.hip", "#define VALUE 1");
     let line = [&*project.comgr_client(&[]), "k.hip", "-nogpuinc"];

@@ -1,4 +1,4 @@
-//! A store on a file system that hosts share. A host is a temporary folder of its own here.
+//! A store on a file system that hosts share. A host is a temporary directory of its own here.
 
 use std::fs;
 use std::process::Command;
@@ -64,7 +64,7 @@ fn a_store_that_was_one_hosts_keeps_all_that_it_had() {
     on_a_new_host(&project, project.build_command("k.hip")).exits(0).prints("\"cached\":true");
     assert!(project.read("nfs/store.sqlite") == before);
 
-    // Eviction on one host takes no crash from the shared folder.
+    // Eviction on one host takes no crash from the shared directory.
     project.write("bad.hip", "#pragma clang __debug parser_crash");
     project.build("bad.hip --store nfs").exits(3);
     for _ in 0..2 {

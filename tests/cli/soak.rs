@@ -39,7 +39,7 @@ struct Tally {
 
 struct Client<'a> {
     project: &'a Project,
-    folder: String,
+    dir: String,
     random: TestRng,
     tally: Tally,
 }
@@ -56,14 +56,14 @@ impl Client<'_> {
     /// Returns how many jobs were answered.
     fn build(&mut self) -> usize {
         let base = 100_000 * (1 + self.below(2));
-        let _ = fs::remove_dir_all(self.project.path(&self.folder));
-        self.project.write(format!("{}/base.h", self.folder), format!("#define BASE {base}\n"));
+        let _ = fs::remove_dir_all(self.project.path(&self.dir));
+        self.project.write(format!("{}/base.h", self.dir), format!("#define BASE {base}\n"));
         let mut expected = BTreeMap::new();
         for _ in 0..FILES {
             let (kind, own) = (self.below(16), self.below(VARIANTS));
             let (extension, text, outcome) = job(kind, own);
             let name = format!("k{kind}-{own}.{extension}");
-            self.project.write(format!("{}/{name}", self.folder), text);
+            self.project.write(format!("{}/{name}", self.dir), text);
             expected.insert(name, (outcome, base + own));
         }
         let mut command = self.project.command(&[
@@ -76,8 +76,7 @@ impl Client<'_> {
             "-o",
             "out/",
         ]);
-        let tool =
-            spawn(command.args(expected.keys()).current_dir(self.project.path(&self.folder)));
+        let tool = spawn(command.args(expected.keys()).current_dir(self.project.path(&self.dir)));
         let has_killed = self.below(3) == 0 && self.kill_one_of(tool.id());
         let ran = Ran::from(tool.wait_with_output().unwrap());
 
@@ -94,7 +93,7 @@ impl Client<'_> {
             assert_eq!(
                 row["output"].as_str().is_some_and(|it| self
                     .project
-                    .path(&self.folder)
+                    .path(&self.dir)
                     .join(it)
                     .exists()),
                 outcome == "ok"
@@ -103,8 +102,7 @@ impl Client<'_> {
             self.tally.acknowledged.insert(row["id"].as_str().unwrap().into());
         }
         // Acknowledged or not, every file there must be a right and whole object.
-        for entry in fs::read_dir(self.project.path(&self.folder).join("out")).into_iter().flatten()
-        {
+        for entry in fs::read_dir(self.project.path(&self.dir).join("out")).into_iter().flatten() {
             let path = entry.unwrap().path();
             let stem = format!("{}.", path.file_stem().unwrap().display());
             let (_, (_, value)) =
@@ -139,7 +137,7 @@ fn nothing_is_wrong_lost_or_left_behind() {
         let random = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed, number].repeat(16));
         let mut client = Client {
             project: &project,
-            folder: format!("client-{number}"),
+            dir: format!("client-{number}"),
             random,
             tally: Tally::default(),
         };
@@ -161,7 +159,7 @@ fn nothing_is_wrong_lost_or_left_behind() {
         }
     });
 
-    let own = project.temporary_folder().into_os_string().into_string().unwrap();
+    let own = project.temporary_dir().into_os_string().into_string().unwrap();
     let is_ours = |process: &fs::DirEntry| {
         fs::read_to_string(process.path().join("cmdline")).is_ok_and(|line| line.contains(&own))
     };

@@ -65,7 +65,7 @@ fn a_newly_shadowing_header() {
     for project in Project::each() {
         project.kernel("src/k.hip", "#include \"sub/a.h\"");
         project.write("last/sub/a.h", "#define VALUE 1000");
-        // In a folder that did not exist, and then beside the source.
+        // In a directory that did not exist, and then beside the source.
         noticed(&project, "src/k.hip -Ifirst -Ilast", [1000, 2000], || {
             project.write("first/sub/a.h", "#define VALUE 2000")
         });
@@ -139,10 +139,10 @@ fn a_variable_that_matters_and_one_that_does_not() {
     project.kernel("k.hip", "#include <a.h>");
     project.write("one/a.h", "#define VALUE 1000");
     project.write("two/a.h", "#define VALUE 2000");
-    for (folder, noise, cached, value) in
+    for (dir, noise, cached, value) in
         [("one", "a", false, 1000), ("one", "b", true, 1000), ("two", "b", false, 2000)]
     {
-        let ran = Ran::of(project.build_command("k.hip").env("CPATH", folder).env("NOISE", noise));
+        let ran = Ran::of(project.build_command("k.hip").env("CPATH", dir).env("NOISE", noise));
         assert_eq!(ran.row()["cached"], cached);
         assert!(stores(&project.read("out"), value));
     }
@@ -258,13 +258,9 @@ fn the_manifest_has_every_path_that_the_worker_asked_for() {
             .lines()
             .filter(|line| !line.starts_with("readlink(") && !line.starts_with("getcwd("));
         let asked: BTreeSet<&str> = calls.filter_map(|line| line.split('"').nth(1)).collect();
-        let own = [
-            project.temporary_folder().to_str().unwrap(),
-            "/proc/self/",
-            "/dev/urandom",
-            "/dev/null",
-        ]
-        .map(String::from);
+        let own =
+            [project.temporary_dir().to_str().unwrap(), "/proc/self/", "/dev/urandom", "/dev/null"]
+                .map(String::from);
         let missed = |path: &&&str| {
             !path.is_empty()
                 && !recorded.contains(**path)

@@ -96,7 +96,7 @@ fn a_newer_or_foreign_database_is_refused_untouched() {
 }
 
 #[test]
-fn the_default_store_is_in_the_users_cache_folder() {
+fn the_default_store_is_in_the_users_cache_directory() {
     let Some(project) = Project::any() else { return };
     for (variable, store) in
         [("HOME", "HOME/.cache/comgr-sandbox"), ("XDG_CACHE_HOME", "XDG_CACHE_HOME/comgr-sandbox")]

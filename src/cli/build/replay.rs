@@ -17,7 +17,7 @@ use crate::util::{Digest, Shard, Text};
 pub fn replay(
     common: &Common,
     path: &Path,
-    folder: &Path,
+    dir: &Path,
     retry: bool,
     shard: Option<Shard>,
     threads: NonZeroUsize,
@@ -41,7 +41,7 @@ pub fn replay(
     let compile = |chain: Chain<'_>| {
         let job = chain.job();
         let known = engine.toolchain().check(&job.target).map_err(Failure::from);
-        let finished = known.and_then(|()| Ok(chain.replay(&engine, folder, retry)?));
+        let finished = known.and_then(|()| Ok(chain.replay(&engine, dir, retry)?));
         (
             finished.map_err(|failure| failure.about(&describe::subject(&job))),
             job,
@@ -56,15 +56,15 @@ pub fn replay(
         threads,
         compile,
         |(finished, job, before)| {
-            let told = finished.map(|finished| tell(common, &finished, &job, &before));
+            let told = finished.map(|finished| print_result(common, &finished, &job, &before));
             exit = exit.max(told.unwrap_or_else(Failure::report));
         },
     );
-    describe::warn_of_lacks(&engine);
+    describe::warn_if_unconfined(&engine);
     Ok(exit)
 }
 
-fn tell(common: &Common, finished: &Finished, job: &crate::job::Job, before: &str) -> Exit {
+fn print_result(common: &Common, finished: &Finished, job: &crate::job::Job, before: &str) -> Exit {
     let Finished { id, record, cached, .. } = finished;
     if let Outcome::Error(_) = record.outcome {
         print::diagnostics(&finished.diagnostics);

@@ -8,11 +8,11 @@ use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::{describe, print};
 use crate::engine::{self, Finished};
-use crate::job::{Crash, Death, Outcome};
+use crate::job::{Crash, CrashKind, Outcome};
 use crate::sandbox;
 
 /// A crash may follow pages of output, all of which `show --log` has.
-const MOST_LINES_BEFORE_A_CRASH: usize = 20;
+const MAX_LINES_BEFORE_A_CRASH: usize = 20;
 
 pub struct Reporter<'a> {
     pub common: &'a Common,
@@ -34,7 +34,7 @@ impl Reporter<'_> {
         result.iter().try_for_each(|result| destination.write(result))?;
 
         match &record.outcome {
-            Outcome::Died(crash) => self.crash(plan, finished, crash, foreign_header.as_deref()),
+            Outcome::Crashed(crash) => self.crash(plan, finished, crash, foreign_header.as_deref()),
             outcome => {
                 print::diagnostics(&finished.diagnostics);
                 foreign_header.iter().for_each(print::warning);
@@ -82,7 +82,7 @@ impl Reporter<'_> {
         kernels: Option<&[code_object::Kernel]>,
     ) {
         let say = |text: String| match destination {
-            Destination::Stdout => print::aside(text),
+            Destination::Stdout => print::stderr_line(text),
             Destination::File(_) => print::line(text),
         };
         let count = kernels
@@ -106,9 +106,9 @@ impl Reporter<'_> {
             finished
                 .record
                 .manifest
-                .gap
+                .uncacheable
                 .iter()
-                .for_each(|gap| say(format!("  never a hit: {gap}")));
+                .for_each(|uncacheable| say(format!("  never a hit: {uncacheable}")));
         }
     }
 
@@ -127,19 +127,19 @@ impl Reporter<'_> {
         }
         let (subject, ending) =
             (describe::subject(&plan.request.job), describe::ending(&finished.record));
-        print::aside(format!("{subject}: {ending} (job {})", finished.id.short()));
+        print::stderr_line(format!("{subject}: {ending} (job {})", finished.id.short()));
     }
 
     fn crash(&self, plan: &Plan, finished: &Finished, crash: &Crash, cause: Option<&str>) {
         // An error before the crash may be part of the bug.
-        let is_last_words = |line: &&[u8]| {
+        let is_last_message = |line: &&[u8]| {
             crash.message.as_ref().is_some_and(|message| line.starts_with(message.as_bytes()))
         };
         let lines = finished
             .diagnostics
             .split_inclusive(|byte| *byte == b'\n')
-            .take_while(|line| !is_last_words(line));
-        let shown = if crash.death == Death::OutOfMemory { 0 } else { MOST_LINES_BEFORE_A_CRASH };
+            .take_while(|line| !is_last_message(line));
+        let shown = if crash.kind == CrashKind::OutOfMemory { 0 } else { MAX_LINES_BEFORE_A_CRASH };
         lines.take(shown).for_each(print::diagnostics);
 
         let id = finished.id.short();
@@ -152,7 +152,7 @@ impl Reporter<'_> {
         let mut top = crash.backtrace.iter().filter(|frame| !frame.is_runtime()).take(4);
         let named = top.find(|frame| frame.function.is_some());
         let mut lines = Vec::from_iter(describe::message(crash));
-        if lines.is_empty() && !crash.death.is_limit() {
+        if lines.is_empty() && !crash.kind.is_limit() {
             lines.push(format!("signature: {}", crash.signature));
             lines.extend(
                 named
@@ -161,9 +161,9 @@ impl Reporter<'_> {
             );
         }
         lines.extend(cause.map(|cause| format!("cause: {cause}")));
-        match crash.death {
-            Death::Timeout => lines.push("if it is only slow, raise --timeout".into()),
-            Death::OutOfMemory => lines.push("if it is only large, raise --memory".into()),
+        match crash.kind {
+            CrashKind::Timeout => lines.push("if it is only slow, raise --timeout".into()),
+            CrashKind::OutOfMemory => lines.push("if it is only large, raise --memory".into()),
             _ => {}
         }
         if finished.cached {
@@ -174,6 +174,6 @@ impl Reporter<'_> {
         }
         let next = self.common.suggest(&format!("minimize {id} --out crash-{id:.6}"));
         lines.push(format!("recorded as job {id}; next: {next}"));
-        lines.iter().for_each(|line| print::aside(format!("  {line}")));
+        lines.iter().for_each(|line| print::stderr_line(format!("  {line}")));
     }
 }

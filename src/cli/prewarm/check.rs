@@ -6,7 +6,9 @@ use super::{Prewarm, engine_for};
 use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::print;
-use crate::miopen::{self, Audit, Consumer, Cook, Ending, Sightings, Worklist, cache_files};
+use crate::miopen::{
+    self, Audit, Consumer, KernelOutcome, KernelPlanner, SeenGpus, Worklist, cache_files,
+};
 use crate::util::Text;
 
 impl Prewarm {
@@ -28,7 +30,7 @@ impl Prewarm {
         let rows = audit
             .bad_rows
             .iter()
-            .map(|(key, flaw)| format!("{} with `{}`: {flaw}", key.name, key.args));
+            .map(|(key, defect)| format!("{} with `{}`: {defect}", key.name, key.args));
         let problems: Vec<String> = audit
             .damage
             .iter()
@@ -38,8 +40,9 @@ impl Prewarm {
         problems
             .iter()
             .for_each(|problem| print::error(format!("{file}: {}", Text::from(&**problem))));
-        let repair =
-            (self.repair && !audit.is_sound()).then(|| self.mend(common, audit)).transpose()?;
+        let repair = (self.repair && !audit.is_sound())
+            .then(|| self.repair_cache(common, audit))
+            .transpose()?;
         if common.json {
             let (rebuilt, backup) =
                 repair.as_ref().map(|(rebuilt, backup)| (rebuilt, backup.lossy())).unzip();
@@ -68,7 +71,7 @@ impl Prewarm {
     }
 
     /// Returns how many rows were rebuilt, and the backup. A dropped row only costs MIOpen a compile.
-    fn mend(&self, common: &Common, audit: &Audit) -> Result<(usize, Text), Failure> {
+    fn repair_cache(&self, common: &Common, audit: &Audit) -> Result<(usize, Text), Failure> {
         let worklist = Worklist::new().map_err(miopen::Error::from)?;
         let rebuilt = self.rebuild(common, audit, &worklist).unwrap_or_else(|failure| {
             print::note(format!("the bad rows are not rebuilt: {failure}"));
@@ -86,24 +89,24 @@ impl Prewarm {
         if audit.bad_rows.is_empty() {
             return Ok(0);
         }
-        let mut sightings = Sightings::default();
-        audit.gpu.iter().for_each(|gpu| sightings.add(gpu.target.clone(), gpu.cus.clone()));
+        let mut seen_gpus = SeenGpus::default();
+        audit.gpu.iter().for_each(|gpu| seen_gpus.add(gpu.target.clone(), gpu.cus.clone()));
         for (key, _) in &audit.bad_rows {
             key.target()
                 .iter()
                 .try_for_each(|target| worklist.add(&target.processor, key))
                 .map_err(miopen::Error::from)?;
         }
-        let gpus = self.gpus(worklist, &sightings)?;
+        let gpus = self.gpus(worklist, &seen_gpus)?;
         let miopen = self.open_miopen(common, Consumer::of_cache(&audit.file).as_slice())?;
         let store = common.open_store()?;
         let engine = engine_for(common, &store, &miopen)?;
-        let (cook, mut rebuilt) = (Cook::new(&engine, &miopen), 0);
-        cook.mismatch().iter().for_each(print::warning);
+        let (planner, mut rebuilt) = (KernelPlanner::new(&engine, &miopen), 0);
+        planner.mismatch().iter().for_each(print::warning);
         worklist.assign(&gpus, None).map_err(miopen::Error::from)?;
-        self.builder(&cook, worklist, &gpus).run(|report| {
+        self.builder(&planner, worklist, &gpus).run(|report| {
             rebuilt += usize::from(
-                matches!(report.ending, Ending::Finished(finished) if finished.result.is_some()),
+                matches!(report.ending, KernelOutcome::Finished(finished) if finished.result.is_some()),
             );
         })?;
         Ok(rebuilt.min(audit.bad_rows.len()))

@@ -10,10 +10,10 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::interruption::interruption;
 use crate::cli::print::{self, counted};
 use crate::cli::progress::ProgressLine;
-use crate::cluster::{self, Array, News, Plan, Slurm, WorkFolder};
+use crate::cluster::{self, Array, Event, Plan, Slurm, WorkDir};
 use crate::engine;
 use crate::job::Shortcuts;
-use crate::miopen::{self, Cook, Miopen};
+use crate::miopen::{self, KernelPlanner, Miopen};
 use crate::sandbox::Scratch;
 use crate::store::Store;
 use crate::util::parallel::available_cores;
@@ -26,7 +26,7 @@ impl Prewarm {
     pub(super) fn distribute(
         &self,
         common: &Common,
-        work: &WorkFolder,
+        work: &WorkDir,
         prewarm: &miopen::Prewarm,
     ) -> Result<(), Failure> {
         let cores = self.jobs.map(|jobs| format!("--cpus-per-task={jobs}").into());
@@ -34,7 +34,7 @@ impl Prewarm {
             work.job_name(),
             cores.into_iter().chain(self.sbatch_options.clone()).collect(),
         )?;
-        let store = prewarm.cook.engine.store();
+        let store = prewarm.planner.engine.store();
         // A submitter that was killed has left its array running.
         if work.has_submitted() {
             slurm.cluster = work.cluster();
@@ -46,11 +46,11 @@ impl Prewarm {
         if split.keys.is_empty() {
             return Ok(());
         }
-        let script = split.write_script(work, &task_options(common, prewarm.cook))?;
+        let script = split.write_script(work, &task_options(common, prewarm.planner))?;
 
         let (progress, total) = (ProgressLine::new(), split.keys.values().sum::<usize>());
-        let report = |news: News| match news {
-            News::Submitted { id, shards } => {
+        let report = |event: Event| match event {
+            Event::Submitted { id, shards } => {
                 let keys = counted(
                     shards.iter().map(|shard| split.keys[shard] as u64).sum::<u64>(),
                     "kernel",
@@ -61,22 +61,22 @@ impl Prewarm {
                     counted(shards.len() as u64, "shard")
                 ));
             }
-            News::Lost { shard, state } => {
+            Event::Lost { shard, state } => {
                 progress.clear();
                 print::note(format!(
                     "shard {shard} was lost ({}), and is submitted again",
                     Text::from(state)
                 ));
             }
-            News::Postponed(error) => {
+            Event::Postponed(error) => {
                 progress.clear();
                 print::warning(format!("{error}. The lost shards will be submitted later"));
             }
-            News::Delayed { reason, remedy } => {
+            Event::Delayed { reason, remedy } => {
                 progress.clear();
                 print::note(format!("Slurm holds a shard back ({}); {remedy}", Text::from(reason)));
             }
-            News::Progress { ended, running, waiting, why_waiting } => progress.update(|| {
+            Event::Progress { ended, running, waiting, why_waiting } => progress.update(|| {
                 let why =
                     why_waiting.map(|why| format!(" ({})", Text::from(why))).unwrap_or_default();
                 format!(
@@ -94,9 +94,9 @@ impl Prewarm {
         Ok(ended?)
     }
 
-    /// It runs in the work folder. Kernels that fail are for the submitter to tell of.
+    /// It runs in the work directory. Kernels that fail are for the submitter to tell of.
     pub(super) fn slurm_task(&self, common: &Common, shard: Shard) -> Result<Exit, Failure> {
-        let work = WorkFolder::at(".".into());
+        let work = WorkDir::at(".".into());
         let refuse = |failure: Failure| {
             work.refuse(shard.index, &failure.to_string()).map_or_else(Failure::from, |()| failure)
         };
@@ -107,9 +107,9 @@ impl Prewarm {
         if miopen.library().is_none() {
             (miopen.version, miopen.hip) = (plan.miopen_version.clone(), plan.hip_version);
         }
-        let engine = engine_for(common, &store, &miopen).map_err(refuse)?.believing_crashes();
-        let cook = Cook::new(&engine, &miopen);
-        plan.check(&cook).map_err(|error| refuse(error.into()))?;
+        let engine = engine_for(common, &store, &miopen).map_err(refuse)?.trusting_first_crash();
+        let planner = KernelPlanner::new(&engine, &miopen);
+        plan.check(&planner).map_err(|error| refuse(error.into()))?;
 
         let (worklist, gpus, _) = self.read_inputs()?;
         worklist.assign(&gpus, Some((shard, &miopen))).map_err(miopen::Error::from)?;
@@ -117,7 +117,7 @@ impl Prewarm {
         let granted = std::env::var("SLURM_CPUS_ON_NODE").ok().and_then(|count| count.parse().ok());
         let threads = available_cores().min(granted.unwrap_or(NonZeroUsize::MAX));
         let (mut ended, mut last_report) = (0, None::<Instant>);
-        miopen::Prewarm { threads, ..self.builder(&cook, &worklist, &gpus) }.run(|_| {
+        miopen::Prewarm { threads, ..self.builder(&planner, &worklist, &gpus) }.run(|_| {
             ended += 1;
             if last_report.is_none_or(|last| last.elapsed() > REPORT_INTERVAL) {
                 last_report = Some(Instant::now());
@@ -129,17 +129,17 @@ impl Prewarm {
     }
 }
 
-fn task_options(common: &Common, cook: &Cook) -> Vec<Text> {
+fn task_options(common: &Common, planner: &KernelPlanner) -> Vec<Text> {
     let limits = common.limits();
     let mut options = Text::words(&format!(
         "--timeout {} --memory {}",
         limits.time.as_secs_f64(),
         limits.memory.0
     ));
-    options.extend(["--comgr".into(), cook.engine.toolchain().compiler.library.clone()]);
+    options.extend(["--comgr".into(), planner.engine.toolchain().compiler.library.clone()]);
     options.extend([
         "--miopen".into(),
-        std::path::absolute(&cook.miopen.path).unwrap_or(cook.miopen.path.clone()).into(),
+        std::path::absolute(&planner.miopen.path).unwrap_or(planner.miopen.path.clone()).into(),
     ]);
     options.extend(match common.shortcuts() {
         Shortcuts::All => None,

@@ -13,7 +13,7 @@ use crate::intercept::{Bypass, Event};
 use crate::job::{Outcome, signal_name};
 use crate::util::{Digest, Text};
 
-const MOST_CRASHES_NAMED: usize = 5;
+const MAX_CRASHES_NAMED: usize = 5;
 
 pub struct Summary<'a> {
     common: &'a Common,
@@ -29,7 +29,7 @@ pub struct Summary<'a> {
 }
 
 fn say(text: impl std::fmt::Display) {
-    print::aside(format!("comgr-sandbox: {text}"));
+    print::stderr_line(format!("comgr-sandbox: {text}"));
 }
 
 impl<'a> Summary<'a> {
@@ -50,16 +50,16 @@ impl<'a> Summary<'a> {
 
     pub fn add(&mut self, event: Event) {
         match event {
-            Event::Answered { finished, started } => match finished.record.outcome {
+            Event::Finished { finished, started } => match finished.record.outcome {
                 Outcome::Ok if finished.cached => {
                     self.hits += 1;
                     self.saved += finished.record.duration.saturating_sub(started.elapsed());
                 }
                 Outcome::Ok => self.compiled += 1,
                 Outcome::Error(_) => self.errors += 1,
-                Outcome::Died(_) => {}
+                Outcome::Crashed(_) => {}
             },
-            Event::Died { record, subject } => {
+            Event::Crashed { record, subject } => {
                 let Some(crash) = record.outcome.crash() else { return };
                 self.crashes.entry(crash.signature.clone()).or_insert((record.id(), 0)).1 += 1;
                 let message = describe::message(crash)
@@ -97,7 +97,7 @@ impl<'a> Summary<'a> {
         let bypassed: u32 = self.bypassed.values().sum();
         if self.common.json {
             let ids: Vec<Digest> = self.crashes.values().map(|(id, _)| *id).collect();
-            return print::aside(print::json_line([json!({
+            return print::stderr_line(print::json_line([json!({
                 "compiled": self.compiled, "hits": self.hits, "errors": self.errors, "crashes": crashed,
                 "crash_ids": ids, "rescued": self.rescued, "bypassed": bypassed, "seconds_saved": self.saved.as_secs_f64(),
                 "signal": status.signal(), "under_way": under_way.iter().map(Text::lossy).collect::<Vec<_>>(),
@@ -121,7 +121,7 @@ impl<'a> Summary<'a> {
                 print::counted(*count, "call")
             ));
         }
-        for (id, _) in self.crashes.values().take(MOST_CRASHES_NAMED) {
+        for (id, _) in self.crashes.values().take(MAX_CRASHES_NAMED) {
             say(format!(
                 "next: {}",
                 self.common.suggest(&format!("minimize {0} --out crash-{0:.6}", id.short()))

@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 
 use crate::channel::Channel;
-use crate::comgr::{Comgr, Datum};
+use crate::comgr::{Comgr, DataObject};
 use crate::libc::{self, Buffer};
 use crate::{marks, wire};
 
@@ -11,7 +11,7 @@ use crate::{marks, wire};
 const DATA_KINDS: usize = 64;
 
 /// Disassembling, unbundling and unpackaging, with which the runtime loads code objects. They compile nothing.
-fn is_cheap(major: usize, action: u32) -> bool {
+fn is_left_to_comgr(major: usize, action: u32) -> bool {
     matches!((major, action), (2, 11..=13 | 18) | (3, 9..=11 | 15 | 17))
 }
 
@@ -26,7 +26,7 @@ pub unsafe fn forward(
     flags: u64,
 ) -> Option<u32> {
     let comgr = Comgr::holding(real)?;
-    if is_cheap(comgr.major_version()?, action) || [info, inputs, results].contains(&0) {
+    if is_left_to_comgr(comgr.major_version()?, action) || [info, inputs, results].contains(&0) {
         return None;
     }
     let mut channel = Channel::open()?;
@@ -65,11 +65,11 @@ fn put_info(channel: &mut Channel, comgr: &Comgr, info: usize, mut flags: u64) -
         )?;
     }
 
-    let mut folder = Buffer::new(4096)?;
+    let mut dir = Buffer::new(4096)?;
     // SAFETY: the buffer has this size, and on success holds a C string.
-    let folder =
-        unsafe { CStr::from_ptr(libc::getcwd(folder.bytes().as_mut_ptr(), 4096).as_ref()?) };
-    channel.put_text(folder.to_bytes())?;
+    let dir =
+        unsafe { CStr::from_ptr(libc::getcwd(dir.bytes().as_mut_ptr(), 4096).as_ref()?) };
+    channel.put_text(dir.to_bytes())?;
 
     for index in 0..count.unwrap_or(1) {
         let option = match count {
@@ -108,14 +108,14 @@ fn put_variables(channel: &mut Channel) -> Option<()> {
 fn put_data(channel: &mut Channel, comgr: &Comgr, set: usize) -> Option<()> {
     for kind in 1..DATA_KINDS {
         for index in 0..comgr.number(c"amd_comgr_action_data_count", &[set, kind]).unwrap_or(0) {
-            let datum = comgr.datum(set, kind, index)?;
+            let data_object = comgr.data_object(set, kind, index)?;
             channel.put_number(1)?;
             channel.put_number(kind as u64)?;
-            put_string(channel, comgr.bytes(c"amd_comgr_get_data_name", &[datum.handle])?)?;
+            put_string(channel, comgr.bytes(c"amd_comgr_get_data_name", &[data_object.handle])?)?;
             // comgr tells no size for data whose bytes were never set.
-            let is_set = comgr.number(c"amd_comgr_get_data", &[datum.handle]).is_some();
+            let is_set = comgr.number(c"amd_comgr_get_data", &[data_object.handle]).is_some();
             let bytes = if is_set {
-                comgr.bytes(c"amd_comgr_get_data", &[datum.handle])
+                comgr.bytes(c"amd_comgr_get_data", &[data_object.handle])
             } else {
                 Buffer::new(0)
             };
@@ -135,11 +135,11 @@ fn receive_data(
     if channel.number()? == 0 {
         return add_earlier();
     }
-    let datum = receive_datum(channel, comgr)?;
-    receive_data(channel, comgr, set, &|| add_earlier().and_then(|()| datum.add_to(set)))
+    let data_object = receive_data_object(channel, comgr)?;
+    receive_data(channel, comgr, set, &|| add_earlier().and_then(|()| data_object.add_to(set)))
 }
 
-fn receive_datum<'a>(channel: &mut Channel, comgr: &'a Comgr) -> Option<Datum<'a>> {
+fn receive_data_object<'a>(channel: &mut Channel, comgr: &'a Comgr) -> Option<DataObject<'a>> {
     let (kind, mut name) = (channel.number()? as usize, channel.text()?);
-    comgr.new_datum(kind, &mut name, channel.text()?.bytes())
+    comgr.new_data_object(kind, &mut name, channel.text()?.bytes())
 }

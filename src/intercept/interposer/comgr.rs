@@ -50,48 +50,48 @@ impl Comgr {
         Some(major).filter(|major| *major != 0)
     }
 
-    pub fn datum(&self, set: usize, kind: usize, index: usize) -> Option<Datum<'_>> {
+    pub fn data_object(&self, set: usize, kind: usize, index: usize) -> Option<DataObject<'_>> {
         self.number(c"amd_comgr_action_data_get_data", &[set, kind, index])
-            .map(|handle| Datum { comgr: self, handle })
+            .map(|handle| DataObject { comgr: self, handle })
     }
 
     /// The name is followed by a zero, as in every [`Buffer`].
-    pub fn new_datum(&self, kind: usize, name: &mut Buffer, bytes: &[u8]) -> Option<Datum<'_>> {
-        let datum = Datum { comgr: self, handle: self.number(c"amd_comgr_create_data", &[kind])? };
+    pub fn new_data_object(&self, kind: usize, name: &mut Buffer, bytes: &[u8]) -> Option<DataObject<'_>> {
+        let data_object = DataObject { comgr: self, handle: self.number(c"amd_comgr_create_data", &[kind])? };
         self.call(
             c"amd_comgr_set_data_name",
-            &[datum.handle, name.bytes().as_ptr() as usize],
+            &[data_object.handle, name.bytes().as_ptr() as usize],
             &[],
         )?;
         match bytes.len() {
             // comgr refuses to set no bytes, and to get any that were never set. A slice of no file will do.
             0 => self.call(
                 c"amd_comgr_set_data_from_file_slice",
-                &[datum.handle, usize::MAX, 0, 0],
+                &[data_object.handle, usize::MAX, 0, 0],
                 &[],
             ),
             length => self.call(
                 c"amd_comgr_set_data",
-                &[datum.handle, length, bytes.as_ptr() as usize],
+                &[data_object.handle, length, bytes.as_ptr() as usize],
                 &[],
             ),
         }?;
-        Some(datum)
+        Some(data_object)
     }
 }
 
-pub struct Datum<'a> {
+pub struct DataObject<'a> {
     comgr: &'a Comgr,
     pub handle: usize,
 }
 
-impl Datum<'_> {
+impl DataObject<'_> {
     pub fn add_to(&self, set: usize) -> Option<()> {
         self.comgr.call(c"amd_comgr_data_set_add", &[set, self.handle], &[])
     }
 }
 
-impl Drop for Datum<'_> {
+impl Drop for DataObject<'_> {
     fn drop(&mut self) {
         self.comgr.call(c"amd_comgr_release_data", &[self.handle], &[]);
     }

@@ -130,12 +130,12 @@ unsafe extern "C" fn hook<const SLOT: usize>(
 
 /// The address to bind callers to, in place of the real function's.
 pub fn hook_for(real: usize, role: Role) -> usize {
-    let claim = |(slot, _): &(&Slot, Function)| {
+    let lock_key = |(slot, _): &(&Slot, Function)| {
         slot.real
             .compare_exchange(0, real, SeqCst, SeqCst)
             .map_or_else(|other| other == real, |_| true)
     };
-    let Some((slot, hook)) = SLOTS.iter().zip(HOOKS).find(claim) else {
+    let Some((slot, hook)) = SLOTS.iter().zip(HOOKS).find(lock_key) else {
         marks::HAS_LOST_TRACK.store(true, SeqCst);
         return real;
     };

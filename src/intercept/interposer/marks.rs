@@ -10,7 +10,7 @@ pub const HAS_WORKING_DIRECTORY: u64 = 1 << 33;
 
 /// Some programs never destroy an info. Pages that are not used cost nothing.
 const COUNT: usize = 1 << 17;
-const NEIGHBOURS: usize = 64;
+const NEARBY_LINES: usize = 64;
 
 type Mark = (AtomicUsize, AtomicU64);
 
@@ -20,7 +20,7 @@ pub static HAS_LOST_TRACK: AtomicBool = AtomicBool::new(false);
 
 fn places(info: usize) -> impl Iterator<Item = &'static Mark> {
     let first = info.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-    (first..first + NEIGHBOURS).map(|place| &MARKS[place % COUNT])
+    (first..first + NEARBY_LINES).map(|place| &MARKS[place % COUNT])
 }
 
 fn find(info: usize) -> Option<&'static Mark> {
@@ -28,9 +28,9 @@ fn find(info: usize) -> Option<&'static Mark> {
 }
 
 pub fn set(info: usize, flag: u64, is_on: bool) {
-    let claim =
+    let lock_key =
         || places(info).find(|(owner, _)| owner.compare_exchange(0, info, SeqCst, SeqCst).is_ok());
-    match find(info).or_else(claim) {
+    match find(info).or_else(lock_key) {
         // comgr refuses a null handle, and here it would stand for every free entry.
         _ if info == 0 => {}
         Some((_, flags)) if is_on => _ = flags.fetch_or(flag, SeqCst),

@@ -138,11 +138,11 @@ pub fn halving(edits: &[Edit]) -> Vec<Edit> {
 
 pub fn runs(count: usize) -> impl Iterator<Item = Span> {
     // Finer runs come within reach as the coarser ones shorten the list.
-    const MOST_RUNS_OF_A_LENGTH: usize = 2_048;
+    const MAX_RUNS_OF_A_LENGTH: usize = 2_048;
     let lengths =
         std::iter::successors(Some(count), |length| (*length > 1).then(|| length.div_ceil(2)));
     let lengths =
-        lengths.filter(move |length| *length > 0 && count / length <= MOST_RUNS_OF_A_LENGTH);
+        lengths.filter(move |length| *length > 0 && count / length <= MAX_RUNS_OF_A_LENGTH);
     lengths.flat_map(move |length| {
         (1..=count).rev().step_by(length).map(move |end| end.saturating_sub(length)..end)
     })

@@ -7,7 +7,7 @@ use super::edit::{Edit, Patch, Positions};
 use super::syntax::Token;
 
 #[derive(Default)]
-pub struct Lessons {
+pub struct EditHistory {
     tried: HashSet<u64>,
     /// Edits after which the source compiled. They will not work later either.
     cures: HashSet<u64>,
@@ -26,7 +26,7 @@ pub fn identity(edit: &Edit, tokens: &[Token]) -> u64 {
     hasher.finish()
 }
 
-impl Lessons {
+impl EditHistory {
     pub fn has_tried(&self, identity: u64) -> bool {
         self.tried.contains(&identity)
     }

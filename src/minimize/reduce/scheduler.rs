@@ -9,7 +9,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use super::edit::{Edit, Patch, Positions};
-use super::history::{Lessons, identity};
+use super::history::{EditHistory, identity};
 use super::passes::Pass;
 use super::syntax::Token;
 
@@ -48,7 +48,7 @@ pub fn reduce(
         next_pass: 0,
         proposed: VecDeque::new(),
         to_merge: Vec::new(),
-        lessons: Lessons::default(),
+        history: EditHistory::default(),
         running: 0,
         has_progressed: false,
         is_stopped: false,
@@ -76,7 +76,7 @@ struct State<'a> {
     proposed: VecDeque<Edit>,
     /// Edits that held on earlier tokens, in the groups in which to test them again.
     to_merge: Vec<Vec<Patch>>,
-    lessons: Lessons,
+    history: EditHistory,
     running: usize,
     has_progressed: bool,
     is_stopped: bool,
@@ -111,7 +111,7 @@ impl<'a> Scheduler<'a> {
             } else if state.running > 0 {
                 state = self.changed.wait(state).expect("no thread panics holding the lock");
             } else if std::mem::take(&mut state.has_progressed) {
-                state.lessons.doubt();
+                state.history.doubt();
                 state.next_pass = 0;
             } else {
                 break;
@@ -131,12 +131,12 @@ impl State<'_> {
         }
         loop {
             while let Some(edit) = self.proposed.pop_front() {
-                if self.lessons.is_worth_trying(&edit, identity(&edit, &self.tokens)) {
+                if self.history.is_worth_trying(&edit, identity(&edit, &self.tokens)) {
                     return Some(Attempt { base: self.tokens.clone(), edit, merged: Vec::new() });
                 }
             }
-            let lessons = &self.lessons;
-            let is_new = |edit: &Edit| !lessons.has_tried(identity(edit, &self.tokens));
+            let history = &self.history;
+            let is_new = |edit: &Edit| !history.has_tried(identity(edit, &self.tokens));
             let (pass, edits) = super::passes::first_to_propose(
                 self.passes.get(self.next_pass..)?,
                 &self.tokens,
@@ -157,7 +157,7 @@ impl State<'_> {
             Verdict::Stop => self.is_stopped = true,
             Verdict::Crashes if Arc::ptr_eq(&base, &self.tokens) => {
                 self.positions = Positions::of(&candidate);
-                self.lessons.follow(&self.positions);
+                self.history.follow(&self.positions);
                 (self.tokens, self.next_pass, self.has_progressed) = (candidate.into(), 0, true);
                 self.proposed.clear();
                 return true;
@@ -172,7 +172,7 @@ impl State<'_> {
             }
             Verdict::Compiles => {
                 let deletion = edit.inserted().next().is_none().then(|| edit.anchored(&base));
-                self.lessons.note_cure(identity(&edit, &base), deletion, &self.positions);
+                self.history.note_cure(identity(&edit, &base), deletion, &self.positions);
             }
             Verdict::Breaks => {}
         }

@@ -9,13 +9,13 @@ use super::stages::findings::Findings;
 use super::stages::ir::{Check, Ir};
 use super::stages::locate::Component;
 use super::stages::standalone::Attempt;
-use super::stages::variants::{Effect, Neighbour};
+use super::stages::variants::{Effect, Variant};
 use super::state::State;
-use crate::job::{Compiler, Crash, Death, Stage};
+use crate::job::{Compiler, Crash, CrashKind, Stage};
 
 /// Trackers refuse a longer post, and the files are beside the report anyway.
-const LONGEST_LISTING: usize = 12_000;
-const MOST_STACK_LINES: usize = 45;
+const MAX_LISTING: usize = 12_000;
+const MAX_STACK_LINES: usize = 45;
 
 pub struct Report<'a> {
     pub crash: &'a Crash,
@@ -33,10 +33,10 @@ impl Report<'_> {
             self.commands(),
             self.findings.ir.iter().flat_map(|ir| self.ir(ir)).collect(),
             self.output(),
-            neighbours(
+            variants(
                 "What avoids it",
                 "With the source as it was before reducing:",
-                &self.state.nearby_options,
+                &self.state.option_variants,
             ),
             self.other_compilers(),
         ];
@@ -52,14 +52,14 @@ impl Report<'_> {
             Component::Linker => "lld",
             Component::Option => "comgr",
         };
-        let what = match bug.death {
-            Death::FatalError => {
+        let what = match bug.kind {
+            CrashKind::FatalError => {
                 code(&format!("{:.100}", bug.signature.trim_start_matches("LLVM ERROR: ")))
             }
-            Death::Timeout => "Hang".into(),
-            Death::OutOfMemory => "Out of memory".into(),
-            Death::StackOverflow => "Stack overflow".into(),
-            death => death.to_string(),
+            CrashKind::Timeout => "Hang".into(),
+            CrashKind::OutOfMemory => "Out of memory".into(),
+            CrashKind::StackOverflow => "Stack overflow".into(),
+            kind => kind.to_string(),
         };
         let place = match component {
             Component::Option => "caused by an option".into(),
@@ -103,11 +103,13 @@ impl Report<'_> {
         rows.extend(findings.rate.map(|rate| {
             ("Reduced", format!("crashes comgr in {} of {} runs", rate.crashes, rate.runs))
         }));
-        rows.extend(match state.bug.death {
-            Death::Timeout => {
+        rows.extend(match state.bug.kind {
+            CrashKind::Timeout => {
                 Some(("Limit", format!("still running after {} s", limits.time.as_secs_f64())))
             }
-            Death::OutOfMemory => Some(("Limit", format!("{} of address space", limits.memory))),
+            CrashKind::OutOfMemory => {
+                Some(("Limit", format!("{} of address space", limits.memory)))
+            }
             _ => None,
         });
         let mut parts =
@@ -213,12 +215,12 @@ impl Report<'_> {
                 .crash
                 .backtrace
                 .iter()
-                .take(MOST_STACK_LINES)
+                .take(MAX_STACK_LINES)
                 .enumerate()
                 .map(|(depth, frame)| format!("#{depth:<2} {frame}"));
             let lines: Vec<String> = self.crash.message.iter().cloned().chain(frames).collect();
             parts.extend([
-                format!("From comgr, on the original ({}):", self.crash.death),
+                format!("From comgr, on the original ({}):", self.crash.kind),
                 block("text", &lines.join("\n")),
             ]);
         }
@@ -227,7 +229,7 @@ impl Report<'_> {
 
     fn other_compilers(&self) -> Vec<String> {
         let others = &self.findings.other_compilers;
-        let mut parts = neighbours("Other versions", "With the reduced source:", others);
+        let mut parts = variants("Other versions", "With the reduced source:", others);
         if others.is_empty() {
             parts = vec![
                 "## Other versions".into(),
@@ -243,13 +245,13 @@ impl Report<'_> {
 impl Findings {
     /// Whether `repro.sh` shows the bug, and if not, why.
     pub fn verdict(&self, state: &State, compiler: &Compiler) -> String {
-        match (&self.attempt, state.bug.death) {
+        match (&self.attempt, state.bug.kind) {
             _ if state.bug.stage == Stage::Link => {
                 "This command does **not** show the crash: that is in the linker, which `clang -cc1` does not run.".into()
             }
             (None, _) => format!("No clang {} is installed, so this command was **not** run, nor its flags reduced.", compiler.clang.major),
             (Some(Attempt { version, ending, is_same: true, .. }), _) => format!("clang {version} fails the same way: it {ending}."),
-            (Some(Attempt { version, ending, .. }), Death::Exit(_)) => format!(
+            (Some(Attempt { version, ending, .. }), CrashKind::Exit(_)) => format!(
                 "clang {version} does **not** crash: it {ending}. A program may exit; inside comgr, that ends the caller's process."
             ),
             (Some(Attempt { version, ending, .. }), _) => format!("clang {version} does **not** fail the same way: it {ending}."),
@@ -259,7 +261,7 @@ impl Findings {
 
 fn listing(name: &str, language: &str, text: &str) -> String {
     match text.len() {
-        ..=LONGEST_LISTING => format!("`{name}`:\n\n{}", block(language, text)),
+        ..=MAX_LISTING => format!("`{name}`:\n\n{}", block(language, text)),
         length => format!("`{name}` is too long to paste ({length} bytes); attach it."),
     }
 }
@@ -270,13 +272,13 @@ fn stack_dump(output: &str) -> String {
     output
         .lines()
         .filter(is_news)
-        .take(MOST_STACK_LINES)
+        .take(MAX_STACK_LINES)
         .map(|line| format!("{line:.260}\n"))
         .collect()
 }
 
-fn neighbours(heading: &str, lead: &str, neighbours: &[Neighbour]) -> Vec<String> {
-    let row = |Neighbour { change, effect }: &Neighbour| {
+fn variants(heading: &str, lead: &str, variants: &[Variant]) -> Vec<String> {
+    let row = |Variant { change, effect }: &Variant| {
         let effect = match effect {
             Effect::Compiles => "**compiles**".into(),
             Effect::SameCrash => "the same crash".into(),
@@ -286,12 +288,12 @@ fn neighbours(heading: &str, lead: &str, neighbours: &[Neighbour]) -> Vec<String
         };
         [code(change), effect]
     };
-    match neighbours {
+    match variants {
         [] => Vec::new(),
         _ => vec![
             format!("## {heading}"),
             lead.into(),
-            table(["with", "result"], neighbours.iter().map(row)),
+            table(["with", "result"], variants.iter().map(row)),
         ],
     }
 }

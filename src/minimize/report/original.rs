@@ -4,30 +4,30 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::job::{DataKind, Record};
 use crate::recipe::BUILTIN_HEADER;
-use crate::recipe::opencl_header::STAND_IN;
+use crate::recipe::opencl_header::STUB_HEADER;
 use crate::store::{self, Store};
 use crate::toolchain::Toolchain;
 use crate::util::{Digest, Text};
 
-const SYSTEM_FOLDERS: [&str; 6] = ["/usr", "/etc", "/lib", "/..", "/opt/rocm", "/proc"];
+const SYSTEM_DIRS: [&str; 6] = ["/usr", "/etc", "/lib", "/..", "/opt/rocm", "/proc"];
 
 pub fn users_files<'a>(
     record: &'a Record,
     toolchain: &Toolchain,
 ) -> impl Iterator<Item = (&'a Text, Digest)> + use<'a> {
     let foreign: Vec<Text> =
-        toolchain.folders().into_iter().chain(SYSTEM_FOLDERS.map(Text::from)).collect();
+        toolchain.dirs().into_iter().chain(SYSTEM_DIRS.map(Text::from)).collect();
     // A project in /usr/src is still the user's.
     let own = record
         .job
         .source_name()
         .as_path()
         .parent()
-        .filter(|folder| folder.components().count() > 2)
+        .filter(|dir| dir.components().count() > 2)
         .map(PathBuf::from);
     let read = record.manifest.files().filter(move |(path, _)| {
-        let is_in = |folder: &Path| path.as_path().starts_with(folder);
-        own.as_deref().is_some_and(is_in) || !foreign.iter().any(|folder| is_in(folder.as_path()))
+        let is_in = |dir: &Path| path.as_path().starts_with(dir);
+        own.as_deref().is_some_and(is_in) || !foreign.iter().any(|dir| is_in(dir.as_path()))
     });
     let passed =
         record.job.inputs.iter().filter(|input| {
@@ -38,10 +38,10 @@ pub fn users_files<'a>(
 
 /// Of the headers that are passed to comgr by name.
 pub fn is_users_header(name: &str) -> bool {
-    ![BUILTIN_HEADER, STAND_IN].contains(&name)
+    ![BUILTIN_HEADER, STUB_HEADER].contains(&name)
 }
 
-/// The source and its headers under the folder that holds them all, the precompiled header, and the log.
+/// The source and its headers under the directory that holds them all, the precompiled header, and the log.
 pub fn files(
     record: &Record,
     toolchain: &Toolchain,
@@ -54,7 +54,7 @@ pub fn files(
         .chain(users_files(record, toolchain))
         .map(|(path, digest)| (absolute(record, path), digest))
         .collect();
-    let holds_all = |folder: &&Path| placed.iter().all(|(path, _)| path.starts_with(folder));
+    let holds_all = |dir: &&Path| placed.iter().all(|(path, _)| path.starts_with(dir));
     let root = placed
         .first()
         .and_then(|(source, _)| source.ancestors().skip(1).find(holds_all))
@@ -78,10 +78,10 @@ pub fn files(
 
 pub const PRECOMPILED_HEADER: &str = "header.pch";
 
-/// Without `..`, so that it cannot lead out of the folder that it is put in.
+/// Without `..`, so that it cannot lead out of the directory that it is put in.
 fn absolute(record: &Record, path: &Text) -> PathBuf {
     let mut plain = PathBuf::from("/");
-    for component in record.working_folder.as_path().join(path.as_path()).components() {
+    for component in record.working_dir.as_path().join(path.as_path()).components() {
         match component {
             Component::Normal(name) => plain.push(name),
             Component::ParentDir => _ = plain.pop(),

@@ -4,17 +4,17 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use crate::engine::{Engine, Error};
-use crate::job::{Crash, Death, Limits, Record, Size};
+use crate::job::{Crash, CrashKind, Limits, Record, Size};
 use crate::minimize::bug::{Bug, Rate};
 use crate::sandbox::Run;
 use crate::util::parallel::map_in_parallel;
 
 /// A crash that has come every time is believed after this much compiling, or two runs.
-const PATIENCE: Duration = Duration::from_millis(1_500);
-const MOST_STEADY_RUNS: u32 = 8;
+const CONFIRM_TIME: Duration = Duration::from_millis(1_500);
+const MAX_STEADY_RUNS: u32 = 8;
 const FLAKY_RUNS: u32 = 20;
 /// A hang is chased under no longer a limit than this, unless the user gives one.
-const LONGEST_HANG: Duration = Duration::from_secs(10);
+const MAX_HANG: Duration = Duration::from_secs(10);
 
 /// The recorded limits, but for those that the user has given.
 pub fn limits_for(
@@ -23,8 +23,8 @@ pub fn limits_for(
     time: Option<Duration>,
     memory: Option<Size>,
 ) -> Limits {
-    let own_time = match crash.death {
-        Death::Timeout => record.limits.time.min(LONGEST_HANG),
+    let own_time = match crash.kind {
+        CrashKind::Timeout => record.limits.time.min(MAX_HANG),
         // A candidate that takes much longer than the original is stuck in another way.
         _ => (10 * record.duration + Duration::from_secs(5)).min(record.limits.time),
     };
@@ -44,11 +44,12 @@ pub fn confirm(
         let replay = |(): &()| engine.replay(record, &job, limits);
         map_in_parallel(&vec![(); count as usize], threads, replay).into_iter().collect()
     };
-    let affordable = PATIENCE.div_duration_f64(record.duration) as u32;
-    let steady_runs = affordable.clamp(2, MOST_STEADY_RUNS);
+    let affordable = CONFIRM_TIME.div_duration_f64(record.duration) as u32;
+    let steady_runs = affordable.clamp(2, MAX_STEADY_RUNS);
     let mut bug = Bug::new(crash, &engine.store().blob(record.log)?, limits);
     let foreign_header = record.foreign_header(|header| engine.store().blob(header).ok());
-    bug.strikes_anywhere = foreign_header.is_some() && matches!(crash.death, Death::Signal(_));
+    bug.has_no_fixed_location =
+        foreign_header.is_some() && matches!(crash.kind, CrashKind::Signal(_));
     let mut runs = replay(&bug, steady_runs)?;
     let rate = |bug: &Bug, runs: &[Run]| {
         let crashes = runs
@@ -59,21 +60,21 @@ pub fn confirm(
     };
 
     // The same bug is at other addresses under another comgr, or if it has corrupted the heap.
-    let has_moved = matches!(crash.death, Death::Signal(_)) && rate(&bug, &runs).crashes == 0;
+    let has_moved = matches!(crash.kind, CrashKind::Signal(_)) && rate(&bug, &runs).crashes == 0;
     if has_moved || engine.toolchain().compiler.content != record.compiler.content {
         let alike = |run: &Run| {
             Some(Bug::new(
-                run.outcome.crash().filter(|new| new.death == crash.death)?,
+                run.outcome.crash().filter(|new| new.kind == crash.kind)?,
                 &run.log,
                 limits,
             ))
         };
         bug = runs.iter().find_map(alike).unwrap_or(bug);
     }
-    if rate(&bug, &runs).is_flaky() && !crash.death.is_limit() {
+    if rate(&bug, &runs).is_flaky() && !crash.kind.is_limit() {
         runs.extend(replay(&bug, FLAKY_RUNS - steady_runs)?);
         if let Some(poisoned) = bug.poisoned()
-            && !rate(&bug, &replay(&poisoned, MOST_STEADY_RUNS)?).is_flaky()
+            && !rate(&bug, &replay(&poisoned, MAX_STEADY_RUNS)?).is_flaky()
         {
             bug = poisoned;
         }

@@ -6,8 +6,8 @@ use std::path::Path;
 use super::ir::{self, Ir};
 use super::locate::{Component, Location, locate};
 use super::standalone::{self, Attempt};
-use super::variants::{Neighbour, other_compilers};
-use crate::job::{Death, Stage};
+use super::variants::{Variant, other_compilers};
+use crate::job::{CrashKind, Stage};
 use crate::minimize::bug::Rate;
 use crate::minimize::cc1::{Cc1, shell_line};
 use crate::minimize::oracle::Oracle;
@@ -35,7 +35,7 @@ pub struct Findings {
     /// With the clang that the user named.
     pub retest: Option<Attempt>,
     pub ir: Option<Ir>,
-    pub other_compilers: Vec<Neighbour>,
+    pub other_compilers: Vec<Variant>,
 }
 
 pub fn finish(
@@ -96,7 +96,7 @@ pub fn finish(
         fewest = fewest_flags(&tools);
         tools.bug = if fewest.is_some() { poisoned } else { bug };
     }
-    let is_plain = matches!(bug.death, Death::Exit(_));
+    let is_plain = matches!(bug.kind, CrashKind::Exit(_));
     let command = fewest.unwrap_or_else(|| if is_plain { full.likely(setup) } else { full });
 
     let clang_name = clang
@@ -176,11 +176,11 @@ fn comgr_command(oracle: &Oracle, State { setup, text, bug, .. }: &State) -> Str
         ["comgr-sandbox", "build", setup.file_name(), "--arch", &setup.target.to_string()]
             .map(String::from)
             .to_vec();
-    match bug.death {
-        Death::Timeout => {
+    match bug.kind {
+        CrashKind::Timeout => {
             words.extend(["--timeout".into(), bug.limits.time.as_secs_f64().to_string()])
         }
-        Death::OutOfMemory => {
+        CrashKind::OutOfMemory => {
             words.extend(["--memory".into(), bug.limits.memory.to_string().replace(' ', "")])
         }
         _ => {}

@@ -17,7 +17,7 @@ use crate::sandbox::Error;
 
 const FILE: &str = "reduced.ll";
 /// llvm-reduce keeps its best so far, so little is lost by ending it.
-const LONGEST_REDUCTION: Duration = Duration::from_secs(60);
+const MAX_REDUCTION: Duration = Duration::from_secs(60);
 
 pub struct Ir {
     pub text: String,
@@ -119,7 +119,7 @@ pub fn reduce(
     }
     tools.scratch.write(FILE, ir.text.as_bytes())?;
     // Each of llvm-reduce's many successes would take a whole limit.
-    let is_worth_it = ir.check == Check::Reproduces && !tools.bug.death.is_limit() && !must_stop();
+    let is_worth_it = ir.check == Check::Reproduces && !tools.bug.kind.is_limit() && !must_stop();
     if let Some(reducer) = is_worth_it.then(|| tools.find("llvm-reduce")).flatten() {
         let test = tools.scratch.write(
             "test.sh",
@@ -140,7 +140,7 @@ pub fn reduce(
             .arg(test);
         tools.scratch.run(
             &mut reduction,
-            Limits { time: LONGEST_REDUCTION, ..Limits::default() },
+            Limits { time: MAX_REDUCTION, ..Limits::default() },
             must_stop,
         )?;
         // The script's test is looser than ours.

@@ -17,7 +17,7 @@ use crate::sandbox::Run;
 use crate::util::Text;
 
 /// Macros are left unexpanded if expanding them makes the user's code this many times longer.
-const MOST_GROWTH: usize = 5;
+const MAX_GROWTH: usize = 5;
 
 pub struct Forms {
     /// Preprocessed, with every header. It is empty if that failed, or the source has no front end.
@@ -81,7 +81,7 @@ impl Forms {
         }
         let syntax = Syntax::of(&self.whole);
         let sliced = |extent| test(slice(oracle, setup, &syntax, extent));
-        let has_grown = users > MOST_GROWTH * count_tokens(&self.unexpanded);
+        let has_grown = users > MAX_GROWTH * count_tokens(&self.unexpanded);
         (has_grown.then(unexpanded).flatten())
             .or_else(|| sliced(Extent::Kernels))
             .or_else(|| sliced(Extent::All))

@@ -4,7 +4,7 @@ use crate::minimize::oracle::Oracle;
 use crate::minimize::reduce::shortest_list;
 use crate::minimize::setup::{Depth, Setup};
 
-pub fn cheapest(oracle: &Oracle, mut setup: Setup, text: &str) -> Setup {
+pub fn reduce_options(oracle: &Oracle, mut setup: Setup, text: &str) -> Setup {
     let mut take_first = |simpler: &dyn Fn(&Setup) -> Vec<Setup>| {
         if let Some(simpler) = oracle.first_crashing(&simpler(&setup), text) {
             setup = simpler;

@@ -9,13 +9,13 @@ use crate::minimize::reduce::passes::headers::{Extent, unreached};
 use crate::minimize::reduce::syntax::{Item, ItemKind, Syntax, Token, lex};
 use crate::minimize::setup::{Depth, Setup};
 
-const MOST_REPAIRS: usize = 8;
+const MAX_REPAIRS: usize = 8;
 
 /// Going by names misses some needs, such as a lookup by argument. The compiler's errors name those.
 pub fn slice(oracle: &Oracle, setup: &Setup, syntax: &Syntax, extent: Extent) -> Vec<Token> {
     let mut missed = HashSet::new();
     let mut tokens = reached(syntax, extent, &missed);
-    for _ in 0..MOST_REPAIRS {
+    for _ in 0..MAX_REPAIRS {
         let Some(run) = oracle.run(&setup.at(Depth::Syntax), &text_of(&tokens)) else { break };
         let (said, known) = (log::last_diagnostics(&run.log), missed.len());
         let quoted = said

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::isolate::text_of;
-use crate::job::{Death, Limits};
+use crate::job::{CrashKind, Limits};
 use crate::minimize::oracle::Oracle;
 use crate::minimize::reduce::syntax::Token;
 use crate::minimize::reduce::{Judge, Reduced, Verdict, reduce};
@@ -13,7 +13,7 @@ use crate::minimize::setup::Setup;
 use crate::util::Digest;
 
 /// A candidate with more tokens than this may be slow without hanging.
-const SMALL_ENOUGH_TO_HURRY: usize = 20_000;
+const MAX_TOKENS_FOR_SHORT_LIMIT: usize = 20_000;
 
 pub trait Watcher: Sync {
     fn must_stop(&self) -> bool;
@@ -28,7 +28,7 @@ struct Compiler<'a> {
     watcher: &'a dyn Watcher,
     verdicts: Mutex<HashMap<Digest, Verdict>>,
     /// Each text accepted for a hang under the hurried limit, in order.
-    hurried: Mutex<Vec<Vec<Token>>>,
+    shortened: Mutex<Vec<Vec<Token>>>,
 }
 
 pub fn shrink(
@@ -37,15 +37,20 @@ pub fn shrink(
     tokens: Vec<Token>,
     watcher: &dyn Watcher,
 ) -> Reduced {
-    let judge =
-        Compiler { oracle, setup, watcher, verdicts: Mutex::default(), hurried: Mutex::default() };
+    let judge = Compiler {
+        oracle,
+        setup,
+        watcher,
+        verdicts: Mutex::default(),
+        shortened: Mutex::default(),
+    };
     let mut reduced = reduce(tokens.clone(), setup.passes(), oracle.threads, &judge);
-    let hurried = judge.hurried.into_inner().expect("no thread panics holding the lock");
+    let shortened = judge.shortened.into_inner().expect("no thread panics holding the lock");
     let still_hangs = |tokens: &Vec<Token>| oracle.crashes(setup, &text_of(tokens));
-    if hurried.last().is_some_and(|last| !still_hangs(last)) {
+    if shortened.last().is_some_and(|last| !still_hangs(last)) {
         // On the way it became merely slow. Go back to the last text that takes the whole limit.
         reduced.tokens =
-            hurried[..hurried.partition_point(still_hangs)].last().cloned().unwrap_or(tokens);
+            shortened[..shortened.partition_point(still_hangs)].last().cloned().unwrap_or(tokens);
     }
     reduced
 }
@@ -55,9 +60,9 @@ impl Compiler<'_> {
     fn limits(&self, tokens: &[Token]) -> Limits {
         let limits = self.oracle.bug.limits;
         let short = (limits.time / 4).clamp(Duration::from_millis(500), Duration::from_secs(1));
-        let hurries =
-            self.oracle.bug.death == Death::Timeout && tokens.len() < SMALL_ENOUGH_TO_HURRY;
-        Limits { time: if hurries { short.min(limits.time) } else { limits.time }, ..limits }
+        let is_shortened =
+            self.oracle.bug.kind == CrashKind::Timeout && tokens.len() < MAX_TOKENS_FOR_SHORT_LIMIT;
+        Limits { time: if is_shortened { short.min(limits.time) } else { limits.time }, ..limits }
     }
 }
 
@@ -81,7 +86,7 @@ impl Judge for Compiler<'_> {
     fn accepted(&self, tokens: &[Token]) {
         let is_proven = self.limits(tokens) == self.oracle.bug.limits;
         if !is_proven {
-            self.hurried.lock().expect("no thread panics holding the lock").push(tokens.to_vec());
+            self.shortened.lock().expect("no thread panics holding the lock").push(tokens.to_vec());
         }
         self.watcher.shrunk(tokens, is_proven);
     }

@@ -1,8 +1,8 @@
 //! From a confirmed crash to the cheapest self-contained test of it.
 
 use super::isolate::{Forms, text_of};
-use super::options::cheapest;
-use super::variants::nearby_options;
+use super::options::reduce_options;
+use super::variants::option_variants;
 use crate::engine::Error;
 use crate::job::Record;
 use crate::minimize::bug::Rate;
@@ -42,14 +42,18 @@ pub fn start(oracle: &Oracle, record: &Record, rate: Rate) -> Result<(State, Vec
         bug: oracle.bug.clone(),
         rate,
         setup: if is_isolated {
-            cheapest(oracle, setup.clone(), &text)
+            reduce_options(oracle, setup.clone(), &text)
         } else {
             setup.at(Depth::Whole)
         },
         is_isolated,
         is_finished: !has_source,
         original_tokens: forms.original_tokens(),
-        nearby_options: if has_source { nearby_options(oracle, setup, &text) } else { Vec::new() },
+        option_variants: if has_source {
+            option_variants(oracle, setup, &text)
+        } else {
+            Vec::new()
+        },
         text,
         result: None,
     };

@@ -16,7 +16,7 @@ use crate::util::parallel::map_in_parallel;
 const PROCESSORS: [&str; 5] = ["gfx906", "gfx90a", "gfx942", "gfx1030", "gfx1100"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Neighbour {
+pub struct Variant {
     pub change: String,
     pub effect: Effect,
 }
@@ -37,8 +37,8 @@ fn effect(oracle: &Oracle, engine: &Engine, setup: &Setup, text: &str) -> Option
         .map_while(|_| oracle.run_with(engine, setup, text, oracle.bug.limits, Some));
     let effects = runs.map(|run| match &run.outcome {
         Outcome::Ok => Effect::Compiles,
-        Outcome::Died(crash) if oracle.bug.is(crash) => Effect::SameCrash,
-        Outcome::Died(crash) => Effect::Crash(crash.signature.clone()),
+        Outcome::Crashed(crash) if oracle.bug.is(crash) => Effect::SameCrash,
+        Outcome::Crashed(crash) => Effect::Crash(crash.signature.clone()),
         Outcome::Error(_) => {
             let said = log::last_diagnostics(&run.log);
             Effect::Rejected(
@@ -55,7 +55,7 @@ fn effect(oracle: &Oracle, engine: &Engine, setup: &Setup, text: &str) -> Option
 }
 
 /// Best run on the source before it is reduced, since these are the user's ways around the crash.
-pub fn nearby_options(oracle: &Oracle, setup: &Setup, text: &str) -> Vec<Neighbour> {
+pub fn option_variants(oracle: &Oracle, setup: &Setup, text: &str) -> Vec<Variant> {
     let setup = setup.at(Depth::Whole);
     let levels =
         setup.lower_levels().into_iter().rev().map(|lower| (lower.level.to_string(), lower));
@@ -68,7 +68,7 @@ pub fn nearby_options(oracle: &Oracle, setup: &Setup, text: &str) -> Vec<Neighbo
         .map(|target| (format!("--offload-arch={target}"), Setup { target, ..setup.clone() }));
     let changes: Vec<(String, Setup)> = levels.chain(targets).collect();
     let tried = map_in_parallel(&changes, oracle.threads, |(change, setup)| {
-        Some(Neighbour {
+        Some(Variant {
             change: change.clone(),
             effect: effect(oracle, oracle.engine, setup, text)?,
         })
@@ -77,11 +77,7 @@ pub fn nearby_options(oracle: &Oracle, setup: &Setup, text: &str) -> Vec<Neighbo
 }
 
 /// Each other comgr that is installed, or that has been used with this store.
-pub fn other_compilers(
-    oracle: &Oracle,
-    setup: &Setup,
-    text: &str,
-) -> Result<Vec<Neighbour>, Error> {
+pub fn other_compilers(oracle: &Oracle, setup: &Setup, text: &str) -> Result<Vec<Variant>, Error> {
     let own = &oracle.engine.toolchain().compiler;
     let known =
         oracle.engine.known_libraries()?.into_iter().map(|library| library.as_path().to_owned());
@@ -94,7 +90,7 @@ pub fn other_compilers(
     libraries.dedup();
 
     let mut seen = HashSet::from([own.content]);
-    let mut neighbours = Vec::new();
+    let mut variants = Vec::new();
     // One that is gone, or does not load, has nothing to say.
     for engine in libraries
         .iter()
@@ -110,7 +106,7 @@ pub fn other_compilers(
         };
         let change =
             format!("comgr {} (clang {})", toolchain.compiler.comgr, toolchain.compiler.clang);
-        neighbours.extend(effect.map(|effect| Neighbour { change, effect }));
+        variants.extend(effect.map(|effect| Variant { change, effect }));
     }
-    Ok(neighbours)
+    Ok(variants)
 }

@@ -8,11 +8,11 @@ use crate::job::{HipVersion, Target};
 use crate::miopen::{Consumer, Error, Gpu, Key, Version};
 use crate::util::lines::{Line, Stream};
 
-pub const ADVICE: &str = "run the program with MIOPEN_LOG_LEVEL=6 and MIOPEN_USER_DB_PATH set to an empty folder, and keep its stderr";
+pub const ADVICE: &str = "run the program with MIOPEN_LOG_LEVEL=6 and MIOPEN_USER_DB_PATH set to an empty directory, and keep its stderr";
 const KEY_MARK: &str = " binary for: ";
 const NAMED_TORN_LINES: usize = 5;
 /// Runs of several versions may have been appended to one log.
-const MOST_WRITERS: usize = 8;
+const MAX_WRITERS: usize = 8;
 
 #[derive(Debug, PartialEq)]
 enum Fact {
@@ -49,12 +49,12 @@ impl Reader<'_> {
                             (torn_lines.len() < NAMED_TORN_LINES).then(|| line.number.to_string()),
                         );
                     }
-                    Fact::Device(target) => reader.sightings.add(target, None),
-                    Fact::File(gpu) => reader.sightings.add(gpu.target, gpu.cus),
+                    Fact::Device(target) => reader.seen_gpus.add(target, None),
+                    Fact::File(gpu) => reader.seen_gpus.add(gpu.target, gpu.cus),
                     Fact::Version(version, hip) => {
                         let writer = Consumer { place: reader.path.clone(), version, hip };
                         let writers = &mut reader.remarks.writers;
-                        if writers.len() < MOST_WRITERS && !writers.contains(&writer) {
+                        if writers.len() < MAX_WRITERS && !writers.contains(&writer) {
                             writers.push(writer);
                         }
                     }
@@ -79,7 +79,7 @@ impl Reader<'_> {
                 if has_user_find_db && !began_without_it {
                     self.warn(
                         "MIOpen had a find-db from earlier runs, so it loaded fewer kernels than a new machine \
-                         will; to get them all, log with MIOPEN_USER_DB_PATH set to an empty folder",
+                         will; to get them all, log with MIOPEN_USER_DB_PATH set to an empty directory",
                     );
                 }
                 Ok(())

@@ -44,10 +44,10 @@ impl Reader<'_> {
             if is_blank(text) {
                 return Ok(());
             }
-            let (key, arch, cus) = entry(text).map_err(|flaw| {
-                reader.bad(format!("has a bad entry on line {}: {flaw}", line.number))
+            let (key, arch, cus) = entry(text).map_err(|defect| {
+                reader.bad(format!("has a bad entry on line {}: {defect}", line.number))
             })?;
-            arch.into_iter().for_each(|arch| reader.sightings.add(arch, cus));
+            arch.into_iter().for_each(|arch| reader.seen_gpus.add(arch, cus));
             reader.take(&key).map(drop)
         })
     }

@@ -10,7 +10,7 @@ use std::path::Path;
 pub use manifest::manifest_line;
 
 use super::kern_db::{self, Row, SQLITE_MAGIC};
-use super::{Consumer, Error, Gpu, Key, Sightings, Worklist};
+use super::{Consumer, Error, Gpu, Key, SeenGpus, Worklist};
 use crate::clang::ObjectTarget;
 use crate::util::Text;
 use crate::util::lines::{Line, Stream, name_of};
@@ -20,7 +20,7 @@ const SAMPLED_OBJECTS: u32 = 64;
 
 /// What an input said besides its keys.
 #[derive(Default)]
-pub struct Remarks {
+pub struct InputInfo {
     /// The builds of MIOpen that wrote a log.
     pub writers: Vec<Consumer>,
     pub warnings: Vec<String>,
@@ -29,8 +29,8 @@ pub struct Remarks {
 struct Reader<'a> {
     path: Text,
     worklist: &'a Worklist,
-    sightings: &'a mut Sightings,
-    remarks: Remarks,
+    seen_gpus: &'a mut SeenGpus,
+    remarks: InputInfo,
     keys: u64,
     generated: u64,
     unstable: u64,
@@ -40,16 +40,16 @@ struct Reader<'a> {
 pub fn read_input(
     path: &Path,
     worklist: &Worklist,
-    sightings: &mut Sightings,
-) -> Result<Remarks, Error> {
+    seen_gpus: &mut SeenGpus,
+) -> Result<InputInfo, Error> {
     let name = name_of(path);
     let unreadable = |source| Error::Unreadable { path: name.clone(), source };
     let mut stream = Stream::open(path).map_err(unreadable)?;
     let mut reader = Reader {
         path: name.clone(),
         worklist,
-        sightings,
-        remarks: Remarks::default(),
+        seen_gpus,
+        remarks: InputInfo::default(),
         keys: 0,
         generated: 0,
         unstable: 0,
@@ -85,8 +85,8 @@ impl Reader<'_> {
         self.remarks.warnings.push(format!("{}: {text}", self.path));
     }
 
-    fn bad(&self, flaw: impl ToString) -> Error {
-        Error::bad_input(self.path.clone(), flaw)
+    fn bad(&self, defect: impl ToString) -> Error {
+        Error::bad_input(self.path.clone(), defect)
     }
 
     /// Returns whether the key is whole.
@@ -108,13 +108,13 @@ impl Reader<'_> {
             .map_err(|error| self.bad(format!("is not a MIOpen kernel cache: {error}")))?;
         let name = self.path.as_path().file_name().unwrap_or_default().to_string_lossy();
         let named = Gpu::from_file_name(&name);
-        named.iter().for_each(|gpu| self.sightings.add(gpu.target.clone(), gpu.cus.clone()));
+        named.iter().for_each(|gpu| self.seen_gpus.add(gpu.target.clone(), gpu.cus.clone()));
         let (mut samples, mut targetless) = (0, 0);
         let read = kern_db::each_row(&cache, |row| {
             // OpenCL's objects leave SRAM ECC open.
             if samples < SAMPLED_OBJECTS && (samples == 0 || !row.key.name.ends_with(".cl.o")) {
                 samples += 1;
-                self.sight_in(&row, named.as_ref());
+                self.note_target_of(&row, named.as_ref());
             }
             self.take(&row.key)
                 .map(|is_whole| targetless += u32::from(!is_whole))
@@ -132,13 +132,13 @@ impl Reader<'_> {
         if self.keys == 0 { Err(self.bad("holds no kernel that can be built")) } else { Ok(()) }
     }
 
-    fn sight_in(&mut self, row: &Row, named: Option<&Gpu>) {
+    fn note_target_of(&mut self, row: &Row, named: Option<&Gpu>) {
         if let Ok(ObjectTarget::Known(built)) = row.object().map(|object| ObjectTarget::of(&object))
             && row.key.target().is_some_and(|target| target.processor == built.processor)
             && named.is_none_or(|gpu| built.runs_on(&gpu.running_target()))
         {
             let xnack = built.xnack.or(named.and_then(|gpu| gpu.target.xnack));
-            self.sightings.add(crate::job::Target { xnack, ..built }, None);
+            self.seen_gpus.add(crate::job::Target { xnack, ..built }, None);
         }
     }
 

@@ -26,7 +26,7 @@ pub struct Library {
 
 impl Library {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let not_miopen = || Error::bad_input(path, "is not libMIOpen, nor a folder");
+        let not_miopen = || Error::bad_input(path, "is not libMIOpen, nor a directory");
         if !path.is_file() {
             return Err(not_miopen());
         }

@@ -58,7 +58,7 @@ impl Miopen {
     /// Takes a library, an installation or a source tree; or else the first library found.
     pub fn open(named: Option<&Path>) -> Result<Self, Error> {
         let path = match named {
-            Some(folder) if folder.is_dir() && !Tree::is_checkout(folder) => find_library(folder, LIBRARY).unwrap_or(folder.into()),
+            Some(dir) if dir.is_dir() && !Tree::is_checkout(dir) => find_library(dir, LIBRARY).unwrap_or(dir.into()),
             Some(path) => path.canonicalize().map_err(|source| Error::Unreadable { path: path.into(), source })?,
             None => find_anywhere(LIBRARY).map_err(|places| {
                 Error::Missing(format!("found no {LIBRARY} in {places}; name it, or MIOpen's source tree, with --miopen"))
@@ -126,7 +126,8 @@ impl Miopen {
         while let Some(name) = pending.pop() {
             if headers.contains_key(&name) {
                 continue;
-            } else if let Some(text) = self.header(&name) {
+            }
+            if let Some(text) = self.header(&name) {
                 pending.extend(included_names(&text));
                 headers.insert(name, text);
             } else if self.tree().is_some() {

@@ -12,48 +12,45 @@ use crate::miopen::{Error, Version};
 
 /// Where a checkout keeps its kernels: MIOpen's own repository, or the one of all ROCm's libraries.
 const ROOTS: [&str; 2] = ["", "projects/miopen"];
-const KERNEL_FOLDERS: [&str; 3] =
+const KERNEL_DIRS: [&str; 3] =
     ["src/kernels", "src/composable_kernel", "src/legacy_composable_kernel"];
 const EXTENSIONS: [&str; 5] = ["cl", "cpp", "s", "hpp", "h"];
-const MOST_ENTRIES: usize = 200_000;
-const LARGEST_SOURCE: usize = 64 << 20;
+const MAX_ENTRIES: usize = 200_000;
+const MAX_SOURCE: usize = 64 << 20;
 
 pub struct Tree {
     pub version: Option<Version>,
-    /// MIOpen's folder, if that is in a git repository of its own or of ROCm's libraries.
+    /// MIOpen's directory, if that is in a git repository of its own or of ROCm's libraries.
     repository: Option<PathBuf>,
     /// MIOpen knows its files by their names alone.
     files: HashMap<String, PathBuf>,
 }
 
-fn checkout_root(folder: &Path) -> Option<PathBuf> {
-    ROOTS
-        .map(|root| folder.join(root))
-        .into_iter()
-        .find(|root| root.join(KERNEL_FOLDERS[0]).is_dir())
+fn checkout_root(dir: &Path) -> Option<PathBuf> {
+    ROOTS.map(|root| dir.join(root)).into_iter().find(|root| root.join(KERNEL_DIRS[0]).is_dir())
 }
 
 impl Tree {
-    pub fn is_checkout(folder: &Path) -> bool {
-        checkout_root(folder).is_some()
+    pub fn is_checkout(dir: &Path) -> bool {
+        checkout_root(dir).is_some()
     }
 
-    /// Any other folder is taken to hold the kernels themselves.
-    pub fn open(folder: &Path) -> Result<Self, Error> {
-        let root = checkout_root(folder);
+    /// Any other directory is taken to hold the kernels themselves.
+    pub fn open(dir: &Path) -> Result<Self, Error> {
+        let root = checkout_root(dir);
         let mut pending: Vec<PathBuf> = match &root {
-            Some(root) => KERNEL_FOLDERS.iter().rev().map(|kernels| root.join(kernels)).collect(),
-            None => vec![folder.into()],
+            Some(root) => KERNEL_DIRS.iter().rev().map(|kernels| root.join(kernels)).collect(),
+            None => vec![dir.into()],
         };
         let (mut files, mut count) = (HashMap::new(), 0);
         while let Some(next) = pending.pop() {
             let mut entries: Vec<_> = fs::read_dir(next).into_iter().flatten().flatten().collect();
             entries.sort_by_key(fs::DirEntry::file_name);
             count += entries.len();
-            if count > MOST_ENTRIES {
+            if count > MAX_ENTRIES {
                 return Err(Error::bad_input(
-                    folder,
-                    format!("holds more than {MOST_ENTRIES} files, so it is not MIOpen's source"),
+                    dir,
+                    format!("holds more than {MAX_ENTRIES} files, so it is not MIOpen's source"),
                 ));
             }
             for entry in entries {
@@ -71,12 +68,9 @@ impl Tree {
             }
         }
         if files.is_empty() {
-            return Err(Error::bad_input(
-                folder,
-                "holds neither libMIOpen nor any kernel's source",
-            ));
+            return Err(Error::bad_input(dir, "holds neither libMIOpen nor any kernel's source"));
         }
-        let project = fs::read_to_string(root.as_deref().unwrap_or(folder).join("CMakeLists.txt"))
+        let project = fs::read_to_string(root.as_deref().unwrap_or(dir).join("CMakeLists.txt"))
             .unwrap_or_default();
         let version = project.split_once("rocm_setup_version(").and_then(|(_, rest)| {
             let number = rest.split(')').next()?.split_whitespace().nth(1)?;
@@ -98,7 +92,7 @@ impl Tree {
     /// False too if the repository lacks that commit.
     pub fn has_kernels_of(&self, commit: &str) -> bool {
         let compare = ["diff-tree", "--quiet", "-r", commit, "HEAD", "--"];
-        self.git(&[&compare[..], &KERNEL_FOLDERS].concat()).is_some()
+        self.git(&[&compare[..], &KERNEL_DIRS].concat()).is_some()
     }
 
     fn git(&self, arguments: &[&str]) -> Option<String> {
@@ -136,7 +130,7 @@ impl Tree {
             };
             match name.and_then(|name| self.included(open, &name.to_str_lossy())) {
                 Some(file) if open.contains(&file) => {}
-                Some(file) if text.len() < LARGEST_SOURCE => {
+                Some(file) if text.len() < MAX_SOURCE => {
                     open.push(file);
                     self.inline(open, is_assembly, text)?;
                     open.pop();

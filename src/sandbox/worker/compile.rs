@@ -10,10 +10,10 @@ use rustix::process::{self, Pid, Signal};
 use super::{confine, events, faults, watch};
 use crate::comgr::{Comgr, DataSet, Status};
 use crate::job::{Action, ActionKind, DataKind, Input, Job, Language};
-use crate::sandbox::protocol::{Event, JobFolder, Order, Reply};
+use crate::sandbox::protocol::{Event, JobDir, JobSpec, Reply};
 use crate::util::Text;
 
-/// comgr always compiles a copy in a folder of its own, where quoted includes do not resolve and
+/// comgr always compiles a copy in a directory of its own, where quoted includes do not resolve and
 /// `__FILE__` is wrong. So a source with a path is named among the options, as it would be to clang,
 /// and comgr's copy gets this suffix, for which the driver takes it as an unused linker input.
 const UNUSED_SUFFIX: &[u8] = b".unused";
@@ -26,12 +26,12 @@ enum Failure {
     Io(#[from] io::Error),
 }
 
-pub fn run(comgr: &Comgr, server: Pid, folder: &JobFolder, log: OwnedFd) {
-    let done = set_up(server, folder, log).map_err(Failure::Io).and_then(|order| {
-        let inputs = read_inputs(comgr, &order.job, folder)?;
-        watch::start(folder.0, &order);
-        confine::confine(folder.0, order.readable.as_deref(), order.memory)?;
-        run_actions(comgr, &order.job, inputs, folder)
+pub fn run(comgr: &Comgr, server: Pid, dir: &JobDir, log: OwnedFd) {
+    let done = set_up(server, dir, log).map_err(Failure::Io).and_then(|spec| {
+        let inputs = read_inputs(comgr, &spec.job, dir)?;
+        watch::start(dir.0, &spec);
+        confine::confine(dir.0, spec.readable.as_deref(), spec.memory)?;
+        run_actions(comgr, &spec.job, inputs, dir)
     });
     events::send(&match done {
         Ok(()) => Event::Done(Reply::Success),
@@ -41,7 +41,7 @@ pub fn run(comgr: &Comgr, server: Pid, folder: &JobFolder, log: OwnedFd) {
     });
 }
 
-fn set_up(server: Pid, folder: &JobFolder, log: OwnedFd) -> io::Result<Order> {
+fn set_up(server: Pid, dir: &JobDir, log: OwnedFd) -> io::Result<JobSpec> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     if process::getppid() != Some(server) {
         return Err(io::Error::other("the fork server is gone"));
@@ -51,11 +51,11 @@ fn set_up(server: Pid, folder: &JobFolder, log: OwnedFd) -> io::Result<Order> {
     rustix::stdio::dup2_stderr(&log)?;
     faults::install()?;
     shift_heap();
-    let order: Order = serde_json::from_slice(&fs::read(folder.order())?)?;
-    std::env::set_current_dir(order.working_folder.as_path())?;
+    let spec: JobSpec = serde_json::from_slice(&fs::read(dir.spec())?)?;
+    std::env::set_current_dir(spec.working_dir.as_path())?;
     // SAFETY: a worker has one thread until the compiler starts.
-    unsafe { std::env::set_var("TMPDIR", folder.0) };
-    Ok(order)
+    unsafe { std::env::set_var("TMPDIR", dir.0) };
+    Ok(spec)
 }
 
 /// A server's workers all have its addresses. Without this, a crash that depends on how pointers
@@ -65,15 +65,11 @@ fn shift_heap() {
     std::mem::forget(std::hint::black_box(Vec::<u8>::with_capacity(16 * steps as usize)));
 }
 
-fn read_inputs<'a>(
-    comgr: &'a Comgr,
-    job: &Job,
-    folder: &JobFolder,
-) -> Result<DataSet<'a>, Failure> {
+fn read_inputs<'a>(comgr: &'a Comgr, job: &Job, dir: &JobDir) -> Result<DataSet<'a>, Failure> {
     let inputs = DataSet::new(comgr)?;
     for input in &job.inputs {
         let suffix = if input.path.is_some() { UNUSED_SUFFIX } else { b"" };
-        let bytes = fs::read(folder.input(input.content))?;
+        let bytes = fs::read(dir.input(input.content))?;
         inputs.add(input.kind, &[&input.name, suffix].concat(), &bytes)?;
     }
     Ok(inputs)
@@ -83,7 +79,7 @@ fn run_actions<'a>(
     comgr: &'a Comgr,
     job: &Job,
     mut data: DataSet<'a>,
-    folder: &JobFolder,
+    dir: &JobDir,
 ) -> Result<(), Failure> {
     let mut written = 0;
     for (index, action) in job.actions.iter().enumerate() {
@@ -108,7 +104,7 @@ fn run_actions<'a>(
                 if in_place.is_some() {
                     output.set_name(&output.name()?.replace(UNUSED_SUFFIX, ""))?;
                 }
-                fs::write(folder.output(written), output.bytes()?)?;
+                fs::write(dir.output(written), output.bytes()?)?;
                 events::send(&Event::Wrote {
                     action: index,
                     kind,

@@ -11,31 +11,31 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{events, syscalls};
 use crate::job::Size;
-use crate::sandbox::protocol::{Confinement, Event, LARGEST_FILE};
+use crate::sandbox::protocol::{Confinement, Event, MAX_FILE};
 use crate::util::Text;
 
 /// Older kernels enforce what they can of it.
 const LANDLOCK_ABI: ABI = ABI::V5;
 
-pub fn confine(folder: &Path, readable: Option<&[Text]>, memory: Size) -> io::Result<()> {
-    if !confine_files(folder, readable).is_ok_and(|status| status != RulesetStatus::NotEnforced) {
-        events::send(&Event::Lacks(Confinement::Landlock));
+pub fn confine(dir: &Path, readable: Option<&[Text]>, memory: Size) -> io::Result<()> {
+    if !confine_files(dir, readable).is_ok_and(|status| status != RulesetStatus::NotEnforced) {
+        events::send(&Event::Unavailable(Confinement::Landlock));
     }
     // Built first, because under a tiny limit the next allocation fails.
     let filter = syscalls::filter().map_err(io::Error::other)?;
     // SAFETY: this sets no handler. We may have been started with the signal ignored.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_DFL) };
-    for (resource, size) in [(Resource::Fsize, LARGEST_FILE), (Resource::As, memory)] {
+    for (resource, size) in [(Resource::Fsize, MAX_FILE), (Resource::As, memory)] {
         let limit = Some(size.0.min(getrlimit(resource).maximum.unwrap_or(u64::MAX)));
         setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
     }
     if seccompiler::apply_filter(&filter).is_err() {
-        events::send(&Event::Lacks(Confinement::Seccomp));
+        events::send(&Event::Unavailable(Confinement::Seccomp));
     }
     Ok(())
 }
 
-fn confine_files(folder: &Path, readable: Option<&[Text]>) -> Result<RulesetStatus, RulesetError> {
+fn confine_files(dir: &Path, readable: Option<&[Text]>) -> Result<RulesetStatus, RulesetError> {
     let handled = match readable {
         Some(_) => AccessFs::from_all(LANDLOCK_ABI),
         None => AccessFs::from_write(LANDLOCK_ABI),
@@ -43,7 +43,7 @@ fn confine_files(folder: &Path, readable: Option<&[Text]>) -> Result<RulesetStat
     let mut ruleset = Ruleset::default()
         .handle_access(handled)?
         .create()?
-        .add_rules(path_beneath_rules([folder, Path::new("/dev/null")], handled))?;
+        .add_rules(path_beneath_rules([dir, Path::new("/dev/null")], handled))?;
     if let Some(readable) = readable {
         // comgr finds its own installation in the first, and LLVM seeds its names from the second.
         let own_needs = ["/proc/self/maps", "/dev/urandom"].map(Path::new);

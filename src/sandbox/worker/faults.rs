@@ -16,7 +16,7 @@ use crate::sandbox::verdict::FAULT_SIGNALS;
 pub const STOP_SIGNAL: Signal = Signal::XCPU;
 
 /// Enough to go round the longest recursion several times.
-const MOST_FRAMES: usize = 1_024;
+const MAX_FRAMES: usize = 1_024;
 const HANDLER_STACK_SIZE: usize = 256 << 10;
 const STACK_MARGIN: usize = 1 << 20;
 /// With less than this to spare, a fault is more likely a failed allocation than a bug.
@@ -145,7 +145,7 @@ extern "C" fn send_backtrace() {
         let (address, count) = unsafe { (_Unwind_GetIP(frame), &mut *count) };
         events::send(&Event::Frame(address as u64));
         *count += 1;
-        (*count == MOST_FRAMES).into()
+        (*count == MAX_FRAMES).into()
     }
     // SAFETY: the counter outlives the walk.
     unsafe { _Unwind_Backtrace(visit, &mut 0) };

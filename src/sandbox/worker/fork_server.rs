@@ -14,19 +14,19 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
 use super::{compile, events, faults, hooks, imports, leave};
 use crate::comgr::Comgr;
-use crate::deps::Stamp;
-use crate::sandbox::protocol::{Event, Greeting, JobFolder};
+use crate::deps::FileStat;
+use crate::sandbox::protocol::{Event, Handshake, JobDir};
 use crate::util::Text;
 
 struct Child {
     pid: Pid,
-    leash: UnixStream,
+    job_control: UnixStream,
     is_killed: bool,
 }
 
 struct Request {
-    folder: Text,
-    leash: OwnedFd,
+    dir: Text,
+    job_control: OwnedFd,
     log: OwnedFd,
     events: OwnedFd,
 }
@@ -44,8 +44,8 @@ pub fn serve(library: &Path, workspace: &Path) -> io::Result<()> {
     let loaded = load(library);
     process::set_parent_process_death_signal(None)?;
 
-    let greeting = loaded.as_ref().map(|(_, greeting)| greeting);
-    let served = net::send(control, &serde_json::to_vec(&greeting)?, SendFlags::NOSIGNAL)
+    let handshake = loaded.as_ref().map(|(_, handshake)| handshake);
+    let served = net::send(control, &serde_json::to_vec(&handshake)?, SendFlags::NOSIGNAL)
         .map_err(io::Error::from)
         .and_then(|_| loaded.iter().try_for_each(|(comgr, _)| serve_jobs(comgr, control)));
     // The supervisor would remove it too, but it may have been killed.
@@ -53,7 +53,7 @@ pub fn serve(library: &Path, workspace: &Path) -> io::Result<()> {
     served
 }
 
-fn load(library: &Path) -> Result<(Comgr, Greeting), String> {
+fn load(library: &Path) -> Result<(Comgr, Handshake), String> {
     let ours = imports::loaded_modules();
     let comgr = Comgr::load(library).map_err(|error| error.to_string())?;
     let mut modules = imports::loaded_modules();
@@ -61,7 +61,7 @@ fn load(library: &Path) -> Result<(Comgr, Greeting), String> {
     let preloaded = imports::comgr_and_dependencies(&modules, library);
     for module in &mut modules {
         if preloaded.contains(&module.path) || ours.iter().all(|known| known.path != module.path) {
-            module.stamp = Stamp::of(module.path.as_path());
+            module.stat = FileStat::of(module.path.as_path());
             imports::redirect(module, hooks::replacement)
                 .map_err(|error| format!("cannot watch what {} reads: {error}", module.path))?;
         }
@@ -69,17 +69,17 @@ fn load(library: &Path) -> Result<(Comgr, Greeting), String> {
     faults::prepare();
     comgr.initialize();
     let targets = comgr.targets().map_err(|error| error.to_string())?;
-    let greeting = Greeting { version: comgr.version(), targets, modules };
-    Ok((comgr, greeting))
+    let handshake = Handshake { version: comgr.version(), targets, modules };
+    Ok((comgr, handshake))
 }
 
 fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
-    let mut deaths = child_deaths()?;
+    let mut deaths = child_exits()?;
     let mut children: Vec<Child> = Vec::new();
     loop {
-        let leashes =
-            children.iter().filter(|child| !child.is_killed).map(|child| child.leash.as_fd());
-        let descriptors = [control, deaths.as_fd()].into_iter().chain(leashes);
+        let job_controls =
+            children.iter().filter(|child| !child.is_killed).map(|child| child.job_control.as_fd());
+        let descriptors = [control, deaths.as_fd()].into_iter().chain(job_controls);
         let mut watched: Vec<_> =
             descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         retry_on_intr(|| poll(&mut watched, None))?;
@@ -89,7 +89,7 @@ fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
         living
             .zip(&ready[2..])
             .filter(|(_, ready)| **ready)
-            .for_each(|(child, _)| child.obey_leash());
+            .for_each(|(child, _)| child.handle_job_control());
         if ready[1] {
             deaths.read_exact(&mut [0; size_of::<libc::signalfd_siginfo>()])?;
             children.retain_mut(|child| !child.reap(WaitOptions::NOHANG));
@@ -102,10 +102,10 @@ fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
         // SAFETY: this process has one thread, so the child may do whatever the parent could.
         match unsafe { libc::fork() } {
             0 => {
-                drop((children, deaths, request.leash));
+                drop((children, deaths, request.job_control));
                 events::open(request.events);
-                let folder = JobFolder(request.folder.as_path());
-                faults::without_handlers(|| compile::run(comgr, server, &folder, request.log));
+                let dir = JobDir(request.dir.as_path());
+                faults::without_handlers(|| compile::run(comgr, server, &dir, request.log));
                 events::hang_up();
                 leave(0);
             }
@@ -116,7 +116,11 @@ fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
             }
             pid => {
                 let pid = Pid::from_raw(pid).expect("a child's ID is positive");
-                children.push(Child { pid, leash: request.leash.into(), is_killed: false });
+                children.push(Child {
+                    pid,
+                    job_control: request.job_control.into(),
+                    is_killed: false,
+                });
             }
         }
     }
@@ -129,24 +133,24 @@ fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
 
 /// The next job; none once the supervisor is gone.
 fn receive(control: BorrowedFd) -> Option<Request> {
-    let mut folder = [0; libc::PATH_MAX as usize];
+    let mut dir = [0; libc::PATH_MAX as usize];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut attachment = RecvAncillaryBuffer::new(&mut space);
-    let mut packet = [IoSliceMut::new(&mut folder)];
+    let mut packet = [IoSliceMut::new(&mut dir)];
     let received =
         retry_on_intr(|| net::recvmsg(control, &mut packet, &mut attachment, RecvFlags::empty()));
     let length = received.ok()?.bytes;
     let RecvAncillaryMessage::ScmRights(mut fds) = attachment.drain().next()? else { return None };
     Some(Request {
-        folder: folder[..length].into(),
-        leash: fds.next()?,
+        dir: dir[..length].into(),
+        job_control: fds.next()?,
         log: fds.next()?,
         events: fds.next()?,
     })
 }
 
 /// A file that can be read whenever a child has ended.
-fn child_deaths() -> io::Result<File> {
+fn child_exits() -> io::Result<File> {
     // SAFETY: the set is initialised before use, and the new descriptor has no other owner.
     unsafe {
         // An inherited SIG_IGN would make the kernel reap the children for us.
@@ -163,8 +167,8 @@ fn child_deaths() -> io::Result<File> {
 }
 
 impl Child {
-    fn obey_leash(&mut self) {
-        self.is_killed = !matches!(self.leash.read(&mut [0]), Ok(1));
+    fn handle_job_control(&mut self) {
+        self.is_killed = !matches!(self.job_control.read(&mut [0]), Ok(1));
         self.signal(if self.is_killed { Signal::KILL } else { faults::STOP_SIGNAL });
     }
 
@@ -176,7 +180,7 @@ impl Child {
     fn reap(&mut self, options: WaitOptions) -> bool {
         let Ok(Some((_, status))) = process::waitpid(Some(self.pid), options) else { return false };
         // The supervisor may have stopped listening.
-        let _ = self.leash.write_all(&status.as_raw().to_ne_bytes());
+        let _ = self.job_control.write_all(&status.as_raw().to_ne_bytes());
         true
     }
 }

@@ -8,7 +8,7 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use super::{faults, watch};
-use crate::deps::{Gap, Question};
+use crate::deps::{FileOp, Uncacheable};
 
 type CPath = *const c_char;
 
@@ -41,17 +41,17 @@ pub fn replacement(name: &[u8]) -> Option<usize> {
 }
 
 /// Records the question, and gives the path to use in this one's place.
-unsafe fn asked(question: Question, folder: c_int, path: CPath) -> CPath {
+unsafe fn asked(op: FileOp, dir: c_int, path: CPath) -> CPath {
     if path.is_null() {
         return path;
     }
     // SAFETY: the caller was given a C string.
     let text = unsafe { CStr::from_ptr(path) };
-    if folder != libc::AT_FDCWD && !text.to_bytes().starts_with(b"/") {
-        watch::gap(Gap::Untracked("a path relative to an open folder".into()));
+    if dir != libc::AT_FDCWD && !text.to_bytes().starts_with(b"/") {
+        watch::uncacheable(Uncacheable::Untracked("a path relative to an open directory".into()));
         return path;
     }
-    watch::ask(question, text).map_or(path, CStr::as_ptr)
+    watch::query(op, text).map_or(path, CStr::as_ptr)
 }
 
 /// Gives the path to write in this one's place.
@@ -69,7 +69,7 @@ unsafe extern "C" fn open(path: CPath, flags: c_int, mode: c_uint) -> c_int {
     unsafe { openat(libc::AT_FDCWD, path, flags, mode) }
 }
 
-unsafe extern "C" fn openat(folder: c_int, path: CPath, flags: c_int, mode: c_uint) -> c_int {
+unsafe extern "C" fn openat(dir: c_int, path: CPath, flags: c_int, mode: c_uint) -> c_int {
     // SAFETY: see the module's comment.
     unsafe {
         // LLVM seeds its temporary names this way; whatever it compiles, it opens close-on-exec.
@@ -77,8 +77,8 @@ unsafe extern "C" fn openat(folder: c_int, path: CPath, flags: c_int, mode: c_ui
             flags == libc::O_RDONLY && !path.is_null() && CStr::from_ptr(path) == c"/dev/urandom";
         let is_read = flags & libc::O_ACCMODE != libc::O_WRONLY && !is_seed;
         libc::openat(
-            folder,
-            if is_read { asked(Question::Read, folder, path) } else { written(path) },
+            dir,
+            if is_read { asked(FileOp::Read, dir, path) } else { written(path) },
             flags,
             mode,
         )
@@ -89,49 +89,49 @@ unsafe extern "C" fn fopen(path: CPath, mode: CPath) -> *mut libc::FILE {
     // SAFETY: see the module's comment.
     unsafe {
         let is_read = *mode == b'r' as c_char;
-        libc::fopen(if is_read { asked(Question::Read, libc::AT_FDCWD, path) } else { path }, mode)
+        libc::fopen(if is_read { asked(FileOp::Read, libc::AT_FDCWD, path) } else { path }, mode)
     }
 }
 
 unsafe extern "C" fn opendir(path: CPath) -> *mut libc::DIR {
     // SAFETY: see the module's comment.
-    unsafe { libc::opendir(asked(Question::List, libc::AT_FDCWD, path)) }
+    unsafe { libc::opendir(asked(FileOp::List, libc::AT_FDCWD, path)) }
 }
 
 unsafe extern "C" fn realpath(path: CPath, resolved: *mut c_char) -> *mut c_char {
     // SAFETY: see the module's comment.
-    unsafe { libc::realpath(asked(Question::Resolve, libc::AT_FDCWD, path), resolved) }
+    unsafe { libc::realpath(asked(FileOp::Resolve, libc::AT_FDCWD, path), resolved) }
 }
 
 unsafe extern "C" fn access(path: CPath, mode: c_int) -> c_int {
     // SAFETY: see the module's comment.
-    unsafe { libc::access(asked(Question::Stat, libc::AT_FDCWD, path), mode) }
+    unsafe { libc::access(asked(FileOp::Stat, libc::AT_FDCWD, path), mode) }
 }
 
 unsafe extern "C" fn fstatat(
-    folder: c_int,
+    dir: c_int,
     path: CPath,
     status: *mut libc::stat,
     flags: c_int,
 ) -> c_int {
     // SAFETY: see the module's comment.
-    unsafe { libc::fstatat(folder, asked(Question::Stat, folder, path), status, flags) }
+    unsafe { libc::fstatat(dir, asked(FileOp::Stat, dir, path), status, flags) }
 }
 
 unsafe extern "C" fn statx(
-    folder: c_int,
+    dir: c_int,
     path: CPath,
     flags: c_int,
     mask: c_uint,
     status: *mut libc::statx,
 ) -> c_int {
     // SAFETY: see the module's comment.
-    unsafe { libc::statx(folder, asked(Question::Stat, folder, path), flags, mask, status) }
+    unsafe { libc::statx(dir, asked(FileOp::Stat, dir, path), flags, mask, status) }
 }
 
-unsafe extern "C" fn faccessat(folder: c_int, path: CPath, mode: c_int, flags: c_int) -> c_int {
+unsafe extern "C" fn faccessat(dir: c_int, path: CPath, mode: c_int, flags: c_int) -> c_int {
     // SAFETY: see the module's comment.
-    unsafe { libc::faccessat(folder, asked(Question::Stat, folder, path), mode, flags) }
+    unsafe { libc::faccessat(dir, asked(FileOp::Stat, dir, path), mode, flags) }
 }
 
 unsafe extern "C" fn stat(path: CPath, status: *mut libc::stat) -> c_int {
@@ -165,26 +165,26 @@ unsafe extern "C" fn versioned_lstat(
 
 /// clang calls this to expand `__DATE__`, `__TIME__` and `__TIMESTAMP__`, however they were spelled.
 unsafe extern "C" fn localtime(time: *const libc::time_t) -> *mut libc::tm {
-    watch::gap(Gap::Clock);
+    watch::uncacheable(Uncacheable::Clock);
     // SAFETY: see the module's comment.
     unsafe { libc::localtime(time) }
 }
 
 unsafe extern "C" fn localtime_r(time: *const libc::time_t, parts: *mut libc::tm) -> *mut libc::tm {
-    watch::gap(Gap::Clock);
+    watch::uncacheable(Uncacheable::Clock);
     // SAFETY: see the module's comment.
     unsafe { libc::localtime_r(time, parts) }
 }
 
 unsafe extern "C" fn chdir(path: CPath) -> c_int {
-    watch::gap(Gap::Untracked("another working folder".into()));
+    watch::uncacheable(Uncacheable::Untracked("another working directory".into()));
     // SAFETY: see the module's comment.
     unsafe { libc::chdir(path) }
 }
 
 unsafe extern "C" fn dlopen(path: CPath, flags: c_int) -> *mut c_void {
     if !path.is_null() {
-        watch::gap(Gap::Untracked("a plugin".into()));
+        watch::uncacheable(Uncacheable::Untracked("a plugin".into()));
     }
     // SAFETY: see the module's comment.
     unsafe { libc::dlopen(path, flags) }

@@ -11,7 +11,7 @@ use object::elf::{self, FileHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, Sym};
 use rustix::mm::{MprotectFlags, mprotect};
 
-use crate::deps::Stamp;
+use crate::deps::FileStat;
 use crate::sandbox::protocol::Module;
 use crate::util::Text;
 use crate::util::mapped::map_file;
@@ -36,7 +36,7 @@ pub fn loaded_modules() -> Vec<Module> {
         };
         let size = headers.iter().map(|header| header.p_vaddr + header.p_memsz).max().unwrap_or(0);
         let base = info.dlpi_addr;
-        list.push(Module { path: path.to_bytes().into(), base, end: base + size, stamp: None });
+        list.push(Module { path: path.to_bytes().into(), base, end: base + size, stat: None });
         0
     }
     let mut list: Vec<Module> = Vec::new();
@@ -50,9 +50,10 @@ pub fn comgr_and_dependencies(modules: &[Module], library: &Path) -> BTreeSet<Te
     let file_name = |module: &Module| {
         Text::from(module.path.as_path().file_name().unwrap_or_default().as_encoded_bytes())
     };
-    let stamp = Stamp::of(library);
+    let stat = FileStat::of(library);
     let is_comgr = |module: &&Module| {
-        file_name(module).starts_with(b"libamd_comgr") || Stamp::of(module.path.as_path()) == stamp
+        file_name(module).starts_with(b"libamd_comgr")
+            || FileStat::of(module.path.as_path()) == stat
     };
     let mut pending: Vec<&Module> = modules.iter().filter(is_comgr).collect();
     let mut found = BTreeSet::new();

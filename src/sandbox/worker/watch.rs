@@ -9,60 +9,59 @@ use std::sync::{Mutex, OnceLock};
 use bstr::ByteSlice;
 
 use super::events;
-use crate::deps::{Gap, Question};
+use crate::deps::{FileOp, Uncacheable};
 use crate::job::{Job, Language};
-use crate::sandbox::protocol::{Event, Order};
+use crate::sandbox::protocol::{Event, JobSpec};
 use crate::util::Text;
 
-/// How comgr finds its own folder, which is in the key, and how LLVM names an open file.
+/// How comgr finds its own directory, which is in the key, and how LLVM names an open file.
 const ABOUT_ITSELF: [&str; 2] = ["/proc/self/maps", "/proc/self/fd"];
 
 struct Watch {
-    own_folder: PathBuf,
+    own_dir: PathBuf,
     overlay: HashMap<Text, CString>,
     is_watched: bool,
     /// How the name of the target's own ISA library ends, unless an option names another target.
     isa_library: Option<String>,
     skips_opencl_library: bool,
-    hooked: Mutex<HashSet<Question>>,
-    asked: Mutex<HashSet<(Question, Text)>>,
+    hooked: Mutex<HashSet<FileOp>>,
+    asked: Mutex<HashSet<(FileOp, Text)>>,
 }
 
 static WATCH: OnceLock<Watch> = OnceLock::new();
 
-pub fn start(own_folder: &Path, order: &Order) {
+pub fn start(own_dir: &Path, spec: &JobSpec) {
     let entry =
         |(path, file): &(Text, Text)| Some((path.clone(), CString::new(file.to_vec()).ok()?));
-    let overlay = order.overlay.iter().filter_map(entry).collect();
+    let overlay = spec.overlay.iter().filter_map(entry).collect();
     WATCH.get_or_init(|| Watch {
-        own_folder: own_folder.into(),
+        own_dir: own_dir.into(),
         overlay,
-        is_watched: order.is_watched,
-        isa_library: isa_library(&order.job).filter(|_| order.skips_unused_libraries),
-        skips_opencl_library: order.skips_unused_libraries
-            && order.job.language == Some(Language::Hip),
+        is_watched: spec.is_watched,
+        isa_library: isa_library(&spec.job).filter(|_| spec.skips_unused_libraries),
+        skips_opencl_library: spec.skips_unused_libraries
+            && spec.job.language == Some(Language::Hip),
         hooked: Mutex::default(),
         asked: Mutex::default(),
     });
 }
 
 /// Returns the file that stands in for `path`, if one does.
-pub fn ask(question: Question, path: &CStr) -> Option<&'static CStr> {
+pub fn query(op: FileOp, path: &CStr) -> Option<&'static CStr> {
     let watch = WATCH.get()?;
     let path = Text::from(path.to_bytes());
     if ABOUT_ITSELF.iter().any(|own| path == **own) {
         return None;
     }
-    if watch.hooked.lock().expect("a panic in a hook aborts").insert(question) {
-        events::send(&Event::Hooked(question));
+    if watch.hooked.lock().expect("a panic in a hook aborts").insert(op) {
+        events::send(&Event::Hooked(op));
     }
-    if let (Question::Read | Question::Stat, Some(stand_in)) = (question, watch.overlay.get(&path))
-    {
-        return Some(stand_in);
+    if let (FileOp::Read | FileOp::Stat, Some(stub)) = (op, watch.overlay.get(&path)) {
+        return Some(stub);
     }
-    // All in our own folder follows from the job. But `#include "../../../../x.h"` is tried in
-    // comgr's folder too, and must not find what happens to lie around ours.
-    if let Ok(relative) = path.as_path().strip_prefix(&watch.own_folder) {
+    // All in our own directory follows from the job. But `#include "../../../../x.h"` is tried in
+    // comgr's directory too, and must not find what happens to lie around ours.
+    if let Ok(relative) = path.as_path().strip_prefix(&watch.own_dir) {
         return climbs_out(relative).then_some(c"");
     }
     if !watch.is_watched {
@@ -70,9 +69,9 @@ pub fn ask(question: Question, path: &CStr) -> Option<&'static CStr> {
     }
     // Held while sending, so that two threads' lines cannot mix.
     let mut asked = watch.asked.lock().expect("a panic in a hook aborts");
-    if asked.insert((question, path.clone())) {
-        let (answer, stamp) = question.ask(path.as_path());
-        events::send(&Event::Asked { path, question, answer, stamp });
+    if asked.insert((op, path.clone())) {
+        let (state, stat) = op.query(path.as_path());
+        events::send(&Event::Accessed { path, op, state, stat });
     }
     None
 }
@@ -101,8 +100,8 @@ fn isa_library(job: &Job) -> Option<String> {
         .then(|| format!("{model}.bc"))
 }
 
-pub fn gap(gap: Gap) {
-    events::send(&Event::Gap(gap));
+pub fn uncacheable(uncacheable: Uncacheable) {
+    events::send(&Event::Uncacheable(uncacheable));
 }
 
 fn climbs_out(relative: &Path) -> bool {

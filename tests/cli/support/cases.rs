@@ -35,8 +35,8 @@ impl Case {
     }
 
     pub fn all() -> Vec<Self> {
-        let folders = fs::read_dir(corpus("crashes")).unwrap();
-        folders.map(|folder| Self::named(folder.unwrap().file_name().to_str().unwrap())).collect()
+        let dirs = fs::read_dir(corpus("crashes")).unwrap();
+        dirs.map(|dir| Self::named(dir.unwrap().file_name().to_str().unwrap())).collect()
     }
 
     pub fn file(&self, name: &str) -> String {

@@ -25,8 +25,8 @@ impl Project {
             (self.comgr.library(), in_checkout("tests/cli/fixtures/comgr_client.c"));
         let mut cc = self.program(&["cc", "-D_GNU_SOURCE", "-o", "comgr_client"]);
         if self.comgr == Comgr::V2_8 {
-            let folder = library.parent().unwrap().display();
-            cc.args([format!("-I{folder}/../include"), format!("-Wl,-rpath,{folder}")]);
+            let dir = library.parent().unwrap().display();
+            cc.args([format!("-I{dir}/../include"), format!("-Wl,-rpath,{dir}")]);
         }
         Ran::of(cc.arg(source).arg(library).args(options)).exits(0);
         self.absolute("comgr_client")

@@ -34,7 +34,7 @@ pub(super) fn skip(missing: &str) {
 
 pub fn installed_program(name: &str) -> Option<PathBuf> {
     let found = std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|folder| folder.join(name))
+        .map(|dir| dir.join(name))
         .find(|path| path.is_file());
     found.or_else(|| {
         skip(name);
@@ -67,7 +67,7 @@ impl Comgr {
         }
     }
 
-    /// If it needs a newer glibc: its root folder, and the way into that with `scripts/toolchains`.
+    /// If it needs a newer glibc: its root directory, and the way into that with `scripts/toolchains`.
     pub fn root(self) -> Option<(&'static str, &'static str)> {
         match self {
             Self::V3_0 => Some(("sid", "in-sid")),
@@ -76,7 +76,7 @@ impl Comgr {
         }
     }
 
-    /// A file in the folder of its library, as the tests see it.
+    /// A file in the directory of its library, as the tests see it.
     pub fn beside(self, name: impl AsRef<OsStr>) -> PathBuf {
         let path = self.library().with_file_name(name);
         match self.root() {
@@ -85,8 +85,8 @@ impl Comgr {
         }
     }
 
-    /// Links the libraries that a copy of 2.8 needs into `folder`, but none of comgr's or HIP's.
-    pub fn link_dependencies_into(self, folder: &Path) {
+    /// Links the libraries that a copy of 2.8 needs into `directory`, but none of comgr's or HIP's.
+    pub fn link_dependencies_into(self, dir: &Path) {
         for entry in
             std::fs::read_dir(self.library().parent().unwrap()).unwrap().map(Result::unwrap)
         {
@@ -94,7 +94,7 @@ impl Comgr {
             let is_rocms =
                 ["libamd_comgr", "libhip", "libamdhip"].iter().any(|it| name.starts_with(it));
             if name.contains(".so") && !is_rocms {
-                std::os::unix::fs::symlink(entry.path(), folder.join(name)).unwrap();
+                std::os::unix::fs::symlink(entry.path(), dir.join(name)).unwrap();
             }
         }
     }

@@ -1,4 +1,4 @@
-//! A user's folder with a store of its own, and running the program in it.
+//! A user's directory with a store of its own, and running the program in it.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -30,7 +30,7 @@ impl Project {
             Self { comgr: comgr.installed()?, root: tempfile::tempdir_in("/tmp").unwrap() };
         fs::set_permissions(project.root.path(), fs::Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(project.path("")).unwrap();
-        fs::create_dir(project.temporary_folder()).unwrap();
+        fs::create_dir(project.temporary_dir()).unwrap();
         Some(project)
     }
 
@@ -65,12 +65,12 @@ impl Project {
         rusqlite::Connection::open(self.store().join("store.sqlite")).unwrap()
     }
 
-    pub fn temporary_folder(&self) -> PathBuf {
+    pub fn temporary_dir(&self) -> PathBuf {
         self.root.path().join("tmp")
     }
 
     pub fn litter(&self) -> usize {
-        fs::read_dir(self.temporary_folder()).unwrap().count()
+        fs::read_dir(self.temporary_dir()).unwrap().count()
     }
 
     pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
@@ -115,7 +115,7 @@ impl Project {
         serde_json::from_value(shown["shortcuts"].clone()).unwrap()
     }
 
-    /// A library to preload, under which a folder named `nfs` seems to be on NFS.
+    /// A library to preload, under which a directory named `nfs` seems to be on NFS.
     pub fn pretend_nfs(&self) -> String {
         self.cc("shared_file_system.c", "shared_file_system.so", &["-shared", "-fPIC"])
     }
@@ -148,7 +148,7 @@ impl Project {
             .env("PATH", "/usr/bin:/bin");
         let passed = ["COMGR_TOOLCHAINS", "CARGO_TARGET_DIR"]
             .map(|name| Some((name, std::env::var_os(name)?)));
-        command.envs(passed.into_iter().flatten()).env("TMPDIR", self.temporary_folder());
+        command.envs(passed.into_iter().flatten()).env("TMPDIR", self.temporary_dir());
         command
             .env("COMGR_SANDBOX_STORE", self.store())
             .env("COMGR_SANDBOX_COMGR", self.comgr.library());

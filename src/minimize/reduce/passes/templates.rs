@@ -5,7 +5,7 @@ use super::super::syntax::{Item, ItemKind, Syntax, Token, is_builtin_type};
 use super::{substitution, without_element};
 
 /// How many types to try for a parameter that is deduced.
-const MOST_GUESSES: usize = 5;
+const MAX_GUESSES: usize = 5;
 
 /// The `<` of each `name<...>`.
 fn argument_lists(syntax: &Syntax, name: &str) -> Vec<usize> {
@@ -112,5 +112,5 @@ fn values(syntax: &Syntax, item: &Item, uses: &[usize], index: usize) -> Vec<Vec
     let is_new = |span: &std::ops::Range<usize>| {
         seen.insert(span.clone().map(|at| syntax.text(at)).collect::<Vec<_>>())
     };
-    spans.into_iter().filter(is_new).take(MOST_GUESSES).map(|span| syntax.copy(span)).collect()
+    spans.into_iter().filter(is_new).take(MAX_GUESSES).map(|span| syntax.copy(span)).collect()
 }

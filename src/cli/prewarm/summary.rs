@@ -12,14 +12,14 @@ use crate::cli::progress::ProgressLine;
 use crate::cli::{describe, print};
 use crate::engine::Finished;
 use crate::job::Outcome;
-use crate::miopen::{Ending, Miopen, Report};
+use crate::miopen::{KernelOutcome, Miopen, Report};
 use crate::util::Text;
 
 /// A mismatched compiler fails every kernel, and the first few say why.
-const MOST_FAILURES_TOLD: u32 = 20;
-const MOST_SOURCES_NAMED: usize = 5;
+const MAX_FAILURES_SHOWN: u32 = 20;
+const MAX_SOURCES_NAMED: usize = 5;
 
-pub struct Tally<'a> {
+pub struct Summary<'a> {
     common: &'a Common,
     total: usize,
     counts: BTreeMap<&'static str, usize>,
@@ -31,7 +31,7 @@ pub struct Tally<'a> {
     progress: ProgressLine,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> Summary<'a> {
     pub fn new(common: &'a Common, total: usize) -> Self {
         let (counts, missing, rejected) = Default::default();
         Self {
@@ -49,27 +49,27 @@ impl<'a> Tally<'a> {
 
     pub fn add(
         &mut self,
-        Report { key, gpu, ending, is_twin, time_left }: Report,
+        Report { key, gpu, ending, is_equivalent, time_left }: Report,
         file: Option<&Path>,
     ) {
         let subject = format!("{} [{}]", Text::from(key.source_name()), gpu.target);
         let unbuilt = |outcome| json!({ "id": null, "outcome": outcome, "cached": false });
         let (label, exit, fields) = match &ending {
-            Ending::Finished(finished) => {
+            KernelOutcome::Finished(finished) => {
                 let outcome = &finished.record.outcome;
                 let mut fields = describe::outcome_fields(outcome);
                 (fields["id"], fields["cached"]) = (json!(finished.id), json!(finished.cached));
-                (self.finished(&subject, finished, is_twin), Exit::from(outcome), fields)
+                (self.finished(&subject, finished, is_equivalent), Exit::from(outcome), fields)
             }
-            Ending::NoSource => {
+            KernelOutcome::NoSource => {
                 let name = Text::from(key.source_name()).to_string();
-                if self.missing.len() < MOST_SOURCES_NAMED && !self.missing.contains(&name) {
+                if self.missing.len() < MAX_SOURCES_NAMED && !self.missing.contains(&name) {
                     self.missing.push(name);
                 }
                 ("without a source", Exit::Usage, unbuilt("no-source"))
             }
-            Ending::Refused(flaw) => {
-                self.fail(format!("{subject}: the compiler's object is left out, since {flaw}"));
+            KernelOutcome::Refused(defect) => {
+                self.fail(format!("{subject}: the compiler's object is left out, since {defect}"));
                 ("for a wrong target", Exit::Rejected, unbuilt("wrong-target"))
             }
         };
@@ -93,11 +93,18 @@ impl<'a> Tally<'a> {
         });
     }
 
-    fn finished(&mut self, subject: &str, finished: &Finished, is_twin: bool) -> &'static str {
+    fn finished(
+        &mut self,
+        subject: &str,
+        finished: &Finished,
+        is_equivalent: bool,
+    ) -> &'static str {
         let (id, said) = (finished.id.short(), String::from_utf8_lossy(&finished.diagnostics));
         let (label, cause, next) = match &finished.record.outcome {
             Outcome::Ok if !finished.cached => return "compiled",
-            Outcome::Ok => return if is_twin { "equal to another" } else { "from the store" },
+            Outcome::Ok => {
+                return if is_equivalent { "equal to another" } else { "from the store" };
+            }
             Outcome::Error(_) => {
                 let first = said
                     .lines()
@@ -105,8 +112,8 @@ impl<'a> Tally<'a> {
                     .map(|line| Text::from(line).to_string());
                 ("rejected", first, format!("show {id} --log"))
             }
-            Outcome::Died(crash) => {
-                let label = if crash.death.is_limit() { "over a limit" } else { "crashed" };
+            Outcome::Crashed(crash) => {
+                let label = if crash.kind.is_limit() { "over a limit" } else { "crashed" };
                 (label, describe::message(crash), format!("minimize {id} --out crash-{id:.6}"))
             }
         };
@@ -118,7 +125,7 @@ impl<'a> Tally<'a> {
 
     fn fail(&mut self, message: String) {
         self.failures += 1;
-        if self.failures <= MOST_FAILURES_TOLD {
+        if self.failures <= MAX_FAILURES_SHOWN {
             self.progress.clear();
             print::error(message);
         }
@@ -127,10 +134,10 @@ impl<'a> Tally<'a> {
     /// The summary line, and the exit code.
     pub fn finish(self, miopen: &Miopen) -> (String, Exit) {
         self.progress.clear();
-        if self.failures > MOST_FAILURES_TOLD {
+        if self.failures > MAX_FAILURES_SHOWN {
             print::note(format!(
                 "{} more failed; --json lists them all",
-                self.failures - MOST_FAILURES_TOLD
+                self.failures - MAX_FAILURES_SHOWN
             ));
         }
         if !self.missing.is_empty() {

@@ -7,13 +7,13 @@ use crate::clang::options::groups;
 use crate::clang::scan::is_name_part;
 use crate::util::Digest;
 
-pub struct Shares<'a> {
+pub struct ShardKeys<'a> {
     miopen: &'a Miopen,
     /// The last source that was asked about, and every name in it and its headers.
     names: (String, HashSet<Vec<u8>>),
 }
 
-impl<'a> Shares<'a> {
+impl<'a> ShardKeys<'a> {
     pub fn new(miopen: &'a Miopen) -> Self {
         Self { miopen, names: Default::default() }
     }
