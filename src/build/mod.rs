@@ -11,7 +11,7 @@ use std::io;
 
 pub use flags::Flags;
 pub use headers::Headers;
-pub use outputs::{Destination, destinations, prepare_dir, write_atomically};
+pub use outputs::{Destination, destinations};
 pub use plan::{Plan, Planner, Settings};
 pub use source::Source;
 
@@ -26,8 +26,8 @@ pub enum Error {
     BadFile { path: Text, defect: Defect },
     #[error("{option}: {advice}")]
     BadOption { option: Text, advice: &'static str },
-    #[error("cannot write {path}: {source}")]
-    Unwritable { path: Text, source: io::Error },
+    #[error(transparent)]
+    Unwritable(#[from] crate::util::write::Unwritable),
     #[error("{path} is an input, and would be overwritten; name another output with -o")]
     OutputIsInput { path: Text },
     #[error("-o {path} names one file, but there are {count} outputs; name a directory")]

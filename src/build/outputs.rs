@@ -2,19 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::fs::{self, OpenOptions};
+use std::fs::{self};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, AtFlags, CWD, access, linkat};
+use rustix::fs::{Access, access};
 
 use super::Error;
-use super::source::dir_of;
 use crate::job::{Product, Target};
 use crate::util::Text;
-use crate::util::file_system::temp_file_in;
+use crate::util::write::{Unwritable, dir_of, prepare_dir, write_output};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Destination {
@@ -55,16 +53,9 @@ pub fn destinations(
         if identity(file).is_some_and(|output| inputs.contains(&output)) {
             return Err(Error::OutputIsInput { path: file.clone().into() });
         }
-        check_writable(file)
-            .map_err(|source| Error::Unwritable { path: file.clone().into(), source })?;
+        check_writable(file).map_err(|source| Unwritable { path: file.clone().into(), source })?;
     }
     Ok(files.into_iter().map(Destination::File).collect())
-}
-
-/// Makes the directory if it is not there, and checks that it can be written.
-pub fn prepare_dir(dir: &Path) -> Result<(), Error> {
-    let prepared = fs::create_dir_all(dir).and_then(|()| Ok(access(dir, Access::WRITE_OK)?));
-    prepared.map_err(|source| Error::Unwritable { path: dir.into(), source })
 }
 
 fn is_stdout(path: &Path) -> bool {
@@ -121,11 +112,11 @@ fn file_names(sources: &[&Path], targets: &[Target], product: Product) -> Vec<Os
 impl Destination {
     pub fn write(&self, bytes: &[u8]) -> Result<(), Error> {
         match self {
-            Self::File(path) => write_atomically(path, bytes),
+            Self::File(path) => Ok(write_output(path, bytes)?),
             Self::Stdout => match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
             {
                 Err(source) if source.kind() != io::ErrorKind::BrokenPipe => {
-                    Err(Error::Unwritable { path: self.name(), source })
+                    Err(Unwritable { path: self.name(), source }.into())
                 }
                 _ => Ok(()),
             },
@@ -138,43 +129,6 @@ impl Destination {
             Self::File(path) => path.as_path().into(),
         }
     }
-}
-
-/// A reader sees the old file or the new one, never a part.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), Error> {
-    let write = || {
-        // Renaming would replace a device or a link itself, not write to it.
-        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-            return OpenOptions::new().write(true).open(path)?.write_all(bytes);
-        }
-        let path = if path.is_symlink() {
-            path.canonicalize().unwrap_or(path.into())
-        } else {
-            path.into()
-        };
-        if !path.exists() && create_whole(&path, bytes).is_ok() {
-            return Ok(());
-        }
-        // The crate's own error would name the temporary file.
-        let mut file = temp_file_in(dir_of(&path)).map_err(|error| error.kind())?;
-        file.as_file_mut().write_all(bytes)?;
-        file.persist(path).map(drop).map_err(|error| error.error)
-    };
-    write().map_err(|source| Error::Unwritable { path: path.into(), source })
-}
-
-/// The file has no name until it is whole, so being killed leaves nothing. Not every file system can.
-fn create_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file =
-        OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE).open(dir_of(path))?;
-    file.write_all(bytes)?;
-    Ok(linkat(
-        CWD,
-        format!("/proc/self/fd/{}", file.as_raw_fd()),
-        CWD,
-        path,
-        AtFlags::SYMLINK_FOLLOW,
-    )?)
 }
 
 #[cfg(test)]

@@ -10,10 +10,9 @@ use super::{Defect, Error, Flags, Headers, Source};
 use crate::clang::options::groups;
 use crate::deps::FileStat;
 use crate::engine::{Engine, Request};
-use crate::job::{ActionKind, DataKind, Environment, Input, Job, Language, Product, Target};
-use crate::recipe::Pipeline;
+use crate::job::{ActionKind, DataKind, Environment, Input, Language, Product, Target};
 use crate::recipe::miopen::{self, MiopenVersion};
-use crate::recipe::opencl_header::use_stub_header;
+use crate::recipe::{Pipeline, hip_defaults};
 use crate::toolchain::{Hip, Toolchain, compiler_environment};
 use crate::util::{Contents, Digest, Text};
 
@@ -119,23 +118,14 @@ impl<'a> Planner<'a> {
         for (name, text) in recipe.headers.includes {
             inputs.push(Input::named(DataKind::Include, name, contents.add(text)));
         }
-        let language = recipe.pipeline.language();
-        let mut actions = recipe.pipeline.actions(self.toolchain.compiler.comgr, target, &options);
-        inputs.extend(self.precompiled_header.clone().filter(|_| language.is_some()));
+        let has_front_end = recipe.pipeline.language().is_some();
+        inputs.extend(self.precompiled_header.clone().filter(|_| has_front_end));
+        let comgr = self.toolchain.compiler.comgr;
+        let mut whole = recipe.pipeline.job(comgr, target, &options, inputs, &self.environment);
         if self.precompiled_header.is_some() {
-            actions.retain(|action| action.kind != ActionKind::AddPrecompiledHeaders);
+            whole.actions.retain(|action| action.kind != ActionKind::AddPrecompiledHeaders);
         }
-
-        let mut whole = Job {
-            target: target.clone(),
-            language,
-            actions,
-            inputs,
-            environment: self.environment.clone(),
-        };
-        if source.kind == SourceKind::OpenCl && !self.engine.reads_its_opencl_header()? {
-            use_stub_header(&mut whole, &mut contents);
-        }
+        self.engine.stub_opencl_header_if_needed(&mut whole, &mut contents)?;
         let past_that_stage =
             || Error::BadFile { path: source.path.clone(), defect: Defect::PastThatStage };
         let request = Request {
@@ -154,11 +144,7 @@ impl<'a> Planner<'a> {
         content: Digest,
         target: &Target,
     ) -> Result<Recipe, Error> {
-        // Left to itself, clang derives the compilation unit's ID from temporary paths.
-        let mut recipe = Recipe::plain(
-            Pipeline::Hip,
-            Text::words(&format!("-std=c++17 -cuid={}", content.short())),
-        );
+        let mut recipe = Recipe::plain(Pipeline::Hip, hip_defaults(content));
         let Settings { flags, headers, .. } = self.settings;
         let brings_its_own =
             self.precompiled_header.is_some() || flags.has(|flag| flag == b"-nogpuinc");

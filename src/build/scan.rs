@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::source::{dir_of, read_file};
+use super::source::read_file;
 use super::{Flags, Source};
 use crate::clang::scan::{included_name, without_comments};
 use crate::deps::FileStat;
 use crate::job::Size;
 use crate::util::Text;
+use crate::util::write::dir_of;
 
 const MAX_FILES: usize = 2_000;
 const MAX_HEADER: Size = Size(4 << 20);

@@ -5,10 +5,13 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use encoding_rs::{Encoding, UTF_8};
+
 use super::{Defect, Error};
 use crate::clang::pch;
 use crate::job::Size;
 use crate::util::Text;
+use crate::util::write::dir_of;
 
 const MAX_SOURCE: Size = Size(64 << 20);
 const MAX_PRECOMPILED_HEADER: Size = Size(1 << 30);
@@ -76,10 +79,6 @@ impl Source {
     }
 }
 
-pub fn dir_of(file: &Path) -> &Path {
-    file.parent().filter(|dir| *dir != Path::new("")).unwrap_or(Path::new("."))
-}
-
 pub fn read_precompiled_header(path: &Path) -> Result<Vec<u8>, Error> {
     let bytes = read_file(path, MAX_PRECOMPILED_HEADER)?;
     match pch::is_precompiled_header(&bytes) {
@@ -110,16 +109,14 @@ pub fn read_file(path: &Path, limit: Size) -> Result<Vec<u8>, Error> {
 /// clang reads no UTF-16, and its assembler and IR parser stumble on a byte order mark. Other
 /// encodings pass through, since they can only be in comments and strings.
 fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Defect> {
-    let from_utf16 = |text: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = text.as_chunks() else { return Err(Defect::Binary) };
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map(String::into_bytes).map_err(|_| Defect::Binary)
-    };
-    let mut text = match &bytes[..] {
-        [0xef, 0xbb, 0xbf, text @ ..] => text.to_vec(),
-        [0xff, 0xfe, text @ ..] => from_utf16(text, u16::from_le_bytes)?,
-        [0xfe, 0xff, text @ ..] => from_utf16(text, u16::from_be_bytes)?,
-        _ => bytes,
+    let mut text = match Encoding::for_bom(&bytes) {
+        Some((encoding, length)) if encoding == UTF_8 => bytes[length..].to_vec(),
+        Some((encoding, length)) => {
+            let text =
+                encoding.decode_without_bom_handling_and_without_replacement(&bytes[length..]);
+            text.ok_or(Defect::Binary)?.into_owned().into_bytes()
+        }
+        None => bytes,
     };
     // The end-of-file mark of old Windows editors.
     text.pop_if(|last| *last == 0x1a);

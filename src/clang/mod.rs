@@ -2,9 +2,9 @@
 
 mod bitstream;
 pub mod code_object;
-mod known_options;
 pub mod log;
 mod object_target;
+mod option_table;
 pub mod options;
 pub mod pch;
 pub mod scan;

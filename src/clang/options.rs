@@ -1,45 +1,13 @@
 //! Reading clang's options.
 
+use bstr::ByteSlice;
+
+use super::option_table::{self, Properties};
+use crate::job::{Action, ActionKind, Job};
 use crate::util::Text;
 
-/// Options whose value may be the next argument.
-const SEPARATE_VALUE: &[&str] = &[
-    "-D",
-    "-U",
-    "-I",
-    "-L",
-    "-MF",
-    "-MQ",
-    "-MT",
-    "-Xarch_device",
-    "-Xarch_host",
-    "-Xassembler",
-    "-Xclang",
-    "-Xlinker",
-    "-Xoffload-linker",
-    "-Xpreprocessor",
-    "-idirafter",
-    "-imacros",
-    "-include",
-    "-include-pch",
-    "-iquote",
-    "-isysroot",
-    "-isystem",
-    "-ivfsoverlay",
-    "-mllvm",
-    "-o",
-    "-resource-dir",
-    "-target",
-    "-x",
-    "--offload-arch",
-    "--std",
-    "--sysroot",
-];
-
-const DIR_OPTIONS: [&str; 4] = ["-I", "-iquote", "-isystem", "-idirafter"];
-
 pub fn takes_separate_value(option: &[u8]) -> bool {
-    SEPARATE_VALUE.iter().any(|known| known.as_bytes() == option)
+    option_table::exact(option).is_some_and(Properties::takes_separate_value)
 }
 
 /// One option with its value, if that is a separate argument.
@@ -74,8 +42,35 @@ impl<'a> Group<'a> {
     }
 
     /// The option's name and its directory, if it adds one to the header search.
-    pub fn search_dir(self) -> Option<(&'static str, &'a [u8])> {
-        DIR_OPTIONS.into_iter().find_map(|name| Some((name, self.value_of(name)?)))
+    pub fn search_dir(self) -> Option<(&'a [u8], &'a [u8])> {
+        let (name, _) = option_table::find(self.flag()).filter(|(_, it)| it.is_search_dir)?;
+        Some((name, self.value_of(name.to_str().ok()?)?))
+    }
+
+    pub fn allows_shortcuts(self) -> bool {
+        option_table::find(self.flag()).is_some_and(|(_, it)| it.allows_shortcuts)
+            || matches!(self.0, [flag, value] if option_table::is_safe_value(flag, value))
+    }
+
+    pub fn is_dropped_when_isolated(self) -> bool {
+        option_table::find(self.flag()).is_some_and(|(_, it)| it.is_dropped_when_isolated)
+    }
+}
+
+impl Job {
+    /// The first option that disables the shortcuts, if any does.
+    pub fn unsafe_option(&self) -> Option<Text> {
+        let appended = self.environment.get("AMD_COMGR_DRIVER_OPTIONS_APPEND");
+        let appended: Vec<Text> = appended
+            .iter()
+            .flat_map(|it| it.fields_with(char::is_whitespace))
+            .map(Text::from)
+            .collect();
+        // That action's options only select among comgr's own libraries.
+        let is_for_clang = |action: &&Action| action.kind != ActionKind::AddDeviceLibraries;
+        let lists = self.actions.iter().filter(is_for_clang).map(Action::plain_options);
+        let mut options = lists.chain([&appended[..]]).flat_map(groups);
+        options.find(|group| !group.allows_shortcuts()).map(|group| group.flag().clone())
     }
 }
 
@@ -95,7 +90,7 @@ mod tests {
     fn a_value_that_looks_like_an_option_is_not_one() {
         let options = Text::words("-Xclang -Ihidden -I a -Ib -D -Ic -isystem d -include e.h");
         let dirs: Vec<_> = groups(&options).filter_map(Group::search_dir).collect();
-        assert_eq!(dirs, [("-I", &b"a"[..]), ("-I", b"b"), ("-isystem", b"d")]);
+        assert_eq!(dirs, [(&b"-I"[..], &b"a"[..]), (b"-I", b"b"), (b"-isystem", b"d")]);
     }
 
     proptest! {

@@ -2,6 +2,7 @@
 
 use super::print;
 use crate::job::Outcome;
+use crate::util::write::Unwritable;
 use crate::{build, cluster, engine, intercept, minimize, miopen, store, toolchain};
 
 /// With several jobs, the highest is the program's.
@@ -135,6 +136,12 @@ impl From<toolchain::NotFound> for Failure {
 
 impl From<toolchain::UnknownTarget> for Failure {
     fn from(error: toolchain::UnknownTarget) -> Self {
+        Self::new(Exit::Usage, error)
+    }
+}
+
+impl From<Unwritable> for Failure {
+    fn from(error: Unwritable) -> Self {
         Self::new(Exit::Usage, error)
     }
 }

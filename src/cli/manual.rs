@@ -6,7 +6,7 @@ use clap_complete::Shell;
 
 use super::failure::{Exit, Failure};
 use super::print;
-use crate::build::{self, prepare_dir};
+use crate::util::write::{Unwritable, prepare_dir};
 
 /// Print a shell's completions
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ impl Man {
         };
         prepare_dir(&dir)?;
         clap_mangen::generate_to(cli, &dir)
-            .map_err(|source| build::Error::Unwritable { path: dir.into(), source })?;
+            .map_err(|source| Unwritable { path: dir.into(), source })?;
         Ok(Exit::Done)
     }
 }

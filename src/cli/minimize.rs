@@ -14,12 +14,13 @@ use super::failure::{Exit, Failure};
 use super::interruption::interruption;
 use super::progress::ProgressLine;
 use super::{describe, print};
-use crate::build::{Planner, Source, prepare_dir, write_atomically};
+use crate::build::{Planner, Source};
 use crate::engine::Engine;
 use crate::job::{Outcome, Product, Record};
 use crate::minimize::{Done, Options, Progress, Session, original_files};
 use crate::store::Store;
 use crate::util::parallel::available_cores;
+use crate::util::write::{prepare_dir, write_output};
 use crate::util::{Digest, Text};
 
 /// Reduce a crash to a `clang -cc1` reproducer and a bug report
@@ -169,10 +170,10 @@ impl Minimize {
         for (name, bytes) in original_files(record, engine.toolchain(), engine.store())? {
             let path = self.out.join("original").join(name);
             prepare_dir(path.parent().unwrap_or(&self.out))?;
-            write_atomically(&path, &bytes)?;
+            write_output(&path, &bytes)?;
         }
         for (name, text) in &done.result.files {
-            write_atomically(&self.out.join(name), text.as_bytes())?;
+            write_output(&self.out.join(name), text.as_bytes())?;
         }
         // Where the file system has no modes, `sh repro.sh` still works.
         let _ = fs::set_permissions(self.out.join("repro.sh"), fs::Permissions::from_mode(0o755));
@@ -232,12 +233,7 @@ impl Minimize {
 
 /// A path, or a name on `PATH`, as an absolute path.
 fn find_program(name: &Path) -> Result<PathBuf, Failure> {
-    let dirs =
-        std::env::var_os("PATH").filter(|_| name.components().count() == 1).unwrap_or_default();
-    let places = std::env::split_paths(&dirs).map(|dir| dir.join(name)).chain([name.into()]);
-    let found =
-        places.filter(|path| path.is_file()).find_map(|path| std::path::absolute(path).ok());
-    found.ok_or_else(|| {
+    which::which(name).map_err(|_| {
         Failure::new(Exit::Usage, format!("--clang {}: there is no such program", Text::from(name)))
     })
 }

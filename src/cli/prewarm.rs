@@ -11,7 +11,6 @@ use std::path::PathBuf;
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
-use crate::build::prepare_dir;
 use crate::cluster::WorkDir;
 use crate::engine::Engine;
 use crate::job::Target;
@@ -23,6 +22,7 @@ use crate::store::Store;
 use crate::toolchain::{comgr_beside, discover, gpus};
 use crate::util::file_system::shared_kind;
 use crate::util::parallel::available_cores;
+use crate::util::write::prepare_dir;
 use crate::util::{Shard, Text};
 use summary::Summary;
 

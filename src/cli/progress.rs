@@ -1,8 +1,9 @@
 //! A line of progress on stderr: rewritten in place on a terminal, and now and then in a log.
 
 use std::io::{IsTerminal, Write, stderr};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 pub struct ProgressLine {
     is_terminal: bool,
@@ -34,7 +35,7 @@ impl ProgressLine {
     /// Shows the text unless the last update was only a moment ago.
     pub fn update(&self, text: impl FnOnce() -> String) {
         let interval = Duration::from_millis(if self.is_terminal { 100 } else { 2_000 });
-        let mut last_shown = self.last_shown.lock().expect("no thread panics holding the lock");
+        let mut last_shown = self.last_shown.lock();
         if last_shown.is_none_or(|last| last.elapsed() >= interval) {
             *last_shown = Some(Instant::now());
             self.show(&text());

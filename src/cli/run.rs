@@ -8,7 +8,6 @@ use std::num::NonZeroUsize;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
-use std::sync::Mutex;
 
 use super::common::Common;
 use super::failure::{Exit, Failure};
@@ -18,6 +17,7 @@ use crate::intercept::{
 };
 use crate::util::Text;
 use crate::util::parallel::{Semaphore, available_cores};
+use parking_lot::Mutex;
 use summary::Summary;
 
 /// Run a program, with its compiles sandboxed, cached and in parallel
@@ -52,7 +52,7 @@ impl Run {
         interposer.attach(command.args(&self.command[1..]), &listener.path);
 
         let summary = Mutex::new(Some(Summary::new(common)));
-        let summary = || summary.lock().expect("no thread panics holding the lock");
+        let summary = || summary.lock();
         let report = |event: Event| {
             summary().iter_mut().zip([event]).for_each(|(summary, event)| summary.add(event))
         };

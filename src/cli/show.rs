@@ -7,13 +7,13 @@ use serde_json::json;
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
-use crate::build::{prepare_dir, write_atomically};
 use crate::clang::code_object::{self, Kernel};
 use crate::clang::log;
 use crate::engine::{Engine, Temp, stored_temps};
 use crate::job::{Job, Record};
 use crate::store::{Entry, Store};
 use crate::util::Text;
+use crate::util::write::{prepare_dir, write_output};
 
 /// Describe a recorded job, or get its log and its temporary files
 #[derive(clap::Args)]
@@ -144,7 +144,7 @@ fn write_temps(
     let mut write = |extension: &str, bytes: &[u8]| {
         let file = dir.join(name.file_name().unwrap_or("job".as_ref())).with_extension(extension);
         files.push(Text::from(&*file));
-        write_atomically(&file, bytes)
+        write_output(&file, bytes)
     };
     if let Some(source) = record.job.source() {
         // Not under its own name, which `--temps .` would overwrite.

@@ -37,6 +37,7 @@ impl Triage {
                 format!("{name} is a program or a core file; triage what gdb's `bt` prints for it"),
             ));
         }
+        let why_nothing = stream.encoding_hint().unwrap_or("shows no crash in a known format");
         let mut findings = triage::read(stream).map_err(unreadable)?;
         let (store, named) = (common.existing_store(), common.named_installation()?);
         for finding in &mut findings {
@@ -52,7 +53,7 @@ impl Triage {
             );
         }
         if findings.is_empty() {
-            let text = format!("cannot tell: {name} shows no crash in a format that is known");
+            let text = format!("cannot tell: {name} {why_nothing}");
             if common.json { print::stderr_line(text) } else { print::line(text) }
         } else if common.json {
             findings.iter().for_each(print_json);

@@ -1,12 +1,13 @@
 //! The directory that the submitter and the nodes share, beside the cache that they are building.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Error;
 use crate::store::Store;
 use crate::toolchain::entries_named;
+use crate::util::write::{AtomicFile, PRIVATE_MODE};
 use crate::util::{Digest, Text};
 
 pub const SCRIPT: &str = "shard.sh";
@@ -68,12 +69,9 @@ impl WorkDir {
     }
 
     pub(super) fn write(&self, name: &str, bytes: &[u8]) -> Result<PathBuf, Error> {
-        let write = || {
-            let mut temp_file = tempfile::NamedTempFile::new_in(&self.path)?;
-            temp_file.write_all(bytes)?;
-            Ok(temp_file.persist(self.path.join(name))?)
-        };
-        write().map(|_| self.path.join(name)).map_err(|error| self.io_error(error))
+        let path = self.path.join(name);
+        AtomicFile::write(&path, PRIVATE_MODE, bytes).map_err(|error| self.io_error(error))?;
+        Ok(path)
     }
 
     pub(super) fn read(&self, name: &str) -> Option<String> {

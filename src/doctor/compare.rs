@@ -21,6 +21,9 @@ pub struct Difference {
 /// Of a report that `doctor --json` wrote.
 pub fn read_facts(path: &Path) -> io::Result<Vec<Fact>> {
     let (mut stream, mut buffer, mut facts) = (Stream::open(path)?, Vec::new(), Vec::new());
+    if let Some(hint) = stream.encoding_hint() {
+        return Err(io::Error::other(format!("it {hint}")));
+    }
     let bad = |defect: String| io::Error::other(format!("{defect}; write it with `doctor --json`"));
     while let Some(line) = stream.next_line(&mut buffer)? {
         let text = line.text.strip_suffix(b"\x1a").unwrap_or(line.text).trim_ascii();

@@ -6,7 +6,7 @@ use super::libraries::Library;
 use super::{Fact, Warning};
 use crate::clang::log;
 use crate::engine::{Engine, Error};
-use crate::job::{DataKind, Input, Job, Limits, Product, Target};
+use crate::job::{DataKind, Input, Limits, Product, Target};
 use crate::recipe::Pipeline;
 use crate::store::Store;
 use crate::toolchain::{Toolchain, compiler_environment};
@@ -107,18 +107,13 @@ fn compile(
     source: &str,
     product: Product,
 ) -> Result<Result<(), String>, Error> {
-    let (toolchain, mut contents) = (engine.toolchain(), Contents::default());
-    let job = Job {
-        target: target.clone(),
-        language: Pipeline::Hip.language(),
-        actions: Pipeline::Hip.actions(
-            toolchain.compiler.comgr,
-            target,
-            &Text::words("-Qunused-arguments -nogpuinc -O3"),
-        ),
-        inputs: vec![Input::named(DataKind::Source, "doctor.hip", contents.add(source.as_bytes()))],
-        environment: compiler_environment(toolchain.library()),
-    };
+    let toolchain = engine.toolchain();
+    let mut contents = Contents::default();
+    let inputs =
+        vec![Input::named(DataKind::Source, "doctor.hip", contents.add(source.as_bytes()))];
+    let options = Text::words("-Qunused-arguments -nogpuinc -O3");
+    let environment = compiler_environment(toolchain.library());
+    let job = Pipeline::Hip.job(toolchain.compiler.comgr, target, &options, inputs, &environment);
     let run = engine.trial(
         &job.stopping_at(product).expect("the job has a front end"),
         &contents,

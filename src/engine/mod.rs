@@ -13,10 +13,12 @@ mod temps;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 pub use probe::library_version;
 pub use temps::{Temp, stored_temps};
+
+use parking_lot::Mutex;
 
 use crate::clang::log;
 use crate::job::{Input, Job, Language, Limits, Record, Shortcut, Shortcuts};
@@ -153,7 +155,7 @@ impl<'a> Engine<'a> {
 
     /// The confinement that workers have had to do without so far.
     pub fn lacks(&self) -> BTreeSet<Confinement> {
-        self.lacks.lock().expect("no thread panics holding the lock").clone()
+        self.lacks.lock().clone()
     }
 
     /// However the compiler ends, that is an outcome; an error is a fault of the environment.
@@ -184,7 +186,7 @@ impl<'a> Engine<'a> {
     }
 
     fn may_take(&self, shortcut: Shortcut, job: &Job) -> bool {
-        self.shortcuts.allow(shortcut) && job.has_only_known_options()
+        self.shortcuts.allow(shortcut) && job.unsafe_option().is_none()
     }
 
     fn keep(
@@ -238,7 +240,7 @@ impl<'a> Engine<'a> {
         let server = self.sandbox.server(&task.job.environment)?;
         // A precompiled header of ours is only given to a job whose own options are known.
         let skips_unused_libraries = self.shortcuts != Shortcuts::None
-            && (task.trusted_file.is_some() || task.job.has_only_known_options());
+            && (task.trusted_file.is_some() || task.job.unsafe_option().is_none());
         let permit = self.semaphore.as_deref().map(Semaphore::acquire);
         let run = server.run(Task { skips_unused_libraries, ..task });
         drop(permit);
@@ -249,7 +251,7 @@ impl<'a> Engine<'a> {
             return Err(Error::Replaced(self.toolchain.compiler.library.clone()));
         }
         let run = run?;
-        self.lacks.lock().expect("no thread panics holding the lock").extend(&run.lacks);
+        self.lacks.lock().extend(&run.lacks);
         Ok(run)
     }
 }

@@ -10,6 +10,7 @@ use crate::job::{
     Limits, Product, Target,
 };
 use crate::recipe::BUILTIN_HEADER;
+use crate::recipe::opencl_header::use_stub_header;
 use crate::sandbox::{Run, Sandbox, Server, Task, ask_version};
 use crate::store::Store;
 use crate::toolchain::{BuiltinHeader, Hip, Toolchain, compiler_environment, hash_files};
@@ -151,9 +152,22 @@ impl Engine<'_> {
         Ok(known.into_iter().map(|toolchain| toolchain.compiler.library).collect())
     }
 
+    /// Replaces comgr's precompiled OpenCL header if the job uses it and comgr cannot read it.
+    pub fn stub_opencl_header_if_needed(
+        &self,
+        job: &mut Job,
+        contents: &mut Contents,
+    ) -> Result<(), Error> {
+        let uses_it = job.actions.iter().any(|it| it.kind == ActionKind::AddPrecompiledHeaders);
+        if uses_it && !self.reads_its_opencl_header()? {
+            use_stub_header(job, contents);
+        }
+        Ok(())
+    }
+
     /// Whether comgr's precompiled OpenCL header is of use. It reads its macros from a file of the
     /// clang that built it, which may not be installed; conda's relocation also garbles that path.
-    pub fn reads_its_opencl_header(&self) -> Result<bool, Error> {
+    fn reads_its_opencl_header(&self) -> Result<bool, Error> {
         let compiler = &self.toolchain.compiler;
         let memo = Digest::of_value(&("reads its opencl header", compiler));
         let is_current = |(_, files): &(bool, Vec<(Text, Option<FileStat>)>)| {

@@ -13,6 +13,7 @@ use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
 use super::Error;
 use super::wire::SOCKET_VARIABLE;
 use crate::util::Digest;
+use crate::util::write::{AtomicFile, PRIVATE_MODE};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/interposer.so"));
 const NAME: &str = "sandbox-interposer";
@@ -69,9 +70,7 @@ fn unpack_into(dir: &Path) -> io::Result<PathBuf> {
     }
     let path = dir.join(format!("{NAME}-{}.so", Digest::of(LIBRARY).short()));
     if !fs::read(&path).is_ok_and(|bytes| bytes == LIBRARY) {
-        let mut temp_file = tempfile::NamedTempFile::new_in(dir)?;
-        temp_file.write_all(LIBRARY)?;
-        temp_file.persist(&path)?;
+        AtomicFile::write(&path, PRIVATE_MODE, LIBRARY)?;
     }
     Ok(path)
 }

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 use object::{Object, ObjectSymbol};
+use parking_lot::Mutex;
 
 use crate::engine::Engine;
 use crate::job::{Limits, Shortcuts};
@@ -98,18 +99,12 @@ impl<'a> Libraries<'a> {
     pub fn at(&self, pid: i32, address: u64) -> Choice<'a> {
         let loaded = Loaded::by(pid, address)
             .map_err(|error| format!("cannot see what process {pid} has loaded: {error}"))?;
-        let mut known = self.by_compiler.lock().expect("no thread panics holding the lock");
+        let mut known = self.by_compiler.lock();
         known.entry(loaded).or_insert_with_key(|loaded| self.load(loaded)).clone()
     }
 
     pub fn all(&self) -> Vec<Arc<Library<'a>>> {
-        self.by_compiler
-            .lock()
-            .expect("no thread panics holding the lock")
-            .values()
-            .flatten()
-            .cloned()
-            .collect()
+        self.by_compiler.lock().values().flatten().cloned().collect()
     }
 
     fn load(&self, loaded: &Loaded) -> Choice<'a> {

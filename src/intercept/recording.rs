@@ -4,22 +4,23 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
 use crate::engine::Request;
 use crate::job::{Compiler, Environment, Job, Output, Record, same_data};
 use crate::toolchain::own_environment;
+use crate::util::container::{BadHeader, Format, json_line, read_line};
+use crate::util::write::PRIVATE_MODE;
 use crate::util::{Digest, Text};
 
-const MAGIC: &str = "comgr-sandbox recording ";
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { magic: "comgr-sandbox recording ", version: 1 };
 const MAX_LINE: u64 = 64 << 20;
 const MAX_BLOB: u64 = 2 << 30;
 
@@ -65,13 +66,7 @@ struct State {
 impl Recorder {
     /// Replaces only a file that is a recording itself.
     pub fn create(path: &Path) -> Result<Self, Error> {
-        let mut start = Vec::new();
-        if path.is_file()
-            && File::open(path)
-                .and_then(|file| file.take(MAGIC.len() as u64).read_to_end(&mut start))
-                .is_ok()
-            && !MAGIC.as_bytes().starts_with(&start)
-        {
+        if path.is_file() && !FORMAT.may_replace(path) {
             return Err(Error::BadRecording {
                 path: path.into(),
                 defect: "is not a recording, and would be overwritten",
@@ -79,14 +74,14 @@ impl Recorder {
         }
         let create = || {
             // It will hold the user's sources.
-            let mut file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+            let mut file = File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(PRIVATE_MODE)
+                .open(path)?;
             file.write_all(
-                &[
-                    format!("{MAGIC}{VERSION}\n").into_bytes(),
-                    line(&Entry::Environment(own_environment())),
-                ]
-                .concat(),
+                &[FORMAT.header(), json_line(&Entry::Environment(own_environment()))].concat(),
             )?;
             Ok(file)
         };
@@ -98,7 +93,7 @@ impl Recorder {
     }
 
     pub(super) fn add(&self, request: &Request, record: &Record) {
-        let state = &mut *self.state.lock().expect("no thread panics holding the lock");
+        let state = &mut *self.state.lock();
         let (job, working_dir) = (request.job.clone(), Text::from(&*request.working_dir));
         if !state.written.insert(Digest::of_value(&(&job, &working_dir))) {
             return;
@@ -115,7 +110,7 @@ impl Recorder {
             let frame =
                 zstd::bulk::compress(content, 3).expect("compressing in memory does not fail");
             bytes.extend(
-                line(&Entry::Blob { digest: input.content, length: frame.len() as u64 })
+                json_line(&Entry::Blob { digest: input.content, length: frame.len() as u64 })
                     .into_iter()
                     .chain(frame),
             );
@@ -123,7 +118,7 @@ impl Recorder {
         let results: Vec<Output> = record.results().cloned().collect();
         state.results.push(results.clone());
         let (outcome, duration) = (record.outcome.name().into(), record.duration);
-        bytes.extend(line(&Entry::Step(Box::new(Step {
+        bytes.extend(json_line(&Entry::Step(Box::new(Step {
             job,
             working_dir,
             parent,
@@ -139,14 +134,9 @@ impl Recorder {
 
     /// Returns the count of calls.
     pub fn finish(self) -> Result<usize, Error> {
-        let State { file, results, .. } =
-            self.state.into_inner().expect("no thread panics holding the lock");
+        let State { file, results, .. } = self.state.into_inner();
         file.map(|_| results.len()).map_err(|source| Error::Unwritable { path: self.path, source })
     }
-}
-
-fn line(entry: &Entry) -> Vec<u8> {
-    [serde_json::to_vec(entry).expect("an entry is plain data"), vec![b'\n']].concat()
 }
 
 pub struct Recording {
@@ -164,24 +154,17 @@ impl Recording {
         let unreadable = |source| Error::Unreadable { path: path.into(), source };
         let bad = |defect| Error::BadRecording { path: path.into(), defect };
         let file = File::open(path).map_err(unreadable)?;
-        let (size, mut reader) =
-            (file.metadata().map_err(unreadable)?.len(), BufReader::new(&file));
-        let next_line = |reader: &mut BufReader<&File>, longest| {
-            let mut line = Vec::new();
-            reader.take(longest).read_until(b'\n', &mut line).map(|_| line).map_err(unreadable)
-        };
-        match String::from_utf8_lossy(&next_line(&mut reader, 64)?)
-            .strip_prefix(MAGIC)
-            .map(|version| version.trim().parse())
-        {
-            Some(Ok(VERSION)) => {}
-            Some(Ok(_)) => return Err(bad("was written by a newer comgr-sandbox")),
-            _ => return Err(bad("is not a recording; make one with `run --record`")),
-        }
+        let size = file.metadata().map_err(unreadable)?.len();
+        let mut reader = BufReader::new(&file);
+        let header = read_line(&mut reader, 64).map_err(unreadable)?;
+        FORMAT.check_header(&header).map_err(|header| match header {
+            BadHeader::Newer => bad("was written by a newer comgr-sandbox"),
+            BadHeader::Foreign => bad("is not a recording; make one with `run --record`"),
+        })?;
         let (mut steps, mut environment, mut blobs) =
             (Vec::new(), Environment::new(), HashMap::new());
         let is_cut_off = loop {
-            let line = next_line(&mut reader, MAX_LINE)?;
+            let line = read_line(&mut reader, MAX_LINE).map_err(unreadable)?;
             if !line.ends_with(b"\n") {
                 break !line.is_empty();
             }

@@ -3,7 +3,6 @@
 use crate::clang::options::groups;
 use crate::engine::{Engine, Error, Finished, Request};
 use crate::job::{Action, ActionKind, DataKind, Job, Language, Record};
-use crate::recipe::opencl_header::use_stub_header;
 use crate::recipe::{BUILTIN_HEADER, hiprtc_options};
 use crate::util::{Contents, Text};
 
@@ -47,9 +46,7 @@ fn with_own_header(engine: &Engine, mut job: Job, contents: &mut Contents) -> Op
     job.inputs.retain(|input| input.kind != DataKind::PrecompiledHeader);
     if job.language != Some(Language::Hip) {
         job.actions.insert(0, Action::new(ActionKind::AddPrecompiledHeaders, &[]));
-        if !engine.reads_its_opencl_header().ok()? {
-            use_stub_header(&mut job, contents);
-        }
+        engine.stub_opencl_header_if_needed(&mut job, contents).ok()?;
     } else if job.inputs.iter().all(|input| input.name != *BUILTIN_HEADER) {
         let header = engine.hip().builtin?;
         job.inputs.push(engine.builtin_input(&header, contents));

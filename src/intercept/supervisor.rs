@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use rustix::net::sockopt::socket_peercred;
 
 use super::call::{Call, DataObject, send_reply};
@@ -148,8 +148,8 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn calls(&self) -> std::sync::MutexGuard<'_, Vec<(i32, Text)>> {
-        self.under_way.lock().expect("no thread panics holding the lock")
+    fn calls(&self) -> parking_lot::MutexGuard<'_, Vec<(i32, Text)>> {
+        self.under_way.lock()
     }
 
     fn handle_connection(&self, stream: &UnixStream) {

@@ -1,8 +1,9 @@
 //! Compiles candidates in the sandbox, and says whether the bug is still there.
 
 use std::num::NonZeroUsize;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
 
 use super::bug::{Bug, Rate};
 use super::reduce::Verdict;
@@ -50,7 +51,7 @@ impl<'a> Oracle<'a> {
     }
 
     pub fn check(&self) -> Result<(), engine::Error> {
-        self.fault.lock().expect("no thread panics holding the lock").take().map_or(Ok(()), Err)
+        self.fault.lock().take().map_or(Ok(()), Err)
     }
 
     /// Runs the setup's job, as `alter` makes it, with any comgr.
@@ -67,10 +68,7 @@ impl<'a> Oracle<'a> {
             alter(setup.job(contents.add(text.as_bytes()), engine.toolchain().compiler.comgr))?;
         self.tests.fetch_add(1, Ordering::Relaxed);
         let run = engine.trial(&self.bug.prepared(job), &contents, limits);
-        run.map_err(|error| {
-            _ = self.fault.lock().expect("no thread panics holding the lock").get_or_insert(error)
-        })
-        .ok()
+        run.map_err(|error| _ = self.fault.lock().get_or_insert(error)).ok()
     }
 
     pub fn run(&self, setup: &Setup, text: &str) -> Option<Run> {

@@ -2,9 +2,10 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::Error;
 use super::oracle::Oracle;
@@ -189,12 +190,12 @@ impl Watcher for Watch<'_> {
     }
 
     fn tested(&self) {
-        let (tokens, _) = *self.latest.lock().expect("no thread panics holding the lock");
+        let (tokens, _) = *self.latest.lock();
         (self.session.report)(Progress::Reducing { tokens, tests: self.oracle.tests() });
     }
 
     fn shrunk(&self, tokens: &[Token], is_proven: bool) {
-        let (size, saved) = &mut *self.latest.lock().expect("no thread panics holding the lock");
+        let (size, saved) = &mut *self.latest.lock();
         *size = count_tokens(tokens);
         if is_proven && saved.elapsed() > CHECKPOINT_INTERVAL {
             *saved = Instant::now();

@@ -39,28 +39,6 @@ pub struct Setup {
     pub environment: Environment,
 }
 
-/// Options whose work is done once the source is preprocessed, or that we give ourselves.
-const PREPROCESSING_OPTIONS: [&str; 18] = [
-    "--offload-arch",
-    "-mcpu=",
-    "-D",
-    "-U",
-    "-I",
-    "-include",
-    "-imacros",
-    "-iquote",
-    "-isystem",
-    "-idirafter",
-    "-resource-dir",
-    "-Wp,",
-    "-cuid=",
-    "-nogpuinc",
-    "-Qunused-arguments",
-    "-O",
-    "-std=",
-    "-cl-std=",
-];
-
 impl Setup {
     /// For the job's source, once that needs no other file.
     pub fn of(job: &Job, stage: Stage) -> Self {
@@ -101,7 +79,7 @@ impl Setup {
             level: last(&["-O"]).unwrap_or("-O3".into()),
             standard: last(&["-std=", "-cl-std="]),
             options: groups(&all)
-                .filter(|group| !starts_with(group, &PREPROCESSING_OPTIONS))
+                .filter(|group| !group.is_dropped_when_isolated())
                 .map(|group| group.0.to_vec())
                 .collect(),
             has_opencl_header: job
@@ -181,19 +159,13 @@ impl Setup {
     pub fn job(&self, source: Digest, comgr: ComgrVersion) -> Job {
         let options =
             [Text::words("-Qunused-arguments"), self.flags(), self.depth_flags()].concat();
-        let mut actions = self.pipeline.actions(comgr, &self.target, &options);
-        actions.retain(|action| {
-            self.has_opencl_header || action.kind != ActionKind::AddPrecompiledHeaders
-        });
         let kind = if self.pipeline == Pipeline::Ir { DataKind::Bitcode } else { DataKind::Source };
-        let source = Input { kind, name: self.file_name().into(), content: source, path: None };
-        let mut job = Job {
-            target: self.target.clone(),
-            language: self.pipeline.language(),
-            actions,
-            inputs: [source].into_iter().chain(self.precompiled_header.clone()).collect(),
-            environment: self.environment.clone(),
-        };
+        let mut inputs = vec![Input::named(kind, self.file_name(), source)];
+        inputs.extend(self.precompiled_header.clone());
+        let mut job = self.pipeline.job(comgr, &self.target, &options, inputs, &self.environment);
+        if !self.has_opencl_header {
+            job.actions.retain(|action| action.kind != ActionKind::AddPrecompiledHeaders);
+        }
         if let (Some(first), true) = (job.first_reader(), self.depth < Depth::Whole) {
             job.actions.truncate(first + 1);
             if self.has_front_end() {

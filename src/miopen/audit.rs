@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::Connection;
 
 use super::kern_db::{self, COLUMNS, Defect, Row, SQLITE_MAGIC, check_target};
-use super::publish::{WriteError, temp_file, update};
+use super::publish::{WriteError, new_cache, update};
 use super::{Error, Gpu, Key, Worklist};
 use crate::job::Target;
 use crate::toolchain::entries_named;
@@ -138,11 +138,11 @@ impl Audit {
             }
             written.and_then(|()| add(cache))
         };
-        let (temp_file, _) = temp_file(file, fs::metadata(file)?.permissions().mode(), &copy)?;
+        let (new, _) = new_cache(file, fs::metadata(file)?.permissions().mode(), &copy)?;
         for journal in journals(file) {
             let _ = fs::remove_file(journal);
         }
-        temp_file.persist(file).map_err(|error| error.error)?;
+        new.commit()?;
         Ok(backup)
     }
 }

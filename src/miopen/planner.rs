@@ -1,12 +1,10 @@
 //! From a kernel's name and a solver's options to the job that MIOpen would run.
 
-use std::sync::OnceLock;
-
 use super::{Error, Miopen};
 use crate::engine::{Engine, Request};
-use crate::job::{Environment, HipVersion, Input, Job, Target};
+use crate::job::{Environment, HipVersion, Input, Target};
 use crate::recipe::miopen::{self, MiopenVersion};
-use crate::recipe::{Pipeline, hiprtc_options};
+use crate::recipe::{Pipeline, hip_defaults, hiprtc_options};
 use crate::toolchain::compiler_environment;
 use crate::util::{Contents, Text};
 
@@ -15,7 +13,6 @@ pub struct KernelPlanner<'a> {
     pub miopen: &'a Miopen,
     environment: Environment,
     builtin: Option<Builtin>,
-    reads_opencl_header: OnceLock<bool>,
 }
 
 struct Builtin {
@@ -32,7 +29,7 @@ impl<'a> KernelPlanner<'a> {
             Builtin { input, contents, version: header.version }
         });
         let environment = compiler_environment(engine.toolchain().library());
-        Self { engine, miopen, environment, builtin, reads_opencl_header: OnceLock::new() }
+        Self { engine, miopen, environment, builtin }
     }
 
     /// Says so if the library and the compiler are of different releases.
@@ -75,9 +72,8 @@ impl<'a> KernelPlanner<'a> {
                 })?;
                 contents.extend(&builtin.contents);
                 inputs.push(builtin.input.clone());
-                // The solver's own standard comes later, and wins. Left to itself, clang derives
-                // the compilation unit's ID from temporary paths.
-                let fixed = Text::words(&format!("-std=c++17 -cuid={}", inputs[0].content.short()));
+                // The solver's own `-std` comes later, and wins.
+                let fixed = hip_defaults(inputs[0].content);
                 let hip = self.miopen.hip.filter(|hip| hip.is_same_release(builtin.version));
                 let mut miopens =
                     miopen::hip_options(self.release(), hip.unwrap_or(builtin.version), &target);
@@ -107,24 +103,8 @@ impl<'a> KernelPlanner<'a> {
                 )
             }
         };
-        let mut job = Job {
-            actions: pipeline.actions(compiler.comgr, &target, &options),
-            language: pipeline.language(),
-            environment: self.environment.clone(),
-            target,
-            inputs,
-        };
-        if matches!(pipeline, Pipeline::OpenCl(_)) && !self.reads_opencl_header()? {
-            crate::recipe::opencl_header::use_stub_header(&mut job, &mut contents);
-        }
+        let mut job = pipeline.job(compiler.comgr, &target, &options, inputs, &self.environment);
+        self.engine.stub_opencl_header_if_needed(&mut job, &mut contents)?;
         Ok(Some(Request { job, contents, working_dir: "/".into(), readable: None, retry: false }))
-    }
-
-    fn reads_opencl_header(&self) -> Result<bool, Error> {
-        if let Some(known) = self.reads_opencl_header.get() {
-            return Ok(*known);
-        }
-        let reads = self.engine.reads_its_opencl_header()?;
-        Ok(*self.reads_opencl_header.get_or_init(|| reads))
     }
 }

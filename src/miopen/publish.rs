@@ -5,14 +5,14 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, TransactionBehavior};
-use tempfile::TempPath;
 
 use super::vendor::Vendor;
 use super::{Error, Gpu, KernelPlanner, Miopen, Worklist, kern_db};
 use crate::recipe::miopen::MiopenVersion;
 use crate::util::Text;
-use crate::util::file_system::{shared_kind, temp_file_in};
+use crate::util::file_system::shared_kind;
 use crate::util::sqlite::journals;
+use crate::util::write::{AtomicFile, DEFAULT_MODE};
 
 /// Up to ROCm 5.6, MIOpen opens only a system cache with the count of compute units in its name.
 /// ROCm 5.7 opens one without it too, but both call themselves 2.20.
@@ -144,13 +144,13 @@ impl Output {
             }
         }
         if !file.exists() {
-            let (temp_file, rows) = temp_file(file, 0o666, fill)?;
+            let (new, rows) = new_cache(file, DEFAULT_MODE, fill)?;
             // The journal of a file that was deleted would be replayed into ours. But if MIOpen
             // has created the file meanwhile, the journal is in use.
             for journal in journals(file).iter().filter(|it| it.exists() && !file.exists()) {
                 let _ = fs::remove_file(journal);
             }
-            if temp_file.persist_noclobber(file).is_ok() {
+            if new.commit_new().is_ok() {
                 return Ok(rows);
             }
         }
@@ -177,8 +177,8 @@ impl Output {
             })?;
             fill(cache)
         };
-        let (temp_file, rows) = temp_file(file, 0o444, &merge)?;
-        temp_file.persist(file).map_err(|error| error.error)?;
+        let (new, rows) = new_cache(file, 0o444, &merge)?;
+        new.commit()?;
         let needed = gpu.cus.iter().filter(|_| self.release <= MAY_FIND_PLAIN_KDB);
         for other in
             hiding.into_iter().chain(needed.map(|cus| self.dir.join(gpu.stem_with(*cus) + ".kdb")))
@@ -215,9 +215,9 @@ fn extend(file: &Path, fill: Fill) -> Result<u32, WriteError> {
         }
         fill(cache)
     };
-    let (temp_file, rows) = temp_file(file, 0o666, &merge)?;
+    let (new, rows) = new_cache(file, DEFAULT_MODE, &merge)?;
     journals(file).iter().for_each(|journal| _ = fs::remove_file(journal));
-    temp_file.persist(file).map_err(|error| error.error)?;
+    new.commit()?;
     Ok(rows)
 }
 
@@ -232,12 +232,16 @@ pub(super) fn update(file: &Path, fill: Fill) -> Result<u32, WriteError> {
 }
 
 /// A new cache beside `file`. It is not in WAL mode, which fails on a read-only mount.
-pub(super) fn temp_file(file: &Path, mode: u32, fill: Fill) -> Result<(TempPath, u32), WriteError> {
-    let temp_file = temp_file_in(&file.with_file_name("."))?.into_temp_path();
-    let rows = update(&temp_file, fill)?;
-    let allowed = fs::metadata(&temp_file)?.permissions().mode();
-    fs::set_permissions(&temp_file, Permissions::from_mode(allowed & mode))?;
-    Ok((temp_file, rows))
+pub(super) fn new_cache(
+    file: &Path,
+    mode: u32,
+    fill: Fill,
+) -> Result<(AtomicFile, u32), WriteError> {
+    let new = AtomicFile::create(file, DEFAULT_MODE)?;
+    let rows = update(new.temp_path(), fill)?;
+    let allowed = fs::metadata(new.temp_path())?.permissions().mode();
+    fs::set_permissions(new.temp_path(), Permissions::from_mode(allowed & mode))?;
+    Ok((new, rows))
 }
 
 fn replace_link(target: &Path, link: &Path) -> std::io::Result<()> {

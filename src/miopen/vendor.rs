@@ -1,9 +1,8 @@
 //! The directory of databases that came with MIOpen, all of which `MIOPEN_SYSTEM_DB_PATH` hides.
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::{Gpu, Miopen};
 use crate::toolchain::{entries_named, path_variable, prefix_of};

@@ -1,7 +1,6 @@
 //! The keys and their finished rows, in a nameless file on disk, so that memory stays flat.
 
-use std::sync::{Mutex, MutexGuard};
-
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, params};
 
 use super::kern_db::Row;
@@ -52,7 +51,7 @@ impl Worklist {
     }
 
     fn connection(&self) -> MutexGuard<'_, Connection> {
-        self.0.lock().expect("no thread panics holding the lock")
+        self.0.lock()
     }
 
     fn execute(&self, statement: &str, values: impl rusqlite::Params) -> rusqlite::Result<usize> {

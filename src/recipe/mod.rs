@@ -6,8 +6,10 @@ pub mod opencl_header;
 use serde::{Deserialize, Serialize};
 
 use crate::clang::options::{groups, switch};
-use crate::job::{Action, ActionKind, ComgrVersion, HipVersion, Job, Language, Target};
-use crate::util::Text;
+use crate::job::{
+    Action, ActionKind, ComgrVersion, Environment, HipVersion, Input, Job, Language, Target,
+};
+use crate::util::{Digest, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -42,6 +44,24 @@ impl Pipeline {
             Self::Hip | Self::Hiprtc => Some(Language::Hip),
             Self::OpenCl(language) => Some(language),
             Self::Assembly | Self::Ir => None,
+        }
+    }
+
+    /// The job that compiles the first of `inputs` to a code object.
+    pub fn job(
+        self,
+        comgr: ComgrVersion,
+        target: &Target,
+        options: &[Text],
+        inputs: Vec<Input>,
+        environment: &Environment,
+    ) -> Job {
+        Job {
+            target: target.clone(),
+            language: self.language(),
+            actions: self.actions(comgr, target, options),
+            inputs,
+            environment: environment.clone(),
         }
     }
 
@@ -98,6 +118,11 @@ fn device_library_settings(target: &Target, options: &[Text]) -> Vec<Text> {
         ("code_object_v5", is_on(&["-mcode-object-version=5"], &["-mcode-object-version=4"])),
     ];
     settings.into_iter().filter(|(_, on)| *on).map(|(name, _)| name.into()).collect()
+}
+
+/// Options for every HIP source. Without `-cuid`, clang derives that ID from temporary paths.
+pub fn hip_defaults(source: Digest) -> Vec<Text> {
+    Text::words(&format!("-std=c++17 -cuid={}", source.short()))
 }
 
 /// The name under which hiprtc passes its built-in header.

@@ -5,11 +5,8 @@ use crate::util::{Contents, Text};
 
 pub const STUB_HEADER: &str = "opencl-stand-in.h";
 
-/// Changes nothing in a job that does not ask for comgr's header.
 pub fn use_stub_header(job: &mut Job, contents: &mut Contents) {
-    if job.actions.extract_if(.., |it| it.kind == ActionKind::AddPrecompiledHeaders).count() == 0 {
-        return;
-    }
+    job.actions.retain(|action| action.kind != ActionKind::AddPrecompiledHeaders);
     let options = Text::words(&format!("-Xclang -fdeclare-opencl-builtins -include {STUB_HEADER}"));
     for action in job.actions.iter_mut().filter(|action| action.kind.runs_front_end()) {
         action.options.splice(..0, options.clone());

@@ -18,7 +18,7 @@ mod workspace;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 pub use program::{Ended, Scratch, ask_version};
 pub use protocol::Confinement;
@@ -29,6 +29,7 @@ pub use workspace::{PREFIX as WORKSPACE_PREFIX, sweep};
 
 use crate::job::Environment;
 use crate::util::Text;
+use parking_lot::Mutex;
 use protocol::MAX_FILE;
 use ulimit::Ulimit;
 
@@ -79,12 +80,12 @@ impl Sandbox {
 
     /// Kills the workers, and starts no more.
     pub fn stop(&self) {
-        let servers = self.servers.lock().expect("no thread panics holding the lock").take();
+        let servers = self.servers.lock().take();
         servers.iter().flat_map(BTreeMap::values).for_each(|server| server.stop());
     }
 
     pub fn server(&self, environment: &Environment) -> Result<Arc<Server>, Error> {
-        let mut servers = self.servers.lock().expect("no thread panics holding the lock");
+        let mut servers = self.servers.lock();
         let servers =
             servers.as_mut().ok_or_else(|| Error::Killed("at the end of the run".into()))?;
         if let Some(server) = servers.get(environment).filter(|server| server.is_alive()) {

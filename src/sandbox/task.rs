@@ -1,10 +1,9 @@
 //! One job's way through the sandbox: lay out its directory, run it, gather what it left.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io;
 use std::path::Path;
 use std::time::Duration;
+use std::{fs, io};
 
 use bstr::ByteSlice;
 

@@ -1,20 +1,18 @@
 //! The file that carries jobs between stores: a line of JSON for each entry, and after a blob's,
 //! its bytes. The last line is a digest of all before it.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
-use tempfile::NamedTempFile;
 
 use crate::job::Size;
 use crate::util::Digest;
-use crate::util::file_system::temp_file_in;
+use crate::util::container::{BadHeader, Format, json_line, read_line};
+use crate::util::write::{AtomicFile, DEFAULT_MODE};
 
-const MAGIC: &str = "comgr-sandbox bundle ";
-const VERSION: u32 = 1;
+pub const FORMAT: Format = Format { magic: "comgr-sandbox bundle ", version: 1 };
 const MAX_LINE: u64 = 1 << 10;
 const MAX_BLOB: Size = Size(1 << 30);
 
@@ -84,17 +82,16 @@ impl Blob {
 }
 
 pub struct Writer {
-    file: BufWriter<NamedTempFile>,
-    path: PathBuf,
+    file: BufWriter<AtomicFile>,
     hasher: Sha256,
 }
 
 impl Writer {
     /// Nothing is at the path until [`Self::finish`].
     pub fn create(path: &Path) -> io::Result<Self> {
-        let file = BufWriter::new(temp_file_in(&path.with_file_name("."))?);
-        let mut writer = Self { file, path: path.into(), hasher: Sha256::new() };
-        writer.bytes(format!("{MAGIC}{VERSION}\n").as_bytes())?;
+        let file = BufWriter::new(AtomicFile::create(path, DEFAULT_MODE)?);
+        let mut writer = Self { file, hasher: Sha256::new() };
+        writer.bytes(&FORMAT.header())?;
         Ok(writer)
     }
 
@@ -112,34 +109,23 @@ impl Writer {
         }
     }
 
-    pub fn finish(mut self, must_last: bool) -> io::Result<()> {
+    pub fn finish(mut self, is_durable: bool) -> io::Result<()> {
         self.line(&Line::End(Digest(self.hasher.clone().finalize().into())))?;
         let file = self.file.into_inner()?;
-        if must_last {
-            file.as_file().sync_all()?;
+        if is_durable {
+            file.sync()?;
         }
-        Ok(file.persist(self.path).map(drop)?)
+        file.commit()
     }
 
     fn line(&mut self, line: &Line) -> io::Result<()> {
-        self.bytes(&encode(line))
+        self.bytes(&json_line(line))
     }
 
     fn bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.hasher.update(bytes);
         self.file.write_all(bytes)
     }
-}
-
-fn encode(line: &Line) -> Vec<u8> {
-    [serde_json::to_vec(line).expect("a line is plain data"), vec![b'\n']].concat()
-}
-
-/// Whether the file is missing, empty or a bundle, so that writing one there loses nothing else.
-pub fn may_replace(path: &Path) -> bool {
-    let mut start = Vec::new();
-    let mut read = || File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut start);
-    !path.exists() || (path.is_file() && read().is_ok() && MAGIC.as_bytes().starts_with(&start))
 }
 
 /// Returns the bundle's digest. What `visit` was given is in doubt until then.
@@ -171,20 +157,14 @@ struct Reader<R> {
 
 impl<R: Read> Reader<R> {
     fn start(&mut self) -> Result<(), Defect> {
-        let text = self.text()?;
-        match String::from_utf8_lossy(&text)
-            .strip_prefix(MAGIC)
-            .map(|version| version.trim().parse())
-        {
-            Some(Ok(VERSION)) => Ok(()),
-            Some(Ok(version)) if version > VERSION => Err(Defect::Newer),
-            _ => Err(Defect::NotBundle),
-        }
+        FORMAT.check_header(&self.text()?).map_err(|bad| match bad {
+            BadHeader::Newer => Defect::Newer,
+            BadHeader::Foreign => Defect::NotBundle,
+        })
     }
 
     fn text(&mut self) -> Result<Vec<u8>, Defect> {
-        let mut text = Vec::new();
-        self.source.by_ref().take(MAX_LINE).read_until(b'\n', &mut text)?;
+        let text = read_line(&mut self.source, MAX_LINE)?;
         self.hasher.update(&text);
         Ok(text)
     }
@@ -195,7 +175,7 @@ impl<R: Read> Reader<R> {
             return Err(Defect::CutOff);
         }
         // No digest covers the last line, so it has one spelling only.
-        let is_exact = |line: &Line| !matches!(line, Line::End(_)) || encode(line) == text;
+        let is_exact = |line: &Line| !matches!(line, Line::End(_)) || json_line(line) == text;
         serde_json::from_slice(&text).ok().filter(is_exact).ok_or(Defect::Altered)
     }
 

@@ -32,7 +32,7 @@ impl Store {
 
     fn write_bundle(&self, path: &Path, chosen: Option<&[Record]>) -> Result<Moved, Error> {
         let unwritable = |source| Error::Unwritable { path: path.into(), source };
-        if !bundle::may_replace(path) {
+        if !bundle::FORMAT.may_replace(path) {
             return Err(unwritable(io::Error::other(
                 "it is not a bundle, and would be overwritten",
             )));

@@ -24,8 +24,8 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
-use std::sync::{Mutex, MutexGuard};
 
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::Connection;
 
 pub use crashes::CrashGroup;
@@ -202,11 +202,11 @@ impl Store {
     }
 
     fn connection(&self) -> MutexGuard<'_, Connection> {
-        self.connection.lock().expect("no thread panics holding the lock")
+        self.connection.lock()
     }
 
     fn damaged(&self) -> MutexGuard<'_, HashSet<Digest>> {
-        self.damaged.lock().expect("no thread panics holding the lock")
+        self.damaged.lock()
     }
 }
 

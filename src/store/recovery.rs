@@ -74,7 +74,7 @@ impl Store {
         if let Some(kept) = kept {
             let saved = Self::open_to_salvage(&kept).map_or(0, |old| old.copy_crashes_to(self));
             let kept = Text::from(kept);
-            *self.set_aside.lock().expect("no thread panics holding the lock") = Some(kept.clone());
+            *self.set_aside.lock() = Some(kept.clone());
             (self.settings.warn)(format!(
                 "the store was corrupt ({reason}), so a new one was begun. The old file is kept as {kept}; crashes copied from it: {saved}"
             ));

@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 use std::fs;
-use std::io::Write;
 use std::path::PathBuf;
 
 use super::Store;
 use crate::deps::FileStat;
 use crate::util::Digest;
+use crate::util::write::{AtomicFile, PRIVATE_MODE};
 
 const MAX_FILES: usize = 8;
 
@@ -25,11 +25,9 @@ impl Store {
         if !is_there() {
             fs::create_dir_all(&dir).ok()?;
             self.prune_unpacked(MAX_FILES - 1);
-            let mut temp_file = tempfile::NamedTempFile::new_in(&dir).ok()?;
             let mut bytes = self.blob(digest).ok()?;
             prepare(&mut bytes);
-            temp_file.write_all(&bytes).ok()?;
-            temp_file.persist(&path).ok()?;
+            AtomicFile::write(&path, PRIVATE_MODE, &bytes).ok()?;
             self.set_memo(memo, &FileStat::of(&path)?).ok()?;
         }
         Some(path)

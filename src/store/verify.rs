@@ -43,7 +43,7 @@ impl Store {
     }
 
     fn take_set_aside(&self) -> Option<Text> {
-        self.set_aside.lock().expect("no thread panics holding the lock").take()
+        self.set_aside.lock().take()
     }
 
     fn check_all(&self) -> Result<Verified, Error> {

@@ -1,13 +1,8 @@
-//! What writing a file safely needs: a draft to rename, and whether other hosts share the directory.
+//! Detects file systems that several hosts share.
 
 use std::ffi::CString;
-use std::fs::Permissions;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-
-use tempfile::NamedTempFile;
 
 const SHARED: [(u32, &str); 12] = [
     (0x6969, "NFS"),
@@ -23,12 +18,6 @@ const SHARED: [(u32, &str); 12] = [
     (0xaad7_aaea, "PanFS"),
     (0x1803_1977, "WekaFS"),
 ];
-
-/// A hidden file to fill and then rename, with the mode that any new file would have.
-pub fn temp_file_in(dir: &Path) -> io::Result<NamedTempFile> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".comgr-sandbox-").permissions(Permissions::from_mode(0o666)).tempfile_in(dir)
-}
 
 /// The name of the file system that holds the path, or will hold it, if it is a shared one.
 /// SQLite's locks are not safe on those.

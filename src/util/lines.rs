@@ -61,17 +61,8 @@ impl Stream {
             }
             _ => (Box::new(raw), false),
         };
-        let (start, content) = peek(content)?;
-        let unmarked = match start[..] {
-            [1..=127, 0, 1..=127, 0, ..] => Some(encoding_rs::UTF_16LE),
-            [0, 1..=127, 0, 1..=127, ..] => Some(encoding_rs::UTF_16BE),
-            _ => None,
-        };
-        let decoder = DecodeReaderBytesBuilder::new()
-            .encoding(unmarked)
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(content);
+        let decoder =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(content);
         let (head, content) = peek(Box::new(decoder))?;
         Ok(Self {
             head,
@@ -79,6 +70,11 @@ impl Stream {
             is_compressed,
             number: 1,
         })
+    }
+
+    /// Explains an input in which nothing was recognized, if it is binary or unmarked UTF-16.
+    pub fn encoding_hint(&self) -> Option<&'static str> {
+        self.head.contains(&0).then_some("is not UTF-8 text; save it as UTF-8")
     }
 
     /// Lines end in LF or CRLF, or in a lone CR as under a progress bar.

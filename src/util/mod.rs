@@ -1,5 +1,6 @@
 //! Helpers that know nothing about compilers.
 
+pub mod container;
 mod digest;
 pub mod file_system;
 pub mod lines;
@@ -8,6 +9,7 @@ pub mod parallel;
 mod shard;
 pub mod sqlite;
 mod text;
+pub mod write;
 
 pub use digest::{Contents, Digest};
 pub use shard::Shard;

@@ -1,11 +1,12 @@
 //! Runs work on several threads, each of which waits for one worker at a time.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::{Condvar, Mutex, mpsc};
-use std::thread;
+use std::sync::mpsc;
+use std::{fs, thread};
+
+use parking_lot::{Condvar, Mutex};
 
 /// What a large kernel's compile may take.
 const MEMORY_PER_JOB: u64 = 1 << 30;
@@ -67,7 +68,7 @@ pub fn in_parallel<T, R: Send>(
         return items.map(work).for_each(report);
     }
     let (items, work) = (&Mutex::new(items.fuse()), &work);
-    let next = move || items.lock().expect("no thread panics holding the lock").next();
+    let next = move || items.lock().next();
     let (sender, results) = mpsc::sync_channel(threads);
     thread::scope(|scope| {
         for sender in std::iter::repeat_n(sender, threads) {
@@ -101,15 +102,16 @@ impl Semaphore {
     }
 
     pub fn acquire(&self) -> Permit<'_> {
-        let free = self.free.lock().and_then(|free| self.freed.wait_while(free, |free| *free == 0));
-        *free.expect("no thread panics holding the lock") -= 1;
+        let mut free = self.free.lock();
+        self.freed.wait_while(&mut free, |free| *free == 0);
+        *free -= 1;
         Permit(self)
     }
 }
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        *self.0.free.lock().expect("no thread panics holding the lock") += 1;
+        *self.0.free.lock() += 1;
         self.0.freed.notify_one();
     }
 }

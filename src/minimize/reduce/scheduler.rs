@@ -6,7 +6,9 @@
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
 
 use super::edit::{Edit, Patch, Positions};
 use super::history::{EditHistory, identity};
@@ -59,7 +61,7 @@ pub fn reduce(
             scope.spawn(|| scheduler.work(judge));
         }
     });
-    let state = scheduler.lock();
+    let state = scheduler.state.lock();
     Reduced { tokens: state.tokens.to_vec(), is_finished: !state.is_stopped }
 }
 
@@ -90,26 +92,22 @@ struct Attempt {
 }
 
 impl<'a> Scheduler<'a> {
-    fn lock(&self) -> MutexGuard<'_, State<'a>> {
-        self.state.lock().expect("no thread panics holding the lock")
-    }
-
     fn work(&self, judge: &impl Judge) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         while !state.is_stopped {
             if let Some(attempt) = state.next_attempt() {
                 state.running += 1;
                 drop(state);
                 let candidate = attempt.edit.applied_to(&attempt.base, 0..attempt.base.len());
                 let verdict = judge.judge(&candidate);
-                state = self.lock();
+                state = self.state.lock();
                 state.running -= 1;
                 if state.conclude(attempt, candidate, verdict) {
                     judge.accepted(&state.tokens);
                 }
                 self.changed.notify_all();
             } else if state.running > 0 {
-                state = self.changed.wait(state).expect("no thread panics holding the lock");
+                self.changed.wait(&mut state);
             } else if std::mem::take(&mut state.has_progressed) {
                 state.history.doubt();
                 state.next_pass = 0;

@@ -1,8 +1,9 @@
 //! Reduces the source, with the sandbox as its judge.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::isolate::text_of;
 use crate::job::{CrashKind, Limits};
@@ -45,7 +46,7 @@ pub fn shrink(
         shortened: Mutex::default(),
     };
     let mut reduced = reduce(tokens.clone(), setup.passes(), oracle.threads, &judge);
-    let shortened = judge.shortened.into_inner().expect("no thread panics holding the lock");
+    let shortened = judge.shortened.into_inner();
     let still_hangs = |tokens: &Vec<Token>| oracle.crashes(setup, &text_of(tokens));
     if shortened.last().is_some_and(|last| !still_hangs(last)) {
         // On the way it became merely slow. Go back to the last text that takes the whole limit.
@@ -73,7 +74,7 @@ impl Judge for Compiler<'_> {
         }
         let text = text_of(tokens);
         let digest = Digest::of(text.as_bytes());
-        let verdicts = || self.verdicts.lock().expect("no thread panics holding the lock");
+        let verdicts = || self.verdicts.lock();
         if let Some(verdict) = verdicts().get(&digest) {
             return *verdict;
         }
@@ -86,7 +87,7 @@ impl Judge for Compiler<'_> {
     fn accepted(&self, tokens: &[Token]) {
         let is_proven = self.limits(tokens) == self.oracle.bug.limits;
         if !is_proven {
-            self.shortened.lock().expect("no thread panics holding the lock").push(tokens.to_vec());
+            self.shortened.lock().push(tokens.to_vec());
         }
         self.watcher.shrunk(tokens, is_proven);
     }

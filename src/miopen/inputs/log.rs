@@ -26,6 +26,7 @@ enum Fact {
 impl Reader<'_> {
     pub(super) fn log(&mut self, stream: Stream) -> Result<(), Error> {
         let marks = ["binary for", "device name", ".ukdb", "MIOpen version"].map(Finder::new);
+        let encoding_hint = stream.encoding_hint();
         let (mut is_miopens, mut is_detailed) = (false, false);
         let (mut has_user_find_db, mut began_without_it) = (false, false);
         let user_find_db = Finder::new(".ufdb");
@@ -71,7 +72,10 @@ impl Reader<'_> {
                 "shows no kernel being loaded; did the program get that far, and is MIOPEN_DISABLE_CACHE unset?",
             )),
             0 if is_miopens => Err(self.bad(format!("was logged at too low a level to hold keys; {ADVICE}"))),
-            0 => Err(self.bad(format!("is not a MIOpen log, a kernel cache or a manifest; for a log, {ADVICE}"))),
+            0 => Err(match encoding_hint {
+                Some(hint) => self.bad(hint),
+                None => self.bad(format!("is not a MIOpen log, a kernel cache or a manifest; for a log, {ADVICE}")),
+            }),
             _ => {
                 if torn > 0 {
                     self.warn(format!("leaving out what is torn or cut off: {places}"));

@@ -5,9 +5,10 @@ mod tree;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bstr::ByteSlice;
+use parking_lot::Mutex;
 
 use super::{Error, Version};
 use crate::clang::scan::included_name;
@@ -111,7 +112,7 @@ impl Miopen {
     }
 
     pub(super) fn kernel(&self, name: &str) -> Option<Arc<Kernel>> {
-        let mut kernels = self.kernels.lock().expect("no thread panics holding the lock");
+        let mut kernels = self.kernels.lock();
         kernels.entry(name.into()).or_insert_with(|| self.read_kernel(name).map(Arc::new)).clone()
     }
 
