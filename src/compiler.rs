@@ -1,14 +1,16 @@
-//! The library's way to compile: what `comgr-sandbox build` does, for one file and one target.
+//! The library API: `comgr-sandbox build` for one file and one target.
 
+use std::marker::PhantomData;
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::build::{Flags, Headers, Planner, Settings, Source};
-use crate::engine::Engine;
-use crate::job::{self, CrashKind, Limits, Product, Target};
+use crate::engine::{CompileOptions, Engine};
+use crate::job::{self, CrashKind, Product, Target};
 use crate::util::Text;
 use crate::{sandbox, store, toolchain};
 
-/// Bad input, or a fault of the environment. How a compile ended is an [`Outcome`] instead.
+/// Bad input, or an environment error. The result of a compile is an [`Outcome`] instead.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Box<dyn std::error::Error + Send + Sync>);
@@ -18,17 +20,19 @@ fn error(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
 }
 
 /// Where results and crashes are kept. The command line can use the same one at the same time.
-pub struct Store(store::Store);
+pub struct Store(Arc<store::Store>);
 
 impl Store {
     /// Creates the store if there is none.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, Error> {
-        store::Store::open(dir.as_ref(), store::Settings::default()).map(Self).map_err(error)
+        store::Store::open(dir.as_ref(), store::Settings::default())
+            .map(|store| Self(store.into()))
+            .map_err(error)
     }
 }
 
 /// One comgr library, which is only ever loaded in other processes. Threads may share it.
-pub struct Compiler<'a>(Engine<'a>);
+pub struct Compiler<'a>(Engine, PhantomData<&'a Store>);
 
 /// How a compile ended.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,9 +44,9 @@ pub enum Outcome {
     Error,
     /// With the signature, which is the same for every crash of this kind.
     Crash(String),
-    /// After ten minutes.
+    /// The compile exceeded ten minutes.
     Timeout,
-    /// At 16 GiB of address space.
+    /// The compile exceeded 16 GiB of address space.
     OutOfMemory,
 }
 
@@ -54,20 +58,21 @@ pub struct Built {
     pub id: String,
     /// How it ended.
     pub outcome: Outcome,
-    /// Whether the store answered.
+    /// Whether this was a cache hit.
     pub cached: bool,
     /// The compiler's warnings and errors.
     pub diagnostics: String,
 }
 
 impl<'a> Compiler<'a> {
-    /// `comgr` is a library or an installation's directory; with none, the first one found is taken.
+    /// `comgr` is a library or an installation's directory. With `None`, the first one found is
+    /// used.
     pub fn new(store: &'a Store, comgr: Option<&Path>) -> Result<Self, Error> {
         if !sandbox::can_serve() {
             return Err(error("call comgr_sandbox::init() first in main"));
         }
         let found = toolchain::discover(comgr).map_err(error)?;
-        Engine::new(&store.0, &found.library, Limits::default()).map(Self).map_err(error)
+        Ok(Self(Engine::new(&store.0, &found.library).map_err(error)?, PhantomData))
     }
 
     /// `arch` is a target ID such as `gfx90a:xnack-`, and the options are spelled as for clang.
@@ -87,7 +92,7 @@ impl<'a> Compiler<'a> {
             precompiled_header: None,
             working_dir: std::env::current_dir().map_err(error)?,
             hermetic: false,
-            retry: false,
+            options: CompileOptions::default(),
         };
         if settings.flags.targets.iter().any(|other| *other != target) {
             return Err(error("the options name another target than `arch`"));

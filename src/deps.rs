@@ -1,6 +1,7 @@
-//! What a compile asked of the file system, and what it was told.
+//! The paths that a compile accessed, and their state at the time.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -11,14 +12,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::util::{Digest, Text};
 
-/// A smaller file is always read, since that is surer and costs little.
+/// Smaller files are always hashed, which is safer and costs little.
 const LARGE_FILE: u64 = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     #[serde(rename = "observations")]
     pub dependencies: Vec<Dependency>,
-    /// Why the observations do not decide the outcome. Such a job is never a hit.
+    /// Why the dependencies do not determine the outcome. Such a job is never a hit.
     #[serde(rename = "gap")]
     pub uncacheable: Option<Uncacheable>,
 }
@@ -31,11 +32,11 @@ pub struct Dependency {
     pub op: FileOp,
     #[serde(rename = "answer")]
     pub state: FileState,
-    /// The first observation of this very file or directory, if this is not it. `#pragma once` and
-    /// the header search tell a link from a copy.
+    /// The index of an earlier dependency that is the same file or directory. `#pragma once` and
+    /// the header search distinguish a link from a copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub same_as: Option<usize>,
-    /// Of a large file, which need not be read again while it has this stamp.
+    /// Set for a large file, which need not be hashed again while its stat is unchanged.
     #[serde(rename = "stamp", default, skip_serializing_if = "Option::is_none")]
     pub stat: Option<FileStat>,
 }
@@ -61,7 +62,7 @@ pub enum FileState {
     Content(Digest),
     Listing(Digest),
     RealPath(Text),
-    /// A device or a pipe, or an error that may not come again.
+    /// A device, a pipe, or a transient error.
     Unstable,
 }
 
@@ -76,7 +77,7 @@ pub enum Uncacheable {
     Untracked(String),
 }
 
-/// What `stat` says of a file, enough to notice nearly any change without reading it.
+/// The `stat` fields that reveal nearly any change to a file without reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileStat {
     identity: (u64, u64),
@@ -95,13 +96,13 @@ impl FileStat {
         Self::of(path).filter(Self::can_replace_hash)
     }
 
-    /// Whether the file is large enough to be known by this stamp, and old enough.
+    /// Whether the file is large and old enough to be identified by its stat alone.
     pub fn can_replace_hash(&self) -> bool {
         self.size >= LARGE_FILE && self.is_stable()
     }
 
-    /// Whether any further edit must change this stamp. Two edits in one tick of the file
-    /// system's clock leave the same times, and whole seconds betray a coarse clock.
+    /// Whether any further edit must change this stat. Two edits within one tick of the file
+    /// system's clock leave the same times, and whole seconds indicate a coarse clock.
     pub fn is_stable(&self) -> bool {
         let (seconds, nanoseconds) = self.changed;
         let tick = Duration::from_millis(if nanoseconds == 0 { 2_000 } else { 20 });
@@ -122,7 +123,8 @@ impl From<&Metadata> for FileStat {
 }
 
 impl FileOp {
-    /// Asks the file system now. Workers record with this and lookups check with it.
+    /// Queries the file system. Workers use this to record a state, and lookups use it to check
+    /// one.
     pub fn query(self, path: &Path) -> (FileState, Option<FileStat>) {
         match fs::metadata(path) {
             Ok(metadata) => {
@@ -144,7 +146,7 @@ impl FileOp {
             }
             _ if metadata.is_dir() => FileState::Dir,
             Self::Read if metadata.is_file() => {
-                // Should the file have just become a pipe, opening it must not wait.
+                // Do not block if the file has just been replaced by a pipe.
                 let file =
                     OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
                 FileState::Content(Digest::of_reader(file)?)
@@ -152,6 +154,21 @@ impl FileOp {
             _ if metadata.is_file() => FileState::File,
             _ => FileState::Unstable,
         })
+    }
+}
+
+impl fmt::Display for FileState {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Absent => f.write_str("absent"),
+            Self::Denied => f.write_str("unreadable"),
+            Self::Dir => f.write_str("a directory"),
+            Self::File => f.write_str("a file"),
+            Self::Content(digest) => write!(f, "a file with hash {}", digest.short()),
+            Self::Listing(digest) => write!(f, "a listing with hash {}", digest.short()),
+            Self::RealPath(path) => write!(f, "a path to {path}"),
+            Self::Unstable => f.write_str("a special file"),
+        }
     }
 }
 
@@ -165,7 +182,7 @@ impl From<io::Error> for FileState {
     }
 }
 
-/// Works out [`Dependency::same_as`] for observations taken in order.
+/// Computes [`Dependency::same_as`] for dependencies given in order.
 #[derive(Default)]
 pub struct Aliases(HashMap<(u64, u64), usize>);
 
@@ -177,14 +194,14 @@ impl Aliases {
 }
 
 impl Manifest {
-    /// What the compiler learned, without how to check it quickly.
+    /// The manifest without the stats, which only speed up checking it.
     pub fn without_stats(&self) -> Self {
         let dependencies =
             self.dependencies.iter().map(|it| Dependency { stat: None, ..it.clone() });
         Self { dependencies: dependencies.collect(), uncacheable: self.uncacheable.clone() }
     }
 
-    /// Adds what another compile asked, whose result this one has used.
+    /// Adds the dependencies of another compile whose result this one used.
     pub fn include(&mut self, other: &Self, working_dir: &Path) {
         let mut seen: HashSet<_> =
             self.dependencies.iter().map(|it| (it.op, it.path.clone(), it.state.clone())).collect();
@@ -201,7 +218,7 @@ impl Manifest {
         }
     }
 
-    /// Whether the two got the same answer to each question that both asked.
+    /// Whether both manifests have the same state for each dependency that they share.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let states: HashMap<_, _> =
             self.dependencies.iter().map(|it| ((it.op, &it.path), &it.state)).collect();

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::clang::{ObjectTarget, code_object, log, pch, scan};
 use crate::job::{Record, Target, normalize};
 use crate::minimize::fuzz_passes;
-use crate::miopen::{SeenGpus, Worklist, read_input};
+use crate::miopen::{GpuChoice, Keys};
 use crate::store::bundle::{self, Defect, Entry};
 use crate::util::lines::Stream;
 use crate::{doctor, intercept, triage};
@@ -22,8 +22,7 @@ pub fn parse(name: &str, bytes: &[u8]) {
             _ = (Stream::open(path).and_then(triage::read), doctor::read_facts(path))
         }),
         "keys" => in_file(bytes, |path| {
-            let worklist = Worklist::new().expect("the temporary directory is usable");
-            let _ = read_input(path, &worklist, &mut SeenGpus::default());
+            let _ = Keys::read(&[path.into()], &GpuChoice::default(), &drop);
         }),
         "stored" => {
             let check =

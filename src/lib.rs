@@ -64,3 +64,21 @@ fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
+
+#[cfg(test)]
+#[allow(dead_code)]
+#[path = "../tests/cli/support/comgr.rs"]
+mod test_toolchains;
+
+/// The test harness has its own `main`, so unit tests that compile call [`init`] before that.
+#[cfg(test)]
+#[used]
+#[allow(unsafe_code)]
+// SAFETY: the loader calls each entry of this section as a C function, on the only thread.
+#[unsafe(link_section = ".init_array")]
+static INIT_BEFORE_TESTS: extern "C" fn() = {
+    extern "C" fn call_init() {
+        init();
+    }
+    call_init
+};

@@ -1,4 +1,4 @@
-//! The user's clang options, less those that say what to build, which we act on ourselves.
+//! The user's clang options. Those that select the language or the target are handled here.
 
 use bstr::ByteSlice;
 
@@ -19,7 +19,7 @@ pub struct Flags {
     pub targets: Vec<Target>,
 }
 
-/// What hipcc needs in order to do what we do anyway.
+/// hipcc needs these for a device-only compile, which is all that we do.
 const IMPLIED: [&str; 4] = ["-c", "--genco", "--cuda-device-only", "--offload-device-only"];
 
 impl Flags {
@@ -70,7 +70,7 @@ impl Flags {
     }
 }
 
-/// comgr's driver does not read `@file`, and would pass over it in silence.
+/// Expands `@file`, which comgr's driver would silently ignore.
 fn with_response_files(arguments: &[Text]) -> Result<Vec<Text>, Error> {
     let mut expanded = Vec::new();
     for group in groups(arguments) {

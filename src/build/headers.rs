@@ -1,4 +1,4 @@
-//! Which HIP headers a source is compiled against, and the options and inputs that bring them in.
+//! Selects the HIP headers for a source, and the options and inputs that provide them.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,10 +20,10 @@ pub enum Headers {
     None,
 }
 
-/// The header of clang's that hipcc puts before every source.
+/// The clang header that hipcc includes before every source.
 const SYSTEM_WRAPPER: &str = "__clang_hip_runtime_wrapper.h";
 
-/// The built-in header holds all of these, so including one must do nothing.
+/// The built-in header already contains these, so they are replaced by empty files.
 const BUILT_IN: [&str; 8] = [
     "hip/device_functions.h",
     "hip/hip_bfloat16.h",
@@ -35,7 +35,8 @@ const BUILT_IN: [&str; 8] = [
     "hip/math_functions.h",
 ];
 
-/// The standard headers clash with the built-in one. These give kernels what they use of them.
+/// The standard headers conflict with the built-in one. These stubs provide what kernels use. Their
+/// text is part of the cache key.
 const STUBS: [(&[&str], &str); 5] = [
     (&["stdint.h", "cstdint"], include_str!("stubs/stdint.h")),
     (&["math.h", "cmath"], include_str!("stubs/math.h")),
@@ -53,7 +54,7 @@ pub struct HeaderSet {
     pub has_builtin: bool,
     /// Passed to comgr by name, after the built-in header.
     pub includes: Vec<(Text, Arc<[u8]>)>,
-    /// What the compiler must be allowed to read.
+    /// Directories that a hermetic compile must be able to read.
     pub dirs: Vec<Text>,
 }
 
@@ -65,7 +66,7 @@ impl HeaderSet {
     pub fn builtin(header: &BuiltinHeader, scan: &SourceScan) -> Self {
         let stub = |name: &Text| {
             let standard = STUBS.iter().find(|(names, _)| names.iter().any(|known| name == *known));
-            // MIOpen's kernels bring their own, and choose for themselves when to use them.
+            // MIOpen's kernels have their own replacements for the standard headers.
             let standard = standard.filter(|_| !scan.is_miopen).map(|(_, text)| *text);
             let text = standard.or(BUILT_IN.iter().any(|known| name == *known).then_some("\n"))?;
             Some((name.clone(), text.as_bytes().into()))
@@ -79,10 +80,11 @@ impl HeaderSet {
         }
     }
 
-    /// Inside comgr, clang's driver finds neither its own headers nor HIP's, so this spells out
-    /// what it would add under hipcc.
+    /// Inside comgr, clang's driver finds neither its own headers nor HIP's, so pass the options
+    /// that it would add under hipcc.
     pub fn system(headers: &SystemHeaders, scan: &SourceScan) -> Self {
-        let (resource, include) = (Text::from(&*headers.resource), Text::from(&*headers.include));
+        let resource = Text::from(&*headers.resource);
+        let include = Text::from(&*headers.include);
         let wrappers = headers.resource.join("include/cuda_wrappers").into();
         let mut options = Text::words("-nogpuinc -resource-dir");
         options.extend([resource.clone(), "-isystem".into(), wrappers]);

@@ -1,5 +1,6 @@
-//! Turns a user's files and flags into jobs, and names the files that their results go to.
+//! Turns source files and flags into jobs, and writes their outputs.
 
+mod batch;
 mod flags;
 mod headers;
 mod outputs;
@@ -9,9 +10,10 @@ mod source;
 
 use std::io;
 
+pub use batch::{Batch, Event};
 pub use flags::Flags;
 pub use headers::Headers;
-pub use outputs::{Destination, destinations};
+pub use outputs::Destination;
 pub use plan::{Plan, Planner, Settings};
 pub use source::Source;
 

@@ -1,4 +1,4 @@
-//! Where results go, and putting them there all at once.
+//! Names the output files, and checks that they are writable.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
@@ -20,8 +20,8 @@ pub enum Destination {
     File(PathBuf),
 }
 
-/// One destination for each source and target, the targets varying fastest. Checks now that they
-/// can be written, so that a long compile is not wasted.
+/// One destination per source and target, ordered by source. Writability is checked now so that a
+/// long compile is not wasted.
 pub fn destinations(
     named: Option<&Path>,
     sources: &[&Path],

@@ -1,4 +1,4 @@
-//! From a source and the user's settings to a request for the engine.
+//! Builds an engine request from a source and the user's settings.
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -9,14 +9,14 @@ use super::source::{SourceKind, read_precompiled_header};
 use super::{Defect, Error, Flags, Headers, Source};
 use crate::clang::options::groups;
 use crate::deps::FileStat;
-use crate::engine::{Engine, Request};
+use crate::engine::{CompileOptions, Engine, Finished, Request};
 use crate::job::{ActionKind, DataKind, Environment, Input, Language, Product, Target};
 use crate::recipe::miopen::{self, MiopenVersion};
 use crate::recipe::{Pipeline, hip_defaults};
 use crate::toolchain::{Hip, Toolchain, compiler_environment};
 use crate::util::{Contents, Digest, Text};
 
-/// comgr appends to the name of a file that it writes, which must stay a legal name.
+/// comgr appends a suffix to the file name, and the result must still be a legal name.
 const MAX_NAME: usize = 200;
 
 pub struct Settings {
@@ -26,11 +26,11 @@ pub struct Settings {
     pub precompiled_header: Option<PathBuf>,
     pub working_dir: PathBuf,
     pub hermetic: bool,
-    pub retry: bool,
+    pub options: CompileOptions,
 }
 
 pub struct Planner<'a> {
-    engine: &'a Engine<'a>,
+    engine: &'a Engine,
     toolchain: &'a Toolchain,
     settings: &'a Settings,
     environment: Environment,
@@ -42,11 +42,11 @@ pub struct Planner<'a> {
 
 pub struct Plan {
     pub request: Request,
-    /// Whether a file written for hipcc had to make do with the built-in header.
+    /// Whether a file written for hipcc had to use the built-in header.
     pub lacks_system_headers: bool,
 }
 
-/// How one language's source is to be compiled, before the user's own options.
+/// The pipeline and options for a source, before the user's options are added.
 struct Recipe {
     pipeline: Pipeline,
     options: Vec<Text>,
@@ -60,7 +60,8 @@ impl<'a> Planner<'a> {
         let mut contents = Contents::default();
         let precompiled_header = match &settings.precompiled_header {
             Some(path) => {
-                let (stat, bytes) = (FileStat::trusted(path), read_precompiled_header(path)?);
+                let stat = FileStat::trusted(path);
+                let bytes = read_precompiled_header(path)?;
                 let content =
                     contents.add_hashed(engine.store().digest_of(&bytes, path, stat), bytes.into());
                 Some(Input::named(
@@ -96,7 +97,7 @@ impl<'a> Planner<'a> {
             }
             SourceKind::Ir => Recipe::plain(Pipeline::Ir, Vec::new()),
         };
-        // Every stage gets every option, and ignores what is not its own.
+        // Every stage gets all the options, and ignores those that do not apply.
         let defaults = Text::words("-Qunused-arguments -O3");
         let options =
             [&defaults[..], &recipe.headers.options, &recipe.options, &settings.flags.options]
@@ -133,9 +134,21 @@ impl<'a> Planner<'a> {
             contents,
             working_dir: settings.working_dir.clone(),
             readable: settings.hermetic.then(|| self.readable(source, recipe.headers.dirs)),
-            retry: settings.retry,
+            options: settings.options.clone(),
         };
         Ok(Plan { request, lacks_system_headers: recipe.lacks_system_headers })
+    }
+
+    /// Compiles for each target until one crashes. Returns that job, or else the last.
+    pub fn first_crash(&self, source: &Source, targets: &[Target]) -> Result<Finished, Error> {
+        let (last, others) = targets.split_last().expect("there is at least one target");
+        for target in others {
+            let finished = self.engine.compile(&self.plan(source, target)?.request)?;
+            if finished.record.outcome.crash().is_some() {
+                return Ok(finished);
+            }
+        }
+        Ok(self.engine.compile(&self.plan(source, last)?.request)?)
     }
 
     fn hip_recipe(

@@ -1,6 +1,7 @@
-//! Skims a source and the user's headers, to tell which kind of HIP it is written in.
+//! Scans a source and the user's headers to decide whether it is written for hipcc, hiprtc or
+//! MIOpen.
 //!
-//! This is no preprocessor: it follows every `#include`, whatever condition it is under.
+//! This is not a preprocessor: it follows every `#include`, ignoring conditionals.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -18,7 +19,7 @@ use crate::util::write::dir_of;
 const MAX_FILES: usize = 2_000;
 const MAX_HEADER: Size = Size(4 << 20);
 
-/// What MIOpen's kernels test for, and its users have no reason to.
+/// Macros that MIOpen's kernels test, and that other code has no reason to use.
 const MIOPEN_MARKS: [&str; 6] = [
     "MIOPEN_DONT_USE_HIP_RUNTIME_HEADERS",
     "MIOPEN_HIP_RUNTIME_COMPILE",
@@ -32,7 +33,7 @@ const HOST_CODE_MARKS: [&str; 6] =
 
 #[derive(Default)]
 pub struct SourceScan {
-    /// Included, and either HIP's own or not among the user's files.
+    /// Included headers that belong to HIP or are not among the user's files.
     pub system_headers: BTreeSet<Text>,
     pub has_host_code: bool,
     pub is_miopen: bool,
@@ -47,7 +48,7 @@ impl SourceScan {
         }
         walk.scan_text(&source.bytes, source.dir());
         while let Some(header) = walk.pending.pop() {
-            // The compiler will say what is wrong with a header that cannot be read.
+            // The compiler will report a header that cannot be read.
             if let Ok(text) = read_file(&header, MAX_HEADER) {
                 walk.scan_text(&text, dir_of(&header));
             }

@@ -1,4 +1,4 @@
-//! Reads a user's file, as people really save them, and refuses what cannot be compiled.
+//! Reads a source file, converts its encoding, and rejects files that cannot be compiled.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -67,7 +67,7 @@ impl Source {
             }
             _ => decode(bytes).map_err(bad)?,
         };
-        // clang would take these for an option, or for a file of options.
+        // clang would parse these names as an option or a response file.
         let is_mistakable = matches!(path.as_os_str().as_encoded_bytes(), [b'-' | b'@', ..]);
         let path = if is_mistakable { Path::new(".").join(path).into() } else { path.into() };
         Ok(Self { path, kind, bytes: bytes.into() })
@@ -106,8 +106,8 @@ pub fn read_file(path: &Path, limit: Size) -> Result<Vec<u8>, Error> {
     Err(Error::BadFile { path: path.into(), defect })
 }
 
-/// clang reads no UTF-16, and its assembler and IR parser stumble on a byte order mark. Other
-/// encodings pass through, since they can only be in comments and strings.
+/// clang cannot read UTF-16, and its assembler and IR parser reject a byte order mark. Other
+/// encodings pass through, since they can only affect comments and strings.
 fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Defect> {
     let mut text = match Encoding::for_bom(&bytes) {
         Some((encoding, length)) if encoding == UTF_8 => bytes[length..].to_vec(),

@@ -24,19 +24,20 @@ pub struct Record {
 
 /// A record without an abbreviation: its code, then a list of numbers.
 pub struct Unabbreviated {
-    /// In bits, as is the next.
+    /// A bit offset, like `values_position`.
     pub code_position: u64,
     pub values_position: u64,
     pub values: Vec<u64>,
 }
 
-/// Writes numbers as an unabbreviated record has them, over ones that took at least as many bits.
+/// Overwrites values in an unabbreviated record. The old values must take at least as many bits.
 pub fn overwrite(bytes: &mut [u8], mut position: u64, values: &[u64]) {
     for mut value in values.iter().copied() {
         loop {
             let chunk = value & 0x1f | u64::from(value > 0x1f) << 5;
             for shift in 0..6 {
-                let (byte, bit) = (&mut bytes[(position / 8) as usize], position % 8);
+                let byte = &mut bytes[(position / 8) as usize];
+                let bit = position % 8;
                 *byte = *byte & !(1 << bit) | ((chunk >> shift & 1) as u8) << bit;
                 position += 1;
             }
@@ -97,7 +98,8 @@ impl<'a> Block<'a> {
 
     /// A block's ID, the width of its entries' IDs, and its length in bits.
     fn header(&mut self) -> Option<(u64, u64, u64)> {
-        let (block, width) = (self.variable(8)?, self.variable(4)?);
+        let block = self.variable(8)?;
+        let width = self.variable(4)?;
         self.position = self.position.next_multiple_of(32);
         Some((block, width, self.fixed(32)? * 32))
     }
@@ -125,7 +127,7 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// Of a list, which cannot be longer than the file.
+    /// Reads a list's length, which cannot exceed the file's.
     fn length(&mut self) -> Option<u64> {
         self.variable(6).filter(|length| *length <= 8 * self.bytes.len() as u64)
     }
@@ -135,8 +137,10 @@ impl<'a> Block<'a> {
     }
 
     fn unabbreviated(&mut self) -> Option<Record> {
-        let (code_position, code) = (self.position, self.variable(6)?);
-        let (length, values_position) = (self.length()?, self.position);
+        let code_position = self.position;
+        let code = self.variable(6)?;
+        let length = self.length()?;
+        let values_position = self.position;
         let values = (0..length).map(|_| self.variable(6)).collect::<Option<_>>()?;
         let unabbreviated = Some(Unabbreviated { code_position, values_position, values });
         Some(Record { fields: vec![code], unabbreviated })
@@ -162,7 +166,7 @@ impl<'a> Block<'a> {
     }
 }
 
-/// Ends with the block, or at damage.
+/// Stops at the end of the block, or at corrupt data.
 impl Iterator for Block<'_> {
     type Item = Record;
 

@@ -1,4 +1,4 @@
-//! What a code object says of its kernels.
+//! Reads kernel metadata from a code object.
 
 use object::LittleEndian;
 use object::elf::FileHeader64;
@@ -29,7 +29,7 @@ struct Metadata {
     kernels: Vec<Kernel>,
 }
 
-/// The kernels in the metadata note; none if these bytes are no code object or have no such note.
+/// The kernels in the metadata note, or `None` if this is not a code object with such a note.
 pub fn kernels(elf: &[u8]) -> Option<Vec<Kernel>> {
     let header = FileHeader64::<LittleEndian>::parse(elf).ok()?;
     for section in header.section_headers(LittleEndian, elf).ok()? {
@@ -44,7 +44,7 @@ pub fn kernels(elf: &[u8]) -> Option<Vec<Kernel>> {
     None
 }
 
-/// A C++ name as it was written; any other name as it is.
+/// Demangles a C++ name. Other names are returned unchanged.
 pub fn demangle(symbol: &str) -> String {
     let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
     parsed.and_then(|parsed| parsed.demangle().ok()).unwrap_or_else(|| symbol.into())

@@ -1,11 +1,11 @@
-//! Reading comgr's verbose log, in which its own lines and the compiler's diagnostics are mixed.
+//! Parses comgr's verbose log, which mixes comgr's own lines with the compiler's diagnostics.
 
 use bstr::ByteSlice;
 
 use crate::job::Outcome;
 use crate::util::Text;
 
-/// Stands for the worker's temporary directory in everything that is kept.
+/// Replaces the worker's temporary directory in stored logs and outputs.
 pub const TEMPORARY_DIR: &str = "$TMPDIR";
 
 const ACTION_START: &str = "amd_comgr_do_action:";
@@ -18,7 +18,7 @@ const OPTION_LABELS: [&str; 3] =
     ["\t     Options:", "    Compilation Args: ", "        SPIR-V Flags: "];
 
 enum Line<'a> {
-    /// comgr's account of what it is doing.
+    /// One of comgr's own log lines.
     Verbose,
     Command(&'a [u8]),
     Diagnostic(&'a [u8]),
@@ -31,7 +31,8 @@ fn classify(log: &[u8]) -> impl Iterator<Item = Line<'_>> {
         let after =
             |labels: &[&str]| labels.iter().find_map(|label| line.strip_prefix(label.as_bytes()));
         let command = after(&COMMAND_LABELS);
-        // comgr does not escape arguments, so one that holds a newline goes on in the next line.
+        // comgr does not escape arguments, so one that contains a newline continues on the next
+        // line.
         if inside_quotes || command.or(after(&OPTION_LABELS)).is_some() {
             inside_quotes = (inside_quotes || line.contains(&b'"')) && !line.ends_with(b"\"");
             command.map_or(Line::Verbose, Line::Command)
@@ -70,7 +71,7 @@ fn is_field(line: &[u8]) -> bool {
     let Some((name, _)) = text.split_once_str(":").filter(|_| text.len() < line.len()) else {
         return false;
     };
-    // Such as `Embedded 12 clang builtins at`. clang never indents a line of its own by a tab.
+    // For example `Embedded 12 clang builtins at`. clang never indents its own lines with a tab.
     let is_embedding =
         name.starts_with(b"Embedded ") && (line.starts_with(b"\t") || name.ends_with(b" headers"));
     let is_command = name.ends_with(b"Command") && line.starts_with(b"\t");
@@ -86,7 +87,7 @@ pub fn commands(log: &[u8]) -> Vec<String> {
     classify(log).filter_map(command).collect()
 }
 
-/// What the compiler said, as clang would have printed it.
+/// The compiler's diagnostics, as clang would print them.
 pub fn diagnostics(log: &[u8]) -> Vec<u8> {
     let mut text = Vec::new();
     for line in classify(log) {
@@ -98,13 +99,13 @@ pub fn diagnostics(log: &[u8]) -> Vec<u8> {
     text
 }
 
-/// What the compiler said in the last action that it began.
+/// The diagnostics of the last action that started.
 pub fn last_diagnostics(log: &[u8]) -> String {
     let start = log.rfind(ACTION_START).unwrap_or(0);
     diagnostics(&log[start..]).to_str_lossy().into_owned()
 }
 
-/// Why a job gave no result, in a line.
+/// A one-line reason why a job produced no result.
 pub fn reason(outcome: &Outcome, log: &[u8]) -> String {
     let said = last_diagnostics(log);
     let first_error = said.lines().find(|line| line.contains("error")).or(said.lines().next());
@@ -112,7 +113,7 @@ pub fn reason(outcome: &Outcome, log: &[u8]) -> String {
     Text::from(reason.unwrap_or("the compiler gave no reason")).to_string()
 }
 
-/// Leaves the bare name of each file in `$TMPDIR/comgr-*/{input,include,output}/`.
+/// Reduces each path in `$TMPDIR/comgr-*/{input,include,output}/` to its file name.
 pub fn without_temporary_paths(text: &[u8]) -> Vec<u8> {
     let prefix = format!("{TEMPORARY_DIR}/comgr-");
     let mut pieces = text.split_str(&prefix);
@@ -157,9 +158,12 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_log_cut_anywhere_shows_no_more_lines_than_it_has(cut in 0..LOG.len(), noise: Vec<u8>) {
-            let log = [&LOG.as_bytes()[..cut], &noise].concat();
-            prop_assert!(diagnostics(&log).lines().count() + commands(&log).len() <= log.lines().count());
+        fn a_truncated_log_keeps_its_whole_lines(cut in 0..LOG.len(), noise: Vec<u8>) {
+            let start = &LOG.as_bytes()[..cut];
+            let whole_lines = &start[..start.rfind_byte(b'\n').map_or(0, |at| at + 1)];
+            let damaged = [start, &noise].concat();
+            prop_assert!(diagnostics(&damaged).starts_with(&diagnostics(whole_lines)));
+            prop_assert!(commands(&damaged).starts_with(&commands(whole_lines)));
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::job::Target;
 
 const EM_AMDGPU: [u8; 2] = 224_u16.to_le_bytes();
-/// From this version of the ABI on, a feature can be on, off or left open.
+/// From this ABI version on, a feature can be on, off or "any".
 const CODE_OBJECT_V4: u8 = 2;
 
 /// The `EF_AMDGPU_MACH` values of the processors that ROCm has supported.
@@ -31,7 +31,9 @@ impl ObjectTarget {
         let is_amdgpu =
             |header: &&[u8]| header.starts_with(b"\x7fELF") && header[18..20] == EM_AMDGPU;
         let Some(header) = object.get(..64).filter(is_amdgpu) else { return Self::NotCodeObject };
-        let (abi, machine, features) = (header[8], header[48], header[49]);
+        let abi = header[8];
+        let machine = header[48];
+        let features = header[49];
         let setting = |shift: u8| {
             let bits = features >> shift & 3;
             (abi >= CODE_OBJECT_V4 && bits >= 2).then_some(bits == 3)

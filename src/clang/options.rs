@@ -1,4 +1,4 @@
-//! Reading clang's options.
+//! Parses clang's options.
 
 use bstr::ByteSlice;
 
@@ -36,7 +36,7 @@ impl<'a> Group<'a> {
         }
     }
 
-    /// The macro that a `-D` or a `-U` is about.
+    /// The macro named by a `-D` or `-U`.
     pub fn macro_name(self) -> Option<&'a [u8]> {
         self.value_of("-D").or(self.value_of("-U"))?.split(|byte| b"=(".contains(byte)).next()
     }
@@ -74,7 +74,7 @@ impl Job {
     }
 }
 
-/// Whether the last of the options `on` and `off` is one of `on`; none if neither is given.
+/// Whether the last of these options is an `on` option, or `None` if none is given.
 pub fn switch(options: &[Text], on: &[&str], off: &[&str]) -> Option<bool> {
     let among = |flag: &Text, names: &[&str]| names.iter().any(|name| flag == *name);
     let flags = groups(options).map(Group::flag);

@@ -1,4 +1,4 @@
-//! What we read in a precompiled header, and what we change in our own.
+//! Reads the clang version of a precompiled header, and patches the ones that we create.
 
 use std::collections::HashMap;
 
@@ -29,10 +29,11 @@ pub fn clang_major(bytes: &[u8]) -> Option<u32> {
 }
 
 impl Record {
-    /// Says so if the job's precompiled header was written by another clang than the one that read it.
+    /// Returns an explanation if the job's precompiled header was written by another clang version.
     pub fn foreign_header(&self, read: impl Fn(Digest) -> Option<Vec<u8>>) -> Option<String> {
         let header = self.job.precompiled_header()?;
-        let (writer, reader) = (clang_major(&read(header.content)?)?, self.compiler.clang.major);
+        let writer = clang_major(&read(header.content)?)?;
+        let reader = self.compiler.clang.major;
         (writer != reader).then(|| {
             format!(
                 "the precompiled header {} was made by clang {writer}, but this comgr has clang {reader} \
@@ -43,7 +44,7 @@ impl Record {
     }
 }
 
-/// Edits a header of ours before clang reads it.
+/// Patches one of our headers before clang reads it.
 pub fn prepare(bytes: &mut [u8]) {
     let records = Block::find(bytes, AST_BLOCK).into_iter().flatten();
     let mut lists: HashMap<u64, Unabbreviated> =
@@ -56,14 +57,14 @@ pub fn prepare(bytes: &mut [u8]) {
             &in_source_order(&emitted.values, &functions.values),
         );
     }
-    // For HIP, clang loads every function of the header to look for errors that it had put off.
-    // That is a third of a small compile, and ours are checked to have none. So the list gets a
-    // code that no clang knows, of the same length, and is skipped.
+    // For HIP, clang deserializes every function in the header to check for deferred errors. That
+    // takes a third of a small compile, and our headers are verified to have none. Giving the list
+    // an unknown record code of the same length makes clang skip it.
     overwrite(bytes, functions.code_position, &[DECLS_TO_CHECK_FOR_DEFERRED_DIAGS + 512]);
 }
 
-/// A header lists what must always be emitted in the order of its lookup tables, so the object's
-/// functions would come in another order than from the text. `functions` is in the text's order.
+/// A header lists its eagerly emitted declarations in lookup table order, which would reorder the
+/// object's functions compared with a compile from text. `functions` is in source order.
 fn in_source_order(emitted: &[u64], functions: &[u64]) -> Vec<u64> {
     let places: HashMap<u64, usize> = functions.iter().copied().zip(0..).collect();
     let mut sorted: Vec<u64> =
@@ -95,6 +96,11 @@ mod tests {
         MAGIC.iter().copied().chain(bytes).collect()
     }
 
+    #[test]
+    fn functions_take_the_order_of_the_text_and_variables_keep_their_places() {
+        assert_eq!(in_source_order(&[30, 7, 10, 8, 20], &[10, 15, 20, 30]), [10, 7, 20, 8, 30]);
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
@@ -106,9 +112,11 @@ mod tests {
         }
 
         #[test]
-        fn damage_is_survived(at in 0..24_usize, noise: Vec<u8>) {
-            let bytes = [&header(15)[..at], &noise].concat();
-            prop_assert!(clang_major(&bytes).is_none() || is_precompiled_header(&bytes));
+        fn a_header_with_no_ast_is_left_unchanged(at in 0..24_usize, noise: Vec<u8>) {
+            let damaged = [&header(15)[..at], &noise].concat();
+            let mut prepared = damaged.clone();
+            prepare(&mut prepared);
+            prop_assert_eq!(prepared, damaged);
         }
     }
 }

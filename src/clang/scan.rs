@@ -1,4 +1,4 @@
-//! Skimming C source without a preprocessor.
+//! Scans C source without preprocessing it.
 
 use bstr::ByteSlice;
 
@@ -17,7 +17,7 @@ pub fn is_name_part(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || *byte == b'_'
 }
 
-/// Whether the name is there as a whole word.
+/// Whether the text contains the name as a whole word.
 pub fn has_name(text: &[u8], name: &[u8]) -> bool {
     text.find_iter(name).any(|at| {
         !text[..at].last().is_some_and(is_name_part)

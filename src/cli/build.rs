@@ -3,21 +3,20 @@
 mod replay;
 mod report;
 
-use std::cmp::Reverse;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use super::common::Common;
 use super::compile_flags::{CompileFlags, without_repeats};
 use super::failure::{Exit, Failure};
-use super::prewarm::engine_for;
 use super::print::note;
-use crate::build::{Destination, Plan, Planner, Settings, Source, destinations};
-use crate::engine::{Engine, Request};
+use crate::build::{Batch, Plan, Planner, Settings, Source};
+use crate::engine::Engine;
+use crate::intercept::ReplayOptions;
 use crate::job::{Product, Target};
 use crate::miopen::{KernelPlanner, Miopen};
-use crate::util::parallel::{available_cores, in_parallel};
-use crate::util::{Digest, Shard, Text};
+use crate::util::Shard;
+use crate::util::parallel::available_cores;
 use report::Reporter;
 
 /// Compile kernels to code objects
@@ -39,19 +38,19 @@ pub struct Build {
     emit: Emit,
     #[command(flatten)]
     compile: CompileFlags,
-    /// Take each FILE for the name of a kernel in this libMIOpen or source tree
+    /// Treat each FILE as the name of a kernel in this libMIOpen or source tree
     #[arg(long, value_name = "LIB", conflicts_with_all = ["headers", "pch", "hermetic"])]
     miopen: Option<PathBuf>,
     /// Compile the jobs that `run --record` saved, into the store
     #[arg(long, value_name = "FILE", conflicts_with_all = ["files", "output", "emit", "miopen", "CompileFlags"])]
     replay: Option<PathBuf>,
-    /// Compile even if the store has an answer
+    /// Compile even on a cache hit
     #[arg(long)]
     retry: bool,
     /// How many jobs to run at once [default: one for each core]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Take only this share of the jobs
+    /// Run only this shard of the jobs
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
     /// Also print each kernel's use of registers, LDS and scratch
@@ -82,16 +81,16 @@ impl From<Emit> for Product {
 
 impl Build {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
-        let settings = self.compile.settings(self.emit.into(), self.retry)?;
+        let settings =
+            self.compile.settings(self.emit.into(), common.compile_options(self.retry))?;
         if let Some(recording) = &self.replay {
-            return replay::replay(
-                common,
-                recording,
-                &settings.working_dir,
-                self.retry,
-                self.shard,
-                self.jobs.unwrap_or_else(available_cores),
-            );
+            let options = ReplayOptions {
+                working_dir: &settings.working_dir,
+                shard: self.shard,
+                threads: self.jobs.unwrap_or_else(available_cores),
+                compile: &settings.options,
+            };
+            return replay::replay(common, recording, &options);
         }
         if let Some(library) = &self.miopen {
             return self.embedded(common, &settings, library);
@@ -124,36 +123,22 @@ impl Build {
         settings: &Settings,
         library: &Path,
     ) -> Result<Exit, Failure> {
-        let (miopen, store) = (Miopen::open(Some(library))?, common.open_store()?);
-        let engine = engine_for(common, &store, &miopen)?;
-        let planner = KernelPlanner::new(&engine, &miopen);
+        let miopen = Miopen::open(Some(library))?;
+        let engine = common.engine_for(&common.open_store()?, &miopen)?;
+        let planner = KernelPlanner::new(&engine, &miopen, settings.options.clone());
         let names: Vec<&Path> = without_repeats(&self.files).map(PathBuf::as_path).collect();
         let plan = |index: usize, target: &Target| {
             let name = names[index].to_string_lossy();
-            let refuse =
-                |defect| Failure::new(Exit::Usage, format!("{}: {defect}", Text::from(&*name)));
-            let request = planner.request(
-                name.strip_suffix(".o").unwrap_or(&name),
-                &settings.flags.options,
-                target,
-            )?;
-            let whole =
-                request.ok_or_else(|| refuse(format!("{miopen} has no kernel of this name")))?;
-            let job = whole
-                .job
-                .stopping_at(settings.emit)
-                .ok_or_else(|| refuse("it is past the stage that --emit asks for".into()))?;
-            Ok(Plan {
-                request: Request { job, retry: self.retry, ..whole },
-                lacks_system_headers: false,
-            })
+            let request =
+                planner.named_request(&name, &settings.flags.options, target, settings.emit)?;
+            Ok(Plan { request, lacks_system_headers: false })
         };
         let files: Vec<_> =
             names.iter().map(|name| (*name, name.as_os_str().as_encoded_bytes())).collect();
         self.build_all(common, &engine, settings, &files, planner.mismatch(), &plan)
     }
 
-    /// Each file comes with the bytes that decide its shard. `plan` is given a position among them.
+    /// Each file comes with the bytes that decide its shard. `plan` takes an index into `files`.
     fn build_all(
         &self,
         common: &Common,
@@ -164,48 +149,14 @@ impl Build {
         plan: &(dyn Fn(usize, &Target) -> Result<Plan, Failure> + Sync),
     ) -> Result<Exit, Failure> {
         let (targets, target_notes) = self.compile.targets(settings, engine.toolchain())?;
-        let paths: Vec<&Path> = files.iter().map(|(path, _)| *path).collect();
-        let destinations = destinations(self.output.as_deref(), &paths, &targets, settings.emit)?;
-        if common.json && destinations.contains(&Destination::Stdout) {
+        let batch = Batch::new(files, &targets, self.output.as_deref(), settings.emit, self.shard)?;
+        if common.json && batch.writes_to_stdout() {
             return Err(Failure::new(Exit::Usage, "--json and -o - would both write to stdout"));
         }
         remark.into_iter().chain(target_notes).for_each(note);
-
-        let pairs =
-            (0..paths.len()).flat_map(|index| targets.iter().map(move |target| (index, target)));
-        let mut work: Vec<_> = pairs.zip(&destinations).collect();
-        if let Some(shard) = self.shard {
-            work.retain(|((index, target), _)| {
-                shard.holds(Digest::of_value(&(Digest::of(files[*index].1), target)))
-            });
-        }
-        let threads = if work.len() > 1 {
-            self.jobs.unwrap_or_else(available_cores)
-        } else {
-            NonZeroUsize::MIN
-        };
-        if (2..work.len()).contains(&threads.get()) {
-            // The longest job should not be the last to start.
-            work.sort_by_cached_key(|((index, target), _)| {
-                Reverse(plan(*index, target).map_or(0, |plan| plan.request.cost()))
-            });
-        }
         let mut exit = Exit::Done;
         let reporter = Reporter { common, verbose: self.verbose };
-        in_parallel(
-            work.into_iter(),
-            threads,
-            |((index, target), destination)| {
-                plan(index, target).map(|plan| (engine.compile(&plan.request), plan, destination))
-            },
-            |planned| {
-                let reported = planned.and_then(|(finished, plan, destination)| match finished {
-                    Ok(finished) => reporter.finished(&plan, &finished, destination),
-                    Err(error) => Err(reporter.unfinished(&plan, error)),
-                });
-                exit = exit.max(reported.unwrap_or_else(Failure::report));
-            },
-        );
+        batch.run(engine, self.jobs, plan, |event| exit = exit.max(reporter.report(event)));
         super::describe::warn_if_unconfined(engine);
         Ok(exit)
     }

@@ -1,4 +1,4 @@
-//! `cache`: look after the store.
+//! `cache`: store maintenance.
 
 use std::path::{Path, PathBuf};
 
@@ -6,15 +6,15 @@ use serde_json::json;
 
 use super::common::Common;
 use super::failure::{Exit, Failure};
-use super::print::{self, counted};
+use super::print;
 use crate::store::{Evicted, Moved, Stats, Store, Verified};
-use crate::util::Text;
+use crate::util::{Text, counted};
 
-/// Look after the store
+/// Inspect and maintain the store
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  comgr-sandbox cache gc --max-size 1G")]
 pub enum Cache {
-    /// Count what the store holds
+    /// Show the store's contents and size
     #[command(after_help = "Example:\n  comgr-sandbox cache stats --json")]
     Stats,
     /// Check every blob against its digest, and every job for missing parts
@@ -24,7 +24,7 @@ pub enum Cache {
         #[arg(long)]
         repair: bool,
     },
-    /// Evict down to --max-size, crashes last, and give the space back
+    /// Evict down to --max-size, crashes last, and shrink the file
     #[command(after_help = "Example:\n  comgr-sandbox cache gc --max-size 1G")]
     Gc,
     /// Write the results and crashes into a bundle, with the sources that they were made from
@@ -38,7 +38,7 @@ pub enum Cache {
         #[arg(long)]
         crashes: bool,
     },
-    /// Take in bundles, each whole or not at all; trust one as you would a binary
+    /// Import bundles, each atomically; trust a bundle only as you would a binary
     #[command(after_help = "Example:\n  comgr-sandbox cache import shard-*.bundle")]
     Import {
         #[arg(required = true, value_name = "FILE")]
@@ -102,7 +102,8 @@ fn print_result(
 
 fn stats(store: &Store, json: bool) -> Result<Exit, Failure> {
     let Stats { jobs_by_outcome, blobs, uncompressed, size, max_size } = store.stats()?;
-    let (dir, jobs) = (Text::from(store.home()), jobs_by_outcome.values().sum::<u32>());
+    let dir = Text::from(store.home());
+    let jobs = jobs_by_outcome.values().sum::<u32>();
     if json {
         print::json([json!({
             "store": dir.lossy(), "jobs": jobs, "outcomes": jobs_by_outcome, "blobs": blobs,

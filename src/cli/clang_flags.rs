@@ -7,7 +7,7 @@ use clap::Command;
 
 use crate::clang::options::takes_separate_value;
 
-/// The options with two dashes that are clang's. Any other is taken for a mistyped one of ours.
+/// clang's options with two dashes. Any other is treated as a typo of one of ours.
 const LONG_FLAGS: [&str; 9] = [
     "--offload-",
     "--cuda-",
@@ -25,7 +25,8 @@ pub fn move_behind_separator(arguments: Vec<OsString>, cli: &Command) -> Vec<OsS
         cli.get_subcommands().filter(|command| ["build", "minimize"].contains(&command.get_name()))
     };
     let our_options = || compiling().flat_map(Command::get_arguments).chain(cli.get_arguments());
-    let (mut ours, mut clangs) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut clangs = Vec::new();
     let mut command = None;
     let mut rest = arguments.iter().cloned();
     ours.extend(rest.next());

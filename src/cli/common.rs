@@ -1,15 +1,22 @@
 //! The options that every command takes.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
+
+use tracing::Level;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
 use super::failure::{Exit, Failure};
 use super::print;
-use crate::engine::Engine;
+use crate::engine::{CompileOptions, Engine};
 use crate::job::{Compiler, Limits, Shortcuts, Size};
+use crate::miopen::Miopen;
 use crate::store::{self, Store};
-use crate::toolchain::{Found, Installation, Origin, discover};
+use crate::toolchain::{Found, Installation, Origin, comgr_beside, discover};
 use crate::util::Text;
+use crate::util::write::Unwritable;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -20,7 +27,7 @@ pub struct Common {
     /// Where results are kept [env: COMGR_SANDBOX_STORE] [default: ~/.cache/comgr-sandbox]
     #[arg(long, global = true, value_name = "DIR")]
     store: Option<PathBuf>,
-    /// A store to ask before compiling, and never to write [env: COMGR_SANDBOX_READ_STORE]
+    /// A read-only store to check before compiling [env: COMGR_SANDBOX_READ_STORE]
     #[arg(long, global = true, value_name = "DIR")]
     read_store: Vec<PathBuf>,
     /// The store's size cap [env: COMGR_SANDBOX_MAX_SIZE] [default: 5G]
@@ -32,13 +39,16 @@ pub struct Common {
     /// The address space of each job [default: 16G]
     #[arg(long, global = true, value_name = "SIZE", value_parser = nonzero_size)]
     pub memory: Option<Size>,
-    /// Do not precompile the HIP header, nor use a result that was built so
+    /// Do not precompile the HIP header, or reuse results that did
     #[arg(long, global = true)]
     no_pch: bool,
-    /// Compile every job just as it is given, and reuse only results that were built so
+    /// Compile every job exactly as given, and reuse only results that were built that way
     #[arg(long, global = true)]
     no_shortcuts: bool,
-    /// Print one JSON object a line
+    /// Append key inputs, reasons for misses and worker exits to this file, or - for stderr [env: COMGR_SANDBOX_DEBUG_LOG]
+    #[arg(long, global = true, value_name = "FILE")]
+    debug_log: Option<PathBuf>,
+    /// Print one JSON object per line
     #[arg(long, global = true)]
     pub json: bool,
 }
@@ -55,7 +65,7 @@ fn nonzero_size(text: &str) -> Result<Size, &'static str> {
     text.parse().ok().filter(|size| *size > Size(0)).ok_or("expected a size such as 512M or 4G")
 }
 
-/// A variable that is set to nothing counts as unset, as in `COMGR_SANDBOX_STORE= command`.
+/// An empty variable counts as unset, as in `COMGR_SANDBOX_STORE= command`.
 fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
@@ -69,12 +79,32 @@ impl Common {
         }
     }
 
-    pub fn shortcuts(&self) -> Shortcuts {
-        match (self.no_shortcuts, self.no_pch) {
+    pub fn compile_options(&self, retry: bool) -> CompileOptions {
+        let shortcuts = match (self.no_shortcuts, self.no_pch) {
             (true, _) => Shortcuts::None,
             (false, true) => Shortcuts::NoPch,
             (false, false) => Shortcuts::All,
-        }
+        };
+        CompileOptions { limits: self.limits(), shortcuts, retry, ..CompileOptions::default() }
+    }
+
+    /// A log that cannot be opened only draws a warning, so that it never stops a program.
+    pub fn start_debug_log(&self) {
+        let Some(path) = self.debug_log.clone().or_else(|| variable("COMGR_SANDBOX_DEBUG_LOG"))
+        else {
+            return;
+        };
+        let writer = if path == Path::new("-") {
+            BoxMakeWriter::new(std::io::stderr)
+        } else {
+            match File::options().append(true).create(true).open(&path) {
+                Ok(file) => BoxMakeWriter::new(file),
+                Err(source) => return print::warning(Unwritable { path: path.into(), source }),
+            }
+        };
+        let log = tracing_subscriber::fmt().with_max_level(Level::DEBUG).with_writer(writer);
+        // This fails only if a program that embeds us has its own subscriber.
+        let _ = log.with_level(false).with_target(false).log_internal_errors(false).try_init();
     }
 
     fn store_dir(&self) -> Option<PathBuf> {
@@ -82,7 +112,7 @@ impl Common {
     }
 
     /// For a command that can do without one.
-    pub fn existing_store(&self) -> Option<Store> {
+    pub fn existing_store(&self) -> Option<Arc<Store>> {
         self.store_dir().filter(|dir| dir.is_dir()).and_then(|_| self.open_store().ok())
     }
 
@@ -94,7 +124,12 @@ impl Common {
         Ok(self.named_comgr().as_deref().map(Installation::named).transpose()?)
     }
 
-    pub fn open_store(&self) -> Result<Store, Failure> {
+    pub fn open_store(&self) -> Result<Arc<Store>, Failure> {
+        self.open_unshared_store().map(Arc::new)
+    }
+
+    /// For a command that adds a read store of its own.
+    pub fn open_unshared_store(&self) -> Result<Store, Failure> {
         let dir = self
             .store_dir()
             .ok_or(Failure::new(Exit::Environment, "there is no home directory; give --store"))?;
@@ -108,13 +143,15 @@ impl Common {
             };
             Failure::new(Exit::Environment, unusable(&dir, error) + advice)
         })?;
-        store.sharing_note().into_iter().for_each(print::note);
+        if let Some(text) = store.sharing_note() {
+            print::note(text);
+        }
         for dir in &self.read_store {
             store
                 .also_read(dir)
                 .map_err(|error| Failure::new(Exit::Usage, unusable(dir, error)))?;
         }
-        // A site sets this for everyone, and its store being out of order must stop nobody.
+        // A site sets this variable for all users, so a broken store must only draw a warning.
         let listed = variable("COMGR_SANDBOX_READ_STORE").filter(|_| self.read_store.is_empty());
         for dir in listed.iter().flat_map(std::env::split_paths).filter(|dir| dir != Path::new(""))
         {
@@ -133,20 +170,28 @@ impl Common {
         Ok(store::Settings { max_size, warn: print::warning })
     }
 
-    /// Takes the comgr that the user named, else `preferred` if it is there, else the first found.
-    /// Unless the user named the very library, also returns a note that says which it was.
-    pub fn engine<'a>(
+    /// Uses the comgr that the user named, else `preferred` if it exists, else the first one found.
+    /// Also returns a note naming it, unless the user named the library file.
+    pub fn engine(
         &self,
-        store: &'a Store,
+        store: &Arc<Store>,
         preferred: Option<&Path>,
-    ) -> Result<(Engine<'a>, Option<String>), Failure> {
+    ) -> Result<(Engine, Option<String>), Failure> {
         let named = self.named_comgr();
         let Found { library, origin } =
             discover(named.as_deref().or(preferred.filter(|path| path.is_file())))?;
-        let engine = Engine::new(store, &library, self.limits())?.with_shortcuts(self.shortcuts());
+        let engine = Engine::new(store, &library)?;
         let Compiler { comgr, clang, library, .. } = &engine.toolchain().compiler;
         let note = format!("using comgr {comgr} (clang {clang}) from {origin}: {library}");
         Ok((engine, (origin != Origin::NamedLibrary).then_some(note)))
+    }
+
+    /// Prefers the comgr that was installed with this MIOpen, and says which it took.
+    pub fn engine_for(&self, store: &Arc<Store>, miopen: &Miopen) -> Result<Engine, Failure> {
+        let (engine, _) = self.engine(store, miopen.library().and_then(comgr_beside).as_deref())?;
+        let compiler = &engine.toolchain().compiler;
+        print::note(format!("using {miopen} and comgr {} ({})", compiler.comgr, compiler.library));
+        Ok(engine)
     }
 
     /// A command for the user to paste, which finds the store that this one used.

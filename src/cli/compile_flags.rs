@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::failure::{Exit, Failure};
 use crate::build::{Flags, Headers, Settings};
+use crate::engine::CompileOptions;
 use crate::job::{Product, Target};
 use crate::toolchain::{Toolchain, gpus};
 use crate::util::Text;
@@ -37,7 +38,7 @@ impl CompileFlags {
             || !self.clang_options.is_empty()
     }
 
-    pub fn settings(&self, emit: Product, retry: bool) -> Result<Settings, Failure> {
+    pub fn settings(&self, emit: Product, compile: CompileOptions) -> Result<Settings, Failure> {
         let options: Vec<Text> = self.clang_options.iter().cloned().map(Text::from).collect();
         let working_dir = std::env::current_dir().map_err(|error| {
             Failure::new(Exit::Environment, format!("cannot use the current directory: {error}"))
@@ -49,11 +50,11 @@ impl CompileFlags {
             precompiled_header: self.pch.clone(),
             working_dir,
             hermetic: self.hermetic,
-            retry,
+            options: compile,
         })
     }
 
-    /// The targets, and what to tell the user of those that we chose.
+    /// The targets, and notes about any that were chosen automatically.
     pub fn targets(
         &self,
         settings: &Settings,

@@ -6,7 +6,7 @@ use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
 use crate::store::CrashGroup;
-use crate::util::Text;
+use crate::util::{Text, counted};
 
 /// List the recorded crashes, timeouts and memory failures, one row for each signature
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ impl Crashes {
                 let flaky = if is_superseded { "; has since succeeded" } else { "" };
                 let minimized = reduction.map(|(id, size)| {
                     let how = if size.is_finished { "minimized" } else { "partly minimized" };
-                    format!("; {how} to {} in job {id:.12}", print::counted(size.tokens, "token"))
+                    format!("; {how} to {} in job {id:.12}", counted(size.tokens, "token"))
                 });
                 let minimized = minimized.unwrap_or_default();
                 print::line(format!(

@@ -1,4 +1,6 @@
-//! How a job's outcome is put, to people and to scripts, by every command.
+//! Describes a job's outcome in text and in JSON, for every command.
+
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
@@ -6,10 +8,17 @@ use super::print;
 use crate::clang::code_object::{Kernel, demangle};
 use crate::engine::Engine;
 use crate::job::{Crash, CrashKind, Job, Outcome, Record, signal_name};
+use crate::sandbox::Confinement;
 use crate::util::Text;
 
 pub fn warn_if_unconfined(engine: &Engine) {
-    engine.lacks().iter().for_each(|lack| print::warning(format!("this kernel has no {lack}")));
+    warn_of_missing(&engine.lacks());
+}
+
+pub fn warn_of_missing(lacks: &BTreeSet<Confinement>) {
+    for lack in lacks {
+        print::warning(format!("this kernel has no {lack}"));
+    }
 }
 
 /// `k.hip [gfx90a]`.
@@ -38,7 +47,7 @@ pub fn ending(record: &Record) -> String {
     format!("the compiler {what} in the {} stage", crash.stage)
 }
 
-/// The compiler's last words, made safe for a terminal.
+/// The compiler's last message, escaped for a terminal.
 pub fn message(crash: &Crash) -> Option<String> {
     crash.message.as_deref().map(|message| Text::from(message).to_string())
 }

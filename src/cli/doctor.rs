@@ -10,9 +10,9 @@ use super::print;
 use crate::doctor::{Difference, Fact, Options, Warning, differences, examine, read_facts};
 use crate::sandbox::Scratch;
 use crate::store::Store;
-use crate::util::Text;
+use crate::util::{Text, counted};
 
-/// List the ROCm installations and GPUs, try each compiler, and warn of known trouble
+/// List the ROCm installations and GPUs, test each compiler, and warn of known problems
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  comgr-sandbox doctor --json > good.json     # where it works\n  \
@@ -37,21 +37,23 @@ impl Doctor {
             .as_ref()
             .map(|path| read_facts(path).map_err(|error| unreadable(path, error)))
             .transpose()?;
-        self.topology.iter().try_for_each(|path| {
-            path.join("nodes").read_dir().map(drop).map_err(|error| unreadable(path, error))
-        })?;
+        if let Some(path) = &self.topology {
+            path.join("nodes").read_dir().map(drop).map_err(|error| unreadable(path, error))?;
+        }
 
-        // A store that is out of order must not keep the compilers from being tried.
-        let (own, scratch) = (common.open_store(), Scratch::create().ok());
+        // The compilers are tested even if the store is unusable.
+        let own = common.open_store();
+        let scratch = Scratch::create().ok();
         let trouble = own.as_ref().err().map(|failure| {
             Warning::new(
                 "store",
                 failure.to_string(),
-                "mend its permissions, or name another directory",
+                "fix its permissions, or name another directory",
             )
         });
-        let store =
-            own.ok().or_else(|| Store::open(scratch.as_ref()?.path(), Default::default()).ok());
+        let store = own.ok().or_else(|| {
+            Store::open(scratch.as_ref()?.path(), Default::default()).ok().map(Into::into)
+        });
         let named = common.named_installation()?;
         let mut facts = examine(Options {
             store: store.as_ref(),
@@ -60,16 +62,6 @@ impl Doctor {
             topology: self.topology.as_deref(),
         });
         facts.extend(trouble.map(Fact::Warning));
-        if !facts
-            .iter()
-            .any(|fact| matches!(fact, Fact::Library { name, .. } if name == "libamd_comgr"))
-        {
-            facts.push(Fact::Warning(Warning::new(
-                "no-comgr",
-                "no libamd_comgr was found",
-                "install ROCm, or name a comgr with --comgr",
-            )));
-        }
         match (other, common.json) {
             (Some(other), json) => compare(&differences(&other, &facts), &facts, json),
             (None, true) => facts.iter().for_each(|fact| print::json([json!(fact)])),
@@ -119,7 +111,7 @@ fn list(facts: &[Fact]) {
         }
     }
     let count = |is_it: fn(&Fact) -> bool, noun| {
-        print::counted(facts.iter().filter(|fact| is_it(fact)).count() as u64, noun)
+        counted(facts.iter().filter(|fact| is_it(fact)).count() as u64, noun)
     };
     print::line(format!(
         "{}, {}",

@@ -1,4 +1,4 @@
-//! Exit codes, and which error earns which.
+//! Maps errors to exit codes.
 
 use super::print;
 use crate::job::Outcome;
@@ -77,6 +77,7 @@ impl From<engine::Error> for Failure {
     fn from(error: engine::Error) -> Self {
         match error {
             engine::Error::Store(error) => error.into(),
+            engine::Error::Unwritable(error) => error.into(),
             engine::Error::Sandbox(error) if error.is_limit() => Self::new(Exit::Limit, error),
             _ => Self::new(Exit::Environment, error),
         }
@@ -111,6 +112,7 @@ impl From<cluster::Error> for Failure {
     fn from(error: cluster::Error) -> Self {
         match error {
             cluster::Error::Miopen(error) => error.into(),
+            cluster::Error::Engine(error) => error.into(),
             cluster::Error::OwnOption(_) | cluster::Error::Busy(_) => Self::new(Exit::Usage, error),
             cluster::Error::Interrupted => Self::new(Exit::Interrupted, error),
             _ => Self::new(Exit::Environment, error),

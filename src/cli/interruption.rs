@@ -1,17 +1,16 @@
-//! Lets a command wind down in its own way at Ctrl-C.
-
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+//! Lets a command clean up on Ctrl-C.
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-/// Set by the first Ctrl-C or SIGTERM. One that comes while it is set ends the program.
-pub fn interruption() -> Arc<AtomicBool> {
-    let is_interrupted = Arc::new(AtomicBool::new(false));
+use crate::util::CancelToken;
+
+/// The first Ctrl-C or SIGTERM cancels the token. One that arrives after that ends the program.
+pub fn interruption() -> CancelToken {
+    let token = CancelToken::default();
     for signal in [SIGINT, SIGTERM] {
         // These fail only for signals that cannot be caught.
-        let _ = signal_hook::flag::register_conditional_default(signal, is_interrupted.clone());
-        let _ = signal_hook::flag::register(signal, is_interrupted.clone());
+        let _ = signal_hook::flag::register_conditional_default(signal, token.flag());
+        let _ = signal_hook::flag::register(signal, token.flag());
     }
-    is_interrupted
+    token
 }

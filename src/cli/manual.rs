@@ -1,4 +1,4 @@
-//! `completions` and `man`: what is made from the command line's own definition.
+//! `completions` and `man`, generated from the argument definitions.
 
 use std::path::PathBuf;
 

@@ -1,9 +1,8 @@
 //! `minimize`: reduce a crash to a reproducer and a report.
 
-use std::fs;
 use std::num::NonZeroUsize;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -17,15 +16,14 @@ use super::{describe, print};
 use crate::build::{Planner, Source};
 use crate::engine::Engine;
 use crate::job::{Outcome, Product, Record};
-use crate::minimize::{Done, Options, Progress, Session, original_files};
+use crate::minimize::{Done, Options, Progress, Session};
 use crate::store::Store;
 use crate::util::parallel::available_cores;
-use crate::util::write::{prepare_dir, write_output};
 use crate::util::{Digest, Text};
 
 /// Reduce a crash to a `clang -cc1` reproducer and a bug report
 ///
-/// Ctrl-C writes the best so far, and a later run goes on from it.
+/// Ctrl-C writes the best result so far, and a later run resumes from it.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  comgr-sandbox minimize 3fa91c --out crash/\n  \
     comgr-sandbox minimize ntt.hip --arch gfx90a -DLIMB_BITS=64 --out crash/")]
@@ -42,7 +40,7 @@ pub struct Minimize {
     /// Also retest with this clang, such as a trunk or an assertions build
     #[arg(long, value_name = "PATH")]
     clang: Option<PathBuf>,
-    /// Start again, whatever is stored
+    /// Start over, ignoring any stored result
     #[arg(long)]
     retry: bool,
     /// How many tests to run at once [default: one for each core]
@@ -62,7 +60,8 @@ impl Minimize {
                 Some(id) => self.recorded(common, &store, id)?,
                 None => self.built(common, &store)?,
             };
-        let (id, record) = (record.id(), store.joined(&record)?);
+        let id = record.id();
+        let record = store.joined(&record)?;
         let subject = describe::subject(&record.job);
         let Outcome::Crashed(crash) = &record.outcome else {
             let exit = Exit::from(&record.outcome).max(Exit::Usage);
@@ -71,7 +70,6 @@ impl Minimize {
                 format!("{subject} {}; there is no crash to minimize", describe::ending(&record)),
             ));
         };
-        prepare_dir(&self.out)?;
 
         let progress = ProgressLine::new();
         let report = |event| match event {
@@ -84,6 +82,7 @@ impl Minimize {
             }),
         };
         let options = Options {
+            out: self.out.clone(),
             threads: self.jobs.unwrap_or_else(available_cores),
             deadline: self.time_limit.map(|limit| started + limit),
             timeout: common.timeout,
@@ -91,31 +90,30 @@ impl Minimize {
             retest_with,
             start_over: self.retry,
         };
-        let is_interrupted = &*interruption();
+        let cancel = &interruption();
         let done = Session {
             engine: &engine,
             id,
             record: &record,
             crash,
             options,
-            is_interrupted,
+            cancel,
             report: &report,
         }
         .run();
         drop(progress);
         describe::warn_if_unconfined(&engine);
         let done = done.map_err(|error| Failure::from(error).about(&subject))?;
-        self.write(&done, &engine, &record)?;
         self.print_result(common, &done, id, &record, started.elapsed());
         Ok(Exit::Done)
     }
 
-    fn recorded<'a>(
+    fn recorded(
         &self,
         common: &Common,
-        store: &'a Store,
+        store: &Arc<Store>,
         id: &str,
-    ) -> Result<(Engine<'a>, Record), Failure> {
+    ) -> Result<(Engine, Record), Failure> {
         if self.compile.are_given() {
             return Err(Failure::new(
                 Exit::Usage,
@@ -125,7 +123,9 @@ impl Minimize {
         let record = store.find(id)?.record;
         let (engine, origin_note) =
             common.engine(store, Some(record.compiler.library.as_path()))?;
-        origin_note.into_iter().for_each(print::note);
+        if let Some(text) = origin_note {
+            print::note(text);
+        }
         if engine.toolchain().compiler.content != record.compiler.content {
             print::note(format!(
                 "the job was recorded with another comgr ({})",
@@ -137,25 +137,14 @@ impl Minimize {
     }
 
     /// The first target that crashes, or else the last.
-    fn built<'a>(
-        &self,
-        common: &Common,
-        store: &'a Store,
-    ) -> Result<(Engine<'a>, Record), Failure> {
-        let settings = self.compile.settings(Product::CodeObject, self.retry)?;
+    fn built(&self, common: &Common, store: &Arc<Store>) -> Result<(Engine, Record), Failure> {
+        let settings =
+            self.compile.settings(Product::CodeObject, common.compile_options(self.retry))?;
         let source = Source::read(&self.subject, settings.flags.language)?;
         let (engine, origin_note) = common.engine(store, None)?;
         let (targets, target_notes) = self.compile.targets(&settings, engine.toolchain())?;
         origin_note.into_iter().chain(target_notes).for_each(print::note);
-        let planner = Planner::new(&engine, &settings)?;
-        let mut targets = targets.iter().peekable();
-        let finished = loop {
-            let target = targets.next().expect("there is at least one target");
-            let finished = engine.compile(&planner.plan(&source, target)?.request)?;
-            if finished.record.outcome.crash().is_some() || targets.peek().is_none() {
-                break finished;
-            }
-        };
+        let finished = Planner::new(&engine, &settings)?.first_crash(&source, &targets)?;
         if let Outcome::Error(_) = finished.record.outcome {
             print::diagnostics(&finished.diagnostics);
             return Err(Failure::new(
@@ -166,20 +155,6 @@ impl Minimize {
         Ok((engine, finished.record))
     }
 
-    fn write(&self, done: &Done, engine: &Engine, record: &Record) -> Result<(), Failure> {
-        for (name, bytes) in original_files(record, engine.toolchain(), engine.store())? {
-            let path = self.out.join("original").join(name);
-            prepare_dir(path.parent().unwrap_or(&self.out))?;
-            write_output(&path, &bytes)?;
-        }
-        for (name, text) in &done.result.files {
-            write_output(&self.out.join(name), text.as_bytes())?;
-        }
-        // Where the file system has no modes, `sh repro.sh` still works.
-        let _ = fs::set_permissions(self.out.join("repro.sh"), fs::Permissions::from_mode(0o755));
-        Ok(())
-    }
-
     fn print_result(
         &self,
         common: &Common,
@@ -188,7 +163,8 @@ impl Minimize {
         record: &Record,
         time: Duration,
     ) {
-        let (tokens, rate) = (state.tokens(), state.rate);
+        let tokens = state.tokens();
+        let rate = state.rate;
         if common.json {
             let fields = json!({
                 "id": id, "signature": state.bug.signature, "component": result.component,

@@ -57,7 +57,7 @@ enum Command {
 }
 
 /// Runs `comgr-sandbox` with this process's arguments. Call it before starting any thread: the
-/// sandbox runs the current executable again, and this is where that process takes its turn.
+/// sandbox re-executes the current program, and in that process this call becomes the fork server.
 pub fn main() -> ExitCode {
     crate::sandbox::serve_if_asked();
     let arguments =
@@ -75,6 +75,7 @@ pub fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    common.start_debug_log();
     crate::sandbox::sweep();
     let done = match command {
         Command::Build(build) => build.run(&common),

@@ -12,18 +12,11 @@ use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
 use crate::cluster::WorkDir;
-use crate::engine::Engine;
+use crate::engine::CompileOptions;
 use crate::job::Target;
-use crate::miopen::{
-    self, Consumer, Finding, Gpu, KernelPlanner, Miopen, Output, SeenGpus, Worklist, manifest_line,
-    read_input,
-};
-use crate::store::Store;
-use crate::toolchain::{comgr_beside, discover, gpus};
-use crate::util::file_system::shared_kind;
+use crate::miopen::{self, GpuChoice, KernelPlanner, Keys, Miopen, PrewarmOptions};
 use crate::util::parallel::available_cores;
-use crate::util::write::prepare_dir;
-use crate::util::{Shard, Text};
+use crate::util::{Shard, Text, counted};
 use summary::Summary;
 
 /// Build MIOpen's kernel cache ahead of time, with no GPU
@@ -65,13 +58,13 @@ pub struct Prewarm {
     /// With --check: rebuild or drop the bad rows, keeping a backup
     #[arg(long, requires = "check")]
     repair: bool,
-    /// Compile even if the store has an answer
+    /// Compile even on a cache hit
     #[arg(long)]
     retry: bool,
     /// How many jobs to run at once [default: one for each core]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Take only this share of the keys; without --out, only fill the store
+    /// Build only this shard of the keys; without --out, only fill the store
     #[arg(long, value_name = "I/N", conflicts_with = "check")]
     shard: Option<Shard>,
     /// Compile in a Slurm job array, with -j CPUs for each task; the nodes must see --out
@@ -94,176 +87,79 @@ impl Prewarm {
             Some(shard) if self.slurm_task => return self.slurm_task(common, shard),
             _ => {}
         }
-        let (worklist, gpus, writers) = self.read_inputs()?;
-        let assign =
-            |miopen| worklist.assign(&gpus, self.shard.zip(miopen)).map_err(miopen::Error::from);
-        if self.list && self.shard.is_none() {
-            assign(None)?;
-            return Ok(list(&worklist, &gpus)?);
-        }
-        let miopen = self.open_miopen(common, &writers)?;
-        let count = assign(Some(&miopen))?;
+        let keys = Keys::read(&self.inputs, &self.gpu_choice(), &print::notice)?;
         if self.list {
-            return Ok(list(&worklist, &gpus)?);
+            // A key's shard depends on its source.
+            let miopen = self.shard.map(|_| self.open_miopen(common, &keys)).transpose()?;
+            keys.assign(self.shard.zip(miopen.as_ref()))?;
+            keys.list(print::line)?;
+            return Ok(Exit::Done);
         }
+        self.build(common, &keys)
+    }
 
-        let (mut store, out) = (common.open_store()?, self.out_dir());
-        let work = out.as_deref().filter(|_| self.slurm).map(WorkDir::lock).transpose()?;
-        work.iter().try_for_each(|work| store.also_read(work.path()))?;
-        let engine = engine_for(common, &store, &miopen)?;
-        let engine = if self.slurm { engine.trusting_first_crash() } else { engine };
-        gpus.iter().try_for_each(|gpu| engine.toolchain().check(&gpu.target))?;
-        let planner = KernelPlanner::new(&engine, &miopen);
-        let output = out
-            .as_deref()
-            .map(|out| Output::prepare(out, self.system, &planner, &gpus))
-            .transpose()?;
-        out.as_deref().map(prepare_dir).transpose()?;
-        planner.mismatch().iter().for_each(print::warning);
-        output.iter().flat_map(|output| output.warnings(&miopen, &gpus)).for_each(print::warning);
+    fn build(&self, common: &Common, keys: &Keys) -> Result<Exit, Failure> {
+        let miopen = self.open_miopen(common, keys)?;
+        let count = keys.assign(self.shard.map(|shard| (shard, &miopen)))?;
+        let mut store = common.open_unshared_store()?;
+        let work = self.out.as_deref().filter(|_| self.slurm).map(WorkDir::lock).transpose()?;
+        if let Some(work) = &work {
+            store.also_read(work.path())?;
+        }
+        let engine = common.engine_for(&store.into(), &miopen)?;
+        let compile =
+            CompileOptions { trusts_first_crash: self.slurm, ..common.compile_options(self.retry) };
+        let planner = KernelPlanner::new(&engine, &miopen, compile);
+        let options = PrewarmOptions {
+            out: self.out.as_deref(),
+            is_system: self.system,
+            shard: self.shard,
+            threads: self.threads(),
+        };
+        let prewarm = miopen::Prewarm::new(&planner, keys, &options, &print::notice)?;
 
-        let (builder, mut summary) =
-            (self.builder(&planner, &worklist, &gpus), Summary::new(common, count));
-        work.iter().try_for_each(|work| self.distribute(common, work, &builder))?;
-        builder.run(|report| {
-            let file =
-                output.as_ref().and_then(|output| output.files(report.gpu).into_iter().next());
-            summary.add(report, file.as_deref());
-        })?;
+        let mut summary = Summary::new(common, count);
+        if let Some(work) = &work {
+            self.distribute(work, &prewarm.builder)?;
+        }
+        let published = prewarm.run(|report, file| summary.add(report, file))?;
+        if let Some(work) = work {
+            work.remove();
+        }
         describe::warn_if_unconfined(&engine);
-        let (summary, exit) = summary.finish(&miopen);
-        let published =
-            output.as_ref().map(|output| output.publish(&worklist, &gpus)).transpose()?;
-        work.into_iter().for_each(WorkDir::remove);
+        let (line, exit) = summary.finish(&miopen);
         let say = |text| if common.json { print::stderr_line(text) } else { print::line(text) };
-        say(summary);
-        for (file, rows) in published.into_iter().flatten() {
-            say(format!("{} holds {}", Text::from(file), print::counted(rows, "kernel")));
+        say(line);
+        for (file, rows) in published.files {
+            say(format!("{} holds {}", Text::from(file), counted(rows, "kernel")));
         }
-        output.iter().map(Output::export).for_each(say);
+        if let Some(export) = published.export {
+            say(export);
+        }
         Ok(exit)
     }
 
-    fn read_inputs(&self) -> Result<(Worklist, Vec<Gpu>, Vec<Consumer>), Failure> {
-        let (worklist, mut seen_gpus) =
-            (Worklist::new().map_err(miopen::Error::from)?, SeenGpus::default());
-        let mut writers = Vec::new();
-        for input in &self.inputs {
-            let remarks = read_input(input, &worklist, &mut seen_gpus)?;
-            remarks.warnings.iter().for_each(print::warning);
-            writers.extend(remarks.writers);
-        }
-        let gpus = self.gpus(&worklist, &seen_gpus)?;
-        Ok((worklist, gpus, writers))
-    }
-
-    fn open_miopen(&self, common: &Common, consumers: &[Consumer]) -> Result<Miopen, Failure> {
+    fn open_miopen(&self, common: &Common, keys: &Keys) -> Result<Miopen, Failure> {
         let mut miopen = Miopen::open(self.miopen.as_deref())?;
-        let installed = || {
-            let comgr = discover(common.named_comgr().as_deref()).ok();
-            Miopen::find_installed(comgr.as_ref().map(|found| &*found.library))
-        };
-        for finding in miopen.check_against(consumers, installed) {
-            match finding {
-                Finding::Mismatch(text) if !self.allow_mismatch => {
-                    let remedy = "name the right ones with --miopen, or give --allow-mismatch if the cache is for the latter";
-                    return Err(Failure::new(Exit::Usage, format!("{text}; {remedy}")));
-                }
-                Finding::Mismatch(text) => {
-                    print::warning(format!("{text}; the cache is right only for the latter"))
-                }
-                Finding::Unverified(text) => print::warning(text),
-            }
-        }
+        let comgr = common.named_comgr();
+        miopen.check_against(
+            &keys.consumers,
+            comgr.as_deref(),
+            self.allow_mismatch,
+            &print::notice,
+        )?;
         Ok(miopen)
     }
 
-    /// Shards on several hosts must not write one file.
-    fn out_dir(&self) -> Option<PathBuf> {
-        let out = self.out.clone()?;
-        let Some((Shard { index, count }, kind)) = self.shard.zip(shared_kind(&out)) else {
-            return Some(out);
-        };
-        print::note(format!(
-            "{} is on {kind}, so this shard gets a directory of its own in it; when all are done, run once more without --shard",
-            Text::from(&*out)
-        ));
-        Some(out.join(format!("shard-{index}-of-{count}")))
-    }
-
-    fn builder<'a>(
-        &self,
-        planner: &'a KernelPlanner,
-        worklist: &'a Worklist,
-        gpus: &'a [Gpu],
-    ) -> miopen::Prewarm<'a> {
-        miopen::Prewarm {
-            planner,
-            worklist,
-            gpus,
-            threads: self.jobs.unwrap_or_else(available_cores),
-            retry: self.retry,
+    fn gpu_choice(&self) -> GpuChoice {
+        GpuChoice {
+            targets: self.arch.clone(),
+            cus: self.cus.iter().map(|cus| cus.get()).collect(),
+            asks_this_machine: !self.list,
         }
     }
 
-    /// What the options say goes before the inputs, and those before this machine.
-    fn gpus(&self, worklist: &Worklist, seen_gpus: &SeenGpus) -> Result<Vec<Gpu>, Failure> {
-        let (mut gpus, mut left_out) = (Vec::new(), Vec::new());
-        for (processor, keys) in worklist.processors().map_err(miopen::Error::from)? {
-            let mut own = seen_gpus.chosen(&processor, &self.arch);
-            left_out.extend(
-                own.is_empty().then(|| format!("{} for {processor}", print::counted(keys, "key"))),
-            );
-            for gpu in &mut own {
-                if !self.cus.is_empty() {
-                    let named = self.cus.iter().map(|cus| cus.get()).collect();
-                    let seen = std::mem::replace(&mut gpu.cus, named);
-                    if let Some((seen, new)) = seen.first().zip(gpu.cus.difference(&seen).next()) {
-                        print::warning(format!(
-                            "the inputs are of a {processor} with {seen} compute units; MIOpen may choose other keys for one with {new}, and those will miss"
-                        ));
-                    }
-                } else if gpu.cus.is_empty() && !self.list {
-                    gpu.cus = gpus::compute_units(&processor);
-                    gpu.cus.iter().for_each(|cus| {
-                        print::note(format!("this machine's {processor} has {cus} compute units"))
-                    });
-                }
-            }
-            gpus.extend(own);
-        }
-        let left_out = left_out.join(" and ");
-        if gpus.is_empty() {
-            let advice = "MIOpen chooses its kernels for each GPU, so the input must come from the same kind";
-            return Err(Failure::new(
-                Exit::Usage,
-                format!("no key is for --arch; there are {left_out}. {advice}"),
-            ));
-        } else if !left_out.is_empty() {
-            print::note(format!("leaving out {left_out}"));
-        }
-        Ok(gpus)
+    fn threads(&self) -> NonZeroUsize {
+        self.jobs.unwrap_or_else(available_cores)
     }
-}
-
-/// Prefers the comgr that was installed with the library.
-pub fn engine_for<'a>(
-    common: &Common,
-    store: &'a Store,
-    miopen: &Miopen,
-) -> Result<Engine<'a>, Failure> {
-    let (engine, _) = common.engine(store, miopen.library().and_then(comgr_beside).as_deref())?;
-    let compiler = &engine.toolchain().compiler;
-    print::note(format!("using {miopen} and comgr {} ({})", compiler.comgr, compiler.library));
-    Ok(engine)
-}
-
-fn list(worklist: &Worklist, gpus: &[Gpu]) -> Result<Exit, miopen::Error> {
-    for task in worklist.tasks()? {
-        let (task, mut cus) = (task?, Vec::new());
-        let gpu = &gpus[task.gpu];
-        cus.extend(gpu.cus.iter().copied().map(Some).chain(gpu.cus.is_empty().then_some(None)));
-        cus.into_iter().for_each(|cus| print::line(manifest_line(&task.key, &gpu.target, cus)));
-    }
-    Ok(Exit::Done)
 }

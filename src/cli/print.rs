@@ -1,10 +1,12 @@
-//! Writing to stdout and stderr. A reader that has gone away, as `head` does, is no error.
+//! Writes to stdout and stderr. A closed pipe, as with `head`, is not an error.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
 use serde_json::{Value, json};
+
+use crate::util::Notice;
 
 const SCHEMA: u32 = 1;
 
@@ -40,7 +42,7 @@ pub fn json_line(parts: impl IntoIterator<Item = Value>) -> Value {
     Value::Object(fields.flatten().collect())
 }
 
-/// A compiler in trouble prints garbage, which must not drive the terminal.
+/// Replaces control characters, since a crashing compiler may print arbitrary bytes.
 pub fn diagnostics(bytes: &[u8]) {
     let is_harmless = |byte: &u8| !byte.is_ascii_control() || b"\n\t".contains(byte);
     let shown: Vec<u8> =
@@ -64,11 +66,9 @@ pub fn error(text: impl Display) {
     stderr_line(format!("error: {text}"));
 }
 
-/// `1 job`, `2 jobs`.
-pub fn counted(count: impl Into<u64>, noun: &str) -> String {
-    match count.into() {
-        1 => format!("1 {noun}"),
-        count if noun.ends_with("sh") => format!("{count} {noun}es"),
-        count => format!("{count} {noun}s"),
+pub fn notice(notice: Notice) {
+    match notice {
+        Notice::Note(text) => note(text),
+        Notice::Warning(text) => warning(text),
     }
 }

@@ -1,4 +1,5 @@
-//! A line of progress on stderr: rewritten in place on a terminal, and now and then in a log.
+//! A progress line on stderr. It is updated in place on a terminal, and printed periodically
+//! otherwise.
 
 use std::io::{IsTerminal, Write, stderr};
 use std::time::{Duration, Instant};
@@ -25,7 +26,7 @@ impl ProgressLine {
         };
     }
 
-    /// Makes way for another message.
+    /// Clears the line before another message is printed.
     pub fn clear(&self) {
         if self.is_terminal {
             self.show("");

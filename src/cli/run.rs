@@ -7,16 +7,14 @@ use std::io::ErrorKind;
 use std::num::NonZeroUsize;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{describe, print};
-use crate::intercept::{
-    Event, Interposer, Listener, Recorder, Settings, Supervisor, exit_like, run_command,
-};
-use crate::util::Text;
-use crate::util::parallel::{Semaphore, available_cores};
+use crate::intercept::{self, RunOptions, exit_like};
+use crate::util::parallel::available_cores;
+use crate::util::{Text, counted};
 use parking_lot::Mutex;
 use summary::Summary;
 
@@ -46,44 +44,26 @@ impl Run {
 
     fn supervise(self, common: &Common) -> Result<ExitStatus, Failure> {
         let store = common.open_store()?;
-        let recorder = self.record.as_deref().map(Recorder::create).transpose()?;
-        let (interposer, listener) = (Interposer::unpack(store.dir())?, Listener::bind()?);
-        let mut command = Command::new(&self.command[0]);
-        interposer.attach(command.args(&self.command[1..]), &listener.path);
-
-        let summary = Mutex::new(Some(Summary::new(common)));
-        let summary = || summary.lock();
-        let report = |event: Event| {
-            summary().iter_mut().zip([event]).for_each(|(summary, event)| summary.add(event))
+        let options = RunOptions {
+            command: &self.command,
+            rescue: self.rescue,
+            record: self.record.as_deref(),
+            max_workers: self.jobs.unwrap_or_else(available_cores),
+            compile: common.compile_options(false),
         };
-        let semaphore = Semaphore::new(self.jobs.unwrap_or_else(available_cores));
-        let settings = Settings {
-            limits: common.limits(),
-            shortcuts: common.shortcuts(),
-            semaphore: semaphore.into(),
-        };
-        let supervisor = Supervisor::new(&store, settings, self.rescue, recorder.as_ref(), &report);
-        let status = std::thread::scope(|scope| {
-            scope.spawn(|| supervisor.serve(&listener));
-            let status = run_command(&mut command);
-            listener.close();
-            if let (Ok(status), Some(summary)) = (&status, summary().take()) {
-                summary.print(*status, &supervisor.under_way());
-            }
-            supervisor.abandon(describe::warn_if_unconfined);
-            status
-        });
-        drop(supervisor);
-        match recorder.map(Recorder::finish).zip(self.record) {
+        let summary = Mutex::new(Summary::new(common));
+        let ended = intercept::run(store, &options, &|event| summary.lock().add(event))?;
+        describe::warn_of_missing(&ended.lacks);
+        match ended.recorded_calls.zip(options.record) {
             Some((Ok(calls), path)) => print::stderr_line(format!(
                 "comgr-sandbox: recorded {}; compile them elsewhere with: comgr-sandbox build --replay {}",
-                print::counted(calls as u64, "call"),
+                counted(calls as u64, "call"),
                 Text::from(path).shell_word()
             )),
             Some((Err(error), _)) => print::error(error),
             None => {}
         }
-        Ok(status.unwrap_or_else(|error| {
+        Ok(ended.status.unwrap_or_else(|error| {
             print::error(format!("cannot run {}: {error}", Text::from(self.command[0].clone())));
             // As a shell would.
             ExitStatus::from_raw(if error.kind() == ErrorKind::NotFound { 127 } else { 126 } << 8)

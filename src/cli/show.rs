@@ -1,6 +1,7 @@
 //! `show`: one recorded job.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::json;
 
@@ -9,11 +10,10 @@ use super::failure::{Exit, Failure};
 use super::{describe, print};
 use crate::clang::code_object::{self, Kernel};
 use crate::clang::log;
-use crate::engine::{Engine, Temp, stored_temps};
-use crate::job::{Job, Record};
+use crate::engine::Temps;
+use crate::job::Record;
 use crate::store::{Entry, Store};
-use crate::util::Text;
-use crate::util::write::{prepare_dir, write_output};
+use crate::util::{Text, counted};
 
 /// Describe a recorded job, or get its log and its temporary files
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Show {
     temps: Option<PathBuf>,
 }
 
-/// What is worked out from a record's blobs.
+/// Values derived from a record's blobs.
 struct Details {
     kernels: Option<Vec<Kernel>>,
     commands: Vec<String>,
@@ -100,11 +100,12 @@ fn fields(Entry { record, runs, is_superseded }: &Entry, details: &Details) -> s
 
 fn summarize(common: &Common, Entry { record, runs, is_superseded }: &Entry, details: &Details) {
     let row = |label: &str, value: String| print::line(format!("{label:<10} {value}"));
-    let (compiler, crash) = (&record.compiler, record.outcome.crash());
+    let compiler = &record.compiler;
+    let crash = record.outcome.crash();
     row("job", record.id().to_string());
     row("source", format!("{} in {}", describe::subject(&record.job), record.working_dir));
     row("comgr", format!("{} (clang {}), {}", compiler.comgr, compiler.clang, compiler.library));
-    let times = print::counted(*runs, "time");
+    let times = counted(*runs, "time");
     row(
         "outcome",
         format!(
@@ -120,9 +121,11 @@ fn summarize(common: &Common, Entry { record, runs, is_superseded }: &Entry, det
         ("cause", details.cause.clone()),
         ("no hit", record.manifest.uncacheable.as_ref().map(ToString::to_string)),
     ];
-    remarks
-        .into_iter()
-        .for_each(|(label, remark)| remark.into_iter().for_each(|remark| row(label, remark)));
+    for (label, remark) in remarks {
+        if let Some(remark) = remark {
+            row(label, remark);
+        }
+    }
     details.kernels.iter().flatten().for_each(|kernel| row("kernel", describe::kernel(kernel)));
     for (depth, frame) in crash.iter().flat_map(|crash| &crash.backtrace).enumerate() {
         row(if depth == 0 { "backtrace" } else { "" }, format!("#{depth:<3} {frame}"));
@@ -131,53 +134,20 @@ fn summarize(common: &Common, Entry { record, runs, is_superseded }: &Entry, det
     row("more", common.suggest(&format!("show {} --log --temps DIR", record.id().short())));
 }
 
-/// Returns the files written.
 fn write_temps(
     common: &Common,
-    store: &Store,
+    store: &Arc<Store>,
     record: &Record,
     dir: &Path,
 ) -> Result<Vec<Text>, Failure> {
-    prepare_dir(dir)?;
-    let name = record.job.source().map(|source| source.name.as_path()).unwrap_or(Path::new("job"));
-    let mut files = Vec::new();
-    let mut write = |extension: &str, bytes: &[u8]| {
-        let file = dir.join(name.file_name().unwrap_or("job".as_ref())).with_extension(extension);
-        files.push(Text::from(&*file));
-        write_output(&file, bytes)
-    };
-    if let Some(source) = record.job.source() {
-        // Not under its own name, which `--temps .` would overwrite.
-        let extension = name.extension().unwrap_or_default().to_string_lossy();
-        write(&format!("source.{extension}"), &store.blob(source.content)?)?;
-    }
-    let mut derivable = Vec::new();
-    for (product, temp) in stored_temps(store, record)? {
-        match temp {
-            Temp::Stored(bytes) => write(product.extension(), &bytes)?,
-            Temp::Derivable(job) => derivable.push((product, job)),
-        }
-    }
-    if !derivable.is_empty() {
+    let mut temps = Temps::write_stored(store, record, dir)?;
+    if temps.needs_replay() {
         let (engine, origin_note) =
             common.engine(store, Some(record.compiler.library.as_path()))?;
-        origin_note.into_iter().for_each(print::note);
-        if engine.toolchain().compiler.content != record.compiler.content {
-            print::warning(
-                "the files that no stage wrote are made by another comgr than the job's",
-            );
+        if let Some(text) = origin_note {
+            print::note(text);
         }
-        for (product, job) in derivable {
-            match derive(&engine, record, &job)? {
-                Ok(bytes) => write(product.extension(), &bytes)?,
-                Err(reason) => print::note(format!("no .{} file: {reason}", product.extension())),
-            }
-        }
+        temps.write_replayed(&engine, common.limits(), print::notice)?;
     }
-    Ok(files)
-}
-
-fn derive(engine: &Engine, record: &Record, job: &Job) -> Result<Result<Vec<u8>, String>, Failure> {
-    let run = engine.replay(record, job, engine.limits())?;
-    Ok(run.result().map(Vec::from).ok_or_else(|| log::reason(&run.outcome, &run.log)))
+    Ok(temps.files)
 }

@@ -39,10 +39,13 @@ impl Triage {
         }
         let why_nothing = stream.encoding_hint().unwrap_or("shows no crash in a known format");
         let mut findings = triage::read(stream).map_err(unreadable)?;
-        let (store, named) = (common.existing_store(), common.named_installation()?);
+        let store = common.existing_store();
+        let named = common.named_installation()?;
         for finding in &mut findings {
             triage::resolve_address(finding, named.as_ref());
-            store.iter().for_each(|store| triage::name_stored_crash(finding, store));
+            if let Some(store) = &store {
+                triage::name_stored_crash(finding, store);
+            }
             let minimize = finding
                 .stored_crash
                 .as_ref()

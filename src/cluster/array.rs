@@ -1,19 +1,21 @@
-//! Sees a job array through: submits it, watches it, and submits again what was lost.
+//! Submits a job array, polls it, and resubmits lost shards.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use super::plan::Split;
+use super::slurm::Slurm;
 use super::task::{Status, Task};
-use super::{Error, Slurm, Split, WorkDir};
-use crate::util::Text;
+use super::{Error, WorkDir};
+use crate::util::{CancelToken, Text};
 
-/// A shard that gets further each time is submitted any number of times.
+/// A shard that makes progress on each attempt is resubmitted without limit.
 const MAX_STALLED_ATTEMPTS: u32 = 3;
-/// Each question is a load on Slurm's controller, so a long run asks seldom.
+/// The polling interval grows, since each query puts load on Slurm's controller.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(20));
-/// With no shard left running. While one runs, a refused submission is tried again without end.
+/// Applies only when no shard is running. Until then a rejected submission is retried without
+/// limit.
 const MAX_REFUSALS: u32 = 3;
 /// The controller may be restarting.
 const MAX_OUTAGE: Duration = Duration::from_secs(600);
@@ -23,16 +25,32 @@ pub struct Array<'a> {
     pub work: &'a WorkDir,
     pub split: &'a Split,
     pub script: &'a Path,
-    pub is_interrupted: &'a AtomicBool,
+    pub cancel: &'a CancelToken,
     pub report: &'a dyn Fn(Event),
 }
 
 pub enum Event<'a> {
-    Submitted { id: u32, shards: &'a [u32] },
-    Lost { shard: u32, state: &'a str },
+    Submitted {
+        id: u32,
+        shards: usize,
+        keys: usize,
+    },
+    Lost {
+        shard: u32,
+        state: &'a str,
+    },
     Postponed(&'a Error),
-    Delayed { reason: &'a str, remedy: &'a str },
-    Progress { ended: usize, running: usize, waiting: usize, why_waiting: Option<&'a str> },
+    Delayed {
+        reason: &'a str,
+        remedy: &'a str,
+    },
+    Progress {
+        ended: usize,
+        total: usize,
+        running: usize,
+        waiting: usize,
+        why_waiting: Option<&'a str>,
+    },
 }
 
 #[derive(Default)]
@@ -51,11 +69,11 @@ struct Submissions {
 }
 
 impl Array<'_> {
-    /// However this ends, none of its jobs is left in the queue.
+    /// Leaves no job in the queue, even on an error.
     pub fn run(&self, slurm: &mut Slurm) -> Result<(), Error> {
         self.work.forget_reports();
         let ended = self.watch(slurm);
-        // After a success too: an sbatch that timed out may have submitted its job all the same.
+        // Also after a success: an sbatch that timed out may still have submitted its job.
         let _ = slurm.cancel();
         ended
     }
@@ -63,8 +81,10 @@ impl Array<'_> {
     fn watch(&self, slurm: &mut Slurm) -> Result<(), Error> {
         let mut open: BTreeMap<u32, Attempt> =
             self.split.keys.keys().map(|shard| (*shard, Attempt::default())).collect();
-        let (started, mut last_reply) = (Instant::now(), Instant::now());
-        let (mut submissions, mut told_reasons) = (Submissions::default(), HashSet::new());
+        let started = Instant::now();
+        let mut last_reply = Instant::now();
+        let mut submissions = Submissions::default();
+        let mut told_reasons = HashSet::new();
         while !open.is_empty() {
             self.submit(slurm, &mut open, &mut submissions)?;
             self.pause((started.elapsed() / 20).clamp(PAUSES.0, PAUSES.1))?;
@@ -93,6 +113,7 @@ impl Array<'_> {
             };
             (self.report)(Event::Progress {
                 ended: self.split.keys.iter().map(ended).sum(),
+                total: self.split.keys.values().sum(),
                 running: running.len(),
                 waiting: waiting.len(),
                 why_waiting: waiting.iter().map(|task| &*task.reason).find(|it| *it != "None"),
@@ -101,7 +122,7 @@ impl Array<'_> {
         Ok(())
     }
 
-    /// Our own living shards count against a limit on submitted jobs, so a refusal may pass.
+    /// Our running shards count against the submit limit, so a rejection may be temporary.
     fn submit(
         &self,
         slurm: &mut Slurm,
@@ -118,7 +139,8 @@ impl Array<'_> {
                 *past = Submissions { has_succeeded: true, ..Submissions::default() };
                 self.work.record_cluster(slurm.cluster.as_deref())?;
                 open.values_mut().for_each(|attempt| _ = attempt.array.get_or_insert(id));
-                (self.report)(Event::Submitted { id, shards: &shards });
+                let keys = shards.iter().map(|shard| self.split.keys[shard]).sum();
+                (self.report)(Event::Submitted { id, shards: shards.len(), keys });
             }
             Err(error) => {
                 past.idle_refusals += u32::from(shards.len() == open.len());
@@ -132,7 +154,7 @@ impl Array<'_> {
         Ok(())
     }
 
-    /// Closes the shards that are done, and marks the lost ones. Returns the tasks of the others.
+    /// Removes finished shards and marks lost ones for resubmission. Returns the remaining tasks.
     fn settle<'t>(
         &self,
         slurm: &Slurm,
@@ -167,7 +189,7 @@ impl Array<'_> {
     /// For a shard whose job has ended, or that Slurm has forgotten.
     fn is_done(&self, shard: u32, state: &str, attempt: &mut Attempt) -> Result<bool, Error> {
         let (ended, is_done) = self.work.progress(shard);
-        // NFS may take a minute to show us the shard's own word.
+        // NFS may take a minute to show the shard's progress file.
         if is_done || state == "COMPLETED" {
             return Ok(true);
         } else if let Some(reason) = self.work.refusal(shard) {
@@ -196,7 +218,7 @@ impl Array<'_> {
 
     fn pause(&self, time: Duration) -> Result<(), Error> {
         let end = Instant::now() + time;
-        while !self.is_interrupted.load(Ordering::Relaxed) {
+        while !self.cancel.is_cancelled() {
             if Instant::now() >= end {
                 return Ok(());
             }

@@ -1,16 +1,18 @@
-//! Prewarms through a Slurm job array. Slurm schedules; the nodes hand back bundles.
+//! Prewarms through a Slurm job array. The nodes return their results as bundles.
 
 mod array;
+mod node;
 mod plan;
 mod slurm;
+mod submit;
 mod task;
 mod work_dir;
 
 use std::io;
 
-pub use array::{Array, Event};
-pub use plan::{Plan, Split};
-pub use slurm::Slurm;
+pub use array::Event;
+pub use node::{ShardOptions, run_shard};
+pub use submit::{SlurmOptions, distribute};
 pub use work_dir::WorkDir;
 
 use crate::util::Text;
@@ -45,6 +47,10 @@ pub enum Error {
     Stuck { shard: u32, attempts: u32, state: Text, log: Text, last_message: Text },
     #[error("interrupted; the job array is cancelled, and the same command goes on from here")]
     Interrupted,
+    #[error(transparent)]
+    Engine(#[from] crate::engine::Error),
+    #[error("cannot use the store: {0}")]
+    Store(#[from] crate::store::Error),
     #[error(transparent)]
     Miopen(#[from] crate::miopen::Error),
 }

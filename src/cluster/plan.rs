@@ -1,4 +1,4 @@
-//! What the submitter asks of the nodes, and how a node knows that it would compile the same.
+//! The work that the submitter gives the nodes, and the check that a node has the same toolchain.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -10,19 +10,19 @@ use serde::{Deserialize, Serialize};
 use super::work_dir::SCRIPT;
 use super::{Error, WorkDir};
 use crate::job::{HipVersion, Target};
-use crate::miopen::{self, KernelPlanner, Prewarm, ShardKeys, Version, manifest_line};
+use crate::miopen::{self, Builder, KernelPlanner, ShardKeys, Version, manifest_line};
 use crate::toolchain::own_environment;
 use crate::util::{Digest, Shard, Text};
 
 const KEYS: &str = "keys.jsonl";
 const PLAN: &str = "plan.json";
-/// Fewer are not worth a job's wait in the queue.
+/// A smaller shard is not worth its wait in the queue.
 const KEYS_PER_SHARD: usize = 25;
 const MAX_SHARDS: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
-    /// A source tree does not tell these two.
+    /// These two versions cannot be read from a source tree.
     pub miopen_version: Option<Version>,
     pub hip_version: Option<HipVersion>,
     tool_version: String,
@@ -31,16 +31,16 @@ pub struct Plan {
     jobs: Digest,
 }
 
-/// The keys that the store has no answer for.
+/// The distribution of the uncached keys.
 pub struct Split {
     pub count: u32,
-    /// By shard. One with no key is left out.
+    /// The count of keys by shard. Empty shards are omitted.
     pub keys: BTreeMap<u32, usize>,
 }
 
 impl Plan {
     fn new(planner: &KernelPlanner, sources: BTreeSet<String>) -> Result<Self, miopen::Error> {
-        // A job's key covers the compiler's place, its variables, the sources and the recipe.
+        // A job's key covers the compiler's path, its variables, the sources and the recipe.
         let key = |name: &String| {
             Ok(planner
                 .request(name, &[], &Target::fallback())?
@@ -58,14 +58,15 @@ impl Plan {
         })
     }
 
-    /// Writes the plan and the keys that are left.
-    pub fn write(work: &WorkDir, prewarm: &Prewarm, shards: Option<u32>) -> Result<Split, Error> {
+    /// Writes the plan and the uncached keys.
+    pub fn write(work: &WorkDir, builder: &Builder, shards: Option<u32>) -> Result<Split, Error> {
         let mut file = BufWriter::new(
             File::create(work.path().join(KEYS)).map_err(|error| work.io_error(error))?,
         );
-        let (mut shard_keys, mut digests, mut sources) =
-            (ShardKeys::new(prewarm.planner.miopen), Vec::new(), BTreeSet::new());
-        for uncached in prewarm.uncached()? {
+        let mut shard_keys = ShardKeys::new(builder.planner.miopen);
+        let mut digests = Vec::new();
+        let mut sources = BTreeSet::new();
+        for uncached in builder.uncached()? {
             let (key, gpu) = uncached?;
             writeln!(file, "{}", manifest_line(&key, &gpu.target, None))
                 .map_err(|error| work.io_error(error))?;
@@ -75,7 +76,7 @@ impl Plan {
         file.flush().map_err(|error| work.io_error(error))?;
         work.write(
             PLAN,
-            &serde_json::to_vec(&Self::new(prewarm.planner, sources)?)
+            &serde_json::to_vec(&Self::new(builder.planner, sources)?)
                 .expect("a plan is plain data"),
         )?;
         let count =
@@ -92,7 +93,7 @@ impl Plan {
             .map_err(|error| work.io_error(io::Error::other(error)))
     }
 
-    /// On a node.
+    /// Checks on a node that it would compile the same jobs as the submitter.
     pub fn check(&self, planner: &KernelPlanner) -> Result<(), Error> {
         let own = Self::new(planner, self.sources.clone())?;
         let differences = [
@@ -122,7 +123,7 @@ impl Split {
         let program = Text::from(std::env::current_exe().map_err(|error| work.io_error(error))?);
         let loader_path =
             std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH".into(), path.into()));
-        // A site may have sbatch export nothing.
+        // A site may configure sbatch to export no variables.
         let variables = own_environment().into_iter().chain(loader_path);
         let mut script = b"#!/bin/sh\n".to_vec();
         script.extend(variables.flat_map(|(name, value)| {

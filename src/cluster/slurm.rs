@@ -1,4 +1,4 @@
-//! Slurm's own commands. None of these needs its accounting database.
+//! Runs Slurm's commands. None of them needs the accounting database.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -10,8 +10,8 @@ use bstr::ByteSlice;
 use super::Error;
 use super::task::{self, Task};
 
-/// With these sbatch would submit something else, not return, or not tell the job's ID. Each comes
-/// with the shortest form that sbatch takes for it.
+/// These would make sbatch submit something else, block, or hide the job ID. Each is listed with
+/// its shortest accepted abbreviation.
 const OWN_OPTIONS: [(&str, &str); 5] = [
     ("--array", "--ar"),
     ("--wrap", "--wr"),
@@ -22,18 +22,18 @@ const OWN_OPTIONS: [(&str, &str); 5] = [
 const OWN_LETTERS: [char; 3] = ['a', 'W', 'Q'];
 /// They take no value, so another letter may follow.
 const SWITCH_LETTERS: [char; 4] = ['H', 'O', 's', 'v'];
-/// A shard runs one compile for each GiB, and needs some itself. With no request, Slurm may give it
-/// less, or wait until a whole node is free.
+/// A shard runs one compile per GiB, and needs some memory itself. Without a request, Slurm may
+/// grant less, or wait for a whole node.
 const MEMORY: &str = "--mem-per-cpu=2G";
 const MEMORY_VARIABLES: [&str; 3] =
     ["SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"];
-/// Parts of sbatch's refusals of too many tasks.
+/// Substrings of sbatch's errors for an array that is too large.
 const TOO_MANY: [&str; 3] = ["Invalid job array specification", "job submit limit", "MaxSubmitJob"];
 /// These would hide our jobs, ask questions, or make sbatch wait.
 const OWN_VARIABLES: [&str; 4] = ["SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT"];
 
 pub struct Slurm {
-    /// Of all our jobs for one output directory, so that a later run finds them too.
+    /// The job name. It depends only on the output directory, so a later run finds the same jobs.
     name: String,
     options: Vec<OsString>,
     asks_for_memory: bool,
@@ -50,7 +50,7 @@ fn is_own(option: &str) -> bool {
         || letters.trim_start_matches(SWITCH_LETTERS).starts_with(OWN_LETTERS)
 }
 
-/// A node whose memory the site has not stated counts as having 1 MB, and no request would fit.
+/// A node with no configured memory counts as having 1 MB, so no request would fit.
 fn nodes_have_memory() -> bool {
     let sizes =
         run("sinfo", ["--noheader", "--exact", "--format=%m"].map(OsString::from).into_iter());
@@ -79,7 +79,7 @@ impl Slurm {
         if TOO_MANY.iter().any(is_about) {
             Err(Error::TooManyShards(said.clone()))
         } else if self.asks_for_memory && ["mem", "node configuration"].iter().any(is_about) {
-            // Some sites refuse any request for memory, and small nodes this one.
+            // Some sites reject any memory request, and small nodes cannot satisfy this one.
             self.asks_for_memory = false;
             self.submit(script, indexes)
         } else {
@@ -112,7 +112,7 @@ impl Slurm {
         })
     }
 
-    /// Those that Slurm still remembers. Asking by ID would fail for a job that it has forgotten.
+    /// The tasks that Slurm still lists. A query by ID would fail for a purged job.
     pub fn tasks(&self) -> Result<Vec<Task>, Error> {
         let listing = ["--noheader", "--all", "--array", "--states=all", task::FORMAT];
         Ok(run("squeue", self.ours().chain(listing.map(OsString::from)))?
@@ -151,7 +151,7 @@ fn run(program: &'static str, arguments: impl Iterator<Item = OsString>) -> Resu
             command.env_remove(name);
         }
     }
-    // Ctrl-C must not end sbatch between submitting a job and telling us.
+    // Ctrl-C must not kill sbatch between submitting a job and printing its ID.
     let output = command
         .args(arguments)
         .process_group(0)

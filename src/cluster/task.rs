@@ -17,7 +17,7 @@ const ENDED: [&str; 10] = [
     "TIMEOUT",
 ];
 
-/// Parts of the reasons that waiting does not cure, each with its remedy.
+/// Substrings of pending reasons that never clear, each with its remedy.
 const BLOCKED: [(&str, &str); 9] = [
     ("PartitionTimeLimit", "give a shorter `-- --time=MINUTES`, or another --partition"),
     ("WallDurationPerJob", "give a shorter `-- --time=MINUTES`, or another --qos"),
@@ -33,7 +33,7 @@ const BLOCKED: [(&str, &str); 9] = [
     ("NotAllowed", "give a `-- --partition=NAME` that takes your account and QOS"),
 ];
 
-/// These end when someone acts, or when a node that is down comes back.
+/// Pending reasons that clear when someone acts, or when a node comes back.
 const DELAYED: [(&str, &str); 6] = [
     ("JobHeldUser", "`scontrol release` starts it"),
     ("JobHeldAdmin", "ask the cluster's administrator to release it"),
@@ -69,7 +69,8 @@ pub enum Status {
 impl Task {
     pub fn parse(line: &str) -> Option<Self> {
         let mut fields = line.trim().splitn(4, '|');
-        let (array, index) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let array = fields.next()?.parse().ok()?;
+        let index = fields.next()?.parse().ok()?;
         Some(Self { array, index, state: fields.next()?.into(), reason: fields.next()?.into() })
     }
 

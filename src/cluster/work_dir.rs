@@ -15,12 +15,12 @@ const CLUSTER: &str = "cluster";
 
 pub struct WorkDir {
     path: PathBuf,
-    /// The submitter's.
+    /// Held by the submitter only.
     _lock: Option<File>,
 }
 
 impl WorkDir {
-    /// What an earlier run has left there stays.
+    /// Keeps the files of an earlier run.
     pub fn lock(out: &Path) -> Result<Self, Error> {
         let dir =
             Self::at(std::path::absolute(out).unwrap_or(out.into()).join(".comgr-sandbox-slurm"));
@@ -29,7 +29,7 @@ impl WorkDir {
             File::create(dir.path.join("lock"))
         };
         let lock = create().map_err(|error| dir.io_error(error))?;
-        // Lustre may have no locks, and then nothing keeps two runs apart.
+        // Lustre may not support locks, and then concurrent runs are not detected.
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => Err(Error::Busy(out.into())),
             _ => Ok(Self { _lock: Some(lock), ..dir }),
@@ -45,7 +45,7 @@ impl WorkDir {
         &self.path
     }
 
-    /// Whether an earlier run got that far.
+    /// Whether an earlier run submitted an array.
     pub fn has_submitted(&self) -> bool {
         self.path.join(SCRIPT).exists()
     }
@@ -80,7 +80,7 @@ impl WorkDir {
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// A shard tells how many of its keys have ended, and whether that is all.
+    /// Records how many of a shard's keys have finished, and whether the shard is done.
     pub fn report(&self, shard: u32, ended: usize, is_done: bool) -> Result<(), Error> {
         let text = format!("{ended}{}\n", if is_done { " done" } else { "" });
         self.write(&format!("shard-{shard}.progress"), text.as_bytes()).map(drop)
@@ -109,7 +109,7 @@ impl WorkDir {
     }
 
     pub fn remove(self) {
-        // NFS keeps a file that is open.
+        // NFS cannot remove a file that is still open.
         let Self { path, _lock: lock } = self;
         drop(lock);
         let _ = fs::remove_dir_all(path);

@@ -78,7 +78,7 @@ impl<'a> DataSet<'a> {
         check(unsafe { functions.amd_comgr_create_data(data_kind(kind), &mut handle) })?;
         let data = Data { comgr: self.comgr, handle };
         data.set_name(name)?;
-        // comgr refuses to set no bytes, and new data already holds none.
+        // comgr rejects an empty buffer, and new data is already empty.
         if !bytes.is_empty() {
             // SAFETY: the pointer and the length are those of one slice.
             check(unsafe {
@@ -90,12 +90,13 @@ impl<'a> DataSet<'a> {
     }
 
     pub fn all(&self, kind: DataKind) -> Result<Vec<Data<'a>>, Status> {
-        let (functions, kind) = (&self.comgr.functions, data_kind(kind));
+        let functions = &self.comgr.functions;
+        let kind = data_kind(kind);
         let mut count = 0;
         // SAFETY: the handle is live and the pointer is to a live local.
         match check(unsafe { functions.amd_comgr_action_data_count(self.handle, kind, &mut count) })
         {
-            // A comgr that is older than this kind holds none.
+            // A comgr that predates this data kind has no data of it.
             Ok(()) | Err(Status::InvalidArgument) => {}
             Err(other) => return Err(other),
         }

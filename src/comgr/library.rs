@@ -1,13 +1,12 @@
 //! The loaded library.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 use std::path::Path;
 
 use amd_comgr_sys::{self as sys, libloading};
 
-use super::handles::{ActionInfo, DataSet};
 use super::numbering::Numbering;
-use crate::job::{Action, ActionKind, ComgrVersion, Language, Target};
+use crate::job::ComgrVersion;
 
 pub struct Comgr {
     pub(super) functions: sys::Functions,
@@ -20,7 +19,7 @@ pub struct Comgr {
     pub(super) set_block_sizes: Option<ListSetter<usize>>,
 }
 
-/// Only a program's own call needs these, so a library may lack them.
+/// Only intercepted calls use these setters, so they are optional.
 type Setter<T> = unsafe extern "C" fn(sys::amd_comgr_action_info_t, T) -> sys::amd_comgr_status_t;
 type ListSetter<T> =
     unsafe extern "C" fn(sys::amd_comgr_action_info_t, *const T, usize) -> sys::amd_comgr_status_t;
@@ -92,67 +91,5 @@ impl Comgr {
 
     pub fn version(&self) -> ComgrVersion {
         self.version
-    }
-
-    /// Every processor that this comgr knows, with the features that it can set turned on.
-    pub fn targets(&self) -> Result<Vec<Target>, Status> {
-        let mut count = 0;
-        // SAFETY: the pointer is to a live local.
-        check(unsafe { self.functions.amd_comgr_get_isa_count(&mut count) })?;
-        let info = ActionInfo::new(self)?;
-        let mut targets = Vec::new();
-        for index in 0..count {
-            let mut name = std::ptr::null();
-            // SAFETY: on success comgr has pointed `name` at a C string that it never frees.
-            let name = unsafe {
-                check(self.functions.amd_comgr_get_isa_name(index, &mut name))?;
-                CStr::from_ptr(name)
-            };
-            let Ok(plain) = name.to_string_lossy().parse::<Target>() else { continue };
-            let accepts = |target: Target| info.set_target(&target).is_ok().then_some(true);
-            targets.push(Target {
-                sramecc: accepts(Target { sramecc: Some(true), ..plain.clone() }),
-                xnack: accepts(Target { xnack: Some(true), ..plain.clone() }),
-                ..plain
-            });
-        }
-        Ok(targets)
-    }
-
-    /// Has comgr set up LLVM, which it does in its first action, even in one that it then refuses.
-    pub fn initialize(&self) {
-        let action = Action::new(ActionKind::AddPrecompiledHeaders, &[]);
-        let _ = DataSet::new(self)
-            .and_then(|nothing| self.run(&action, None, &Target::fallback(), &nothing));
-    }
-
-    /// Calls `amd_comgr_do_action`, which may crash, hang or exit instead of returning.
-    pub fn run(
-        &self,
-        action: &Action,
-        language: Option<Language>,
-        target: &Target,
-        inputs: &DataSet,
-    ) -> Result<DataSet<'_>, Status> {
-        let kind = self.numbering.action(action.kind).ok_or(Status::InvalidArgument)?;
-        let info = ActionInfo::new(self)?;
-        if *target != Target::none() {
-            info.set_target(target)?;
-        }
-        action.include_dir.iter().try_for_each(|dir| info.set_include_dir(dir))?;
-        if action.links_device_libraries {
-            info.link_device_libraries()?;
-        }
-        if !action.block_sizes.is_empty() {
-            info.set_block_sizes(&action.block_sizes)?;
-        }
-        info.set_options(&action.options)?;
-        language.map(|language| info.set_language(language)).transpose()?;
-        let outputs = DataSet::new(self)?;
-        // SAFETY: the three handles are live, since their owners are.
-        check(unsafe {
-            self.functions.amd_comgr_do_action(kind, info.handle, inputs.handle, outputs.handle)
-        })?;
-        Ok(outputs)
     }
 }

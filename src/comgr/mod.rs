@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod actions;
 mod handles;
 mod library;
 pub mod numbering;

@@ -1,4 +1,4 @@
-//! From our names to comgr's numbers, some of which changed in 3.0.
+//! Maps our enums to comgr's numbers, some of which changed in 3.0.
 
 use amd_comgr_sys::{self as sys, v2, v3};
 
@@ -110,7 +110,7 @@ pub fn data_kind_named(number: u32) -> Option<DataKind> {
     DataKind::ALL.into_iter().find(|kind| data_kind(*kind) == number)
 }
 
-/// Whether data of this kind only tell of an action, and no action reads them.
+/// Whether this data kind is a log or a diagnostic, which no action reads.
 pub fn is_report(number: u32) -> bool {
     [LOG, sys::AMD_COMGR_DATA_KIND_DIAGNOSTIC].contains(&number)
 }

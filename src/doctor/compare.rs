@@ -1,4 +1,4 @@
-//! What differs between two reports.
+//! Compares two `doctor` reports.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -18,9 +18,11 @@ pub struct Difference {
     pub is_only_the_build: bool,
 }
 
-/// Of a report that `doctor --json` wrote.
+/// Reads a report that `doctor --json` wrote.
 pub fn read_facts(path: &Path) -> io::Result<Vec<Fact>> {
-    let (mut stream, mut buffer, mut facts) = (Stream::open(path)?, Vec::new(), Vec::new());
+    let mut stream = Stream::open(path)?;
+    let mut buffer = Vec::new();
+    let mut facts = Vec::new();
     if let Some(hint) = stream.encoding_hint() {
         return Err(io::Error::other(format!("it {hint}")));
     }
@@ -41,7 +43,7 @@ pub fn read_facts(path: &Path) -> io::Result<Vec<Fact>> {
     }
 }
 
-/// Where a thing is installed is no difference. Libraries keep their order, since the first is used.
+/// Ignores installation paths. Libraries keep their order, since the first is the one used.
 fn by_subject(facts: &[Fact]) -> BTreeMap<String, Vec<String>> {
     let mut subjects: BTreeMap<String, Vec<String>> = BTreeMap::new();
     let or_unknown = |text: &Option<String>| text.clone().unwrap_or("unknown".into());
@@ -68,7 +70,8 @@ fn by_subject(facts: &[Fact]) -> BTreeMap<String, Vec<String>> {
 }
 
 pub fn differences(there: &[Fact], here: &[Fact]) -> Vec<Difference> {
-    let (mut there, mut here) = (by_subject(there), by_subject(here));
+    let mut there = by_subject(there);
+    let mut here = by_subject(here);
     let subjects: BTreeSet<String> = there.keys().chain(here.keys()).cloned().collect();
     let versions = |values: &[String]| {
         values
@@ -77,8 +80,8 @@ pub fn differences(there: &[Fact], here: &[Fact]) -> Vec<Difference> {
             .collect::<Vec<_>>()
     };
     let difference = |subject: String| {
-        let (there, here) =
-            (there.remove(&subject).unwrap_or_default(), here.remove(&subject).unwrap_or_default());
+        let there = there.remove(&subject).unwrap_or_default();
+        let here = here.remove(&subject).unwrap_or_default();
         (there != here).then(|| Difference {
             is_only_the_build: versions(&there) == versions(&here),
             subject,

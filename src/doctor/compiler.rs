@@ -1,5 +1,6 @@
 //! Tries one comgr, in the sandbox.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::libraries::Library;
@@ -16,18 +17,17 @@ const KERNEL: &str = "extern \"C\" __attribute__((global)) void k(float *x) { *x
 const MAX_TRIAL: Duration = Duration::from_secs(30);
 
 pub fn try_compiler(
-    store: &Store,
+    store: &Arc<Store>,
     comgr: &Library,
     limits: Limits,
     gpus: &[Target],
     warnings: &mut Vec<Warning>,
 ) -> (Fact, Option<Toolchain>) {
     let limits = Limits { time: limits.time.min(MAX_TRIAL), ..limits };
-    let engine = Engine::new(store, &comgr.path, limits).map_err(|error| error.to_string());
-    let failure = engine
-        .as_ref()
-        .map_err(String::clone)
-        .and_then(|engine| check(engine, gpus, warnings).map_err(|error| error.to_string())?);
+    let engine = Engine::new(store, &comgr.path).map_err(|error| error.to_string());
+    let failure = engine.as_ref().map_err(String::clone).and_then(|engine| {
+        check(engine, limits, gpus, warnings).map_err(|error| error.to_string())?
+    });
     if let Err(reason) = &failure {
         let problem = format!("{} cannot compile a small kernel: {reason}", comgr.shown());
         warnings.push(Warning::new(
@@ -54,11 +54,13 @@ pub fn try_compiler(
 
 fn check(
     engine: &Engine,
+    limits: Limits,
     gpus: &[Target],
     warnings: &mut Vec<Warning>,
 ) -> Result<Result<(), String>, Error> {
     let toolchain = engine.toolchain();
-    let (library, clang) = (&toolchain.compiler.library, toolchain.compiler.clang.major);
+    let library = &toolchain.compiler.library;
+    let clang = toolchain.compiler.clang.major;
     let (known, unknown): (Vec<_>, Vec<_>) =
         gpus.iter().partition(|gpu| toolchain.check(gpu).is_ok());
     warnings.extend(unknown.iter().map(|gpu| {
@@ -66,10 +68,11 @@ fn check(
         Warning::new("unknown-gpu", format!("{library} does not know this machine's {gpu}"), remedy)
     }));
     let target = known.first().map_or_else(Target::fallback, |gpu| (*gpu).clone());
-    let compiled = compile(engine, &target, KERNEL, Product::CodeObject)?;
+    let compiled = compile(engine, limits, &target, KERNEL, Product::CodeObject)?;
     if compiled.is_ok()
         && compile(
             engine,
+            limits,
             &target,
             "#if !__has_include(<limits>)\n#error\n#endif\n",
             Product::Preprocessed,
@@ -103,6 +106,7 @@ fn check(
 
 fn compile(
     engine: &Engine,
+    limits: Limits,
     target: &Target,
     source: &str,
     product: Product,
@@ -117,7 +121,7 @@ fn compile(
     let run = engine.trial(
         &job.stopping_at(product).expect("the job has a front end"),
         &contents,
-        engine.limits(),
+        limits,
     )?;
     Ok(run.result().map(drop).ok_or_else(|| log::reason(&run.outcome, &run.log)))
 }

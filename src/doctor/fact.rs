@@ -1,4 +1,4 @@
-//! One thing that `doctor` has found, as it is printed in JSON and read back.
+//! One row of `doctor`'s JSON output.
 
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ pub enum Fact {
         value: String,
     },
     Warning(Warning),
-    /// Of a kind that a later release has added.
+    /// A kind of row that a later release added.
     #[serde(other)]
     Other,
 }

@@ -36,7 +36,7 @@ pub struct Library {
     pub path: PathBuf,
     version: Option<String>,
     hash: Option<Digest>,
-    /// Those that it may be from.
+    /// The ROCm releases that this library may belong to.
     pub releases: Option<RangeInclusive<Release>>,
 }
 
@@ -47,7 +47,7 @@ pub fn within(installation: &Installation, store: Option<&Store>) -> Vec<Library
 
 impl Library {
     pub fn at(name: &'static str, path: PathBuf, store: Option<&Store>) -> Self {
-        // MIOpen's is read below, and the HSA runtime tells its own only on a GPU.
+        // MIOpen's version is read below, and the HSA runtime reports its version only on a GPU.
         let can_be_asked = !["libMIOpen", "libhsa-runtime64"].contains(&name);
         let ask = || {
             let comgr = comgr_beside(&path).filter(|_| name == "libhiprtc");
@@ -73,7 +73,9 @@ impl Library {
             .zip(FileStat::trusted(&self.path).map(|stat| Digest::of_value(&("library", stat))));
         let hash = memo.and_then(|(store, name)| store.memo(name).ok().flatten()).or_else(|| {
             let hash = hash_files([&*self.path]).ok()?;
-            memo.iter().for_each(|(store, name)| _ = store.set_memo(*name, &hash));
+            if let Some((store, name)) = &memo {
+                let _ = store.set_memo(*name, &hash);
+            }
             Some(hash)
         });
         Self { hash, ..self }

@@ -11,7 +11,7 @@ use crate::toolchain::{entries_named, gpus, path_variable};
 use crate::util::Text;
 use crate::util::file_system::shared_kind;
 
-/// What the runtime and the profiler read of every node, and of a GPU's.
+/// The files that the runtime and the profiler read for every node, and for GPU nodes.
 const NODE_FILES: [&str; 3] = ["properties", "gpu_id", "name"];
 const NODE_PROPERTIES: [&str; 2] = ["cpu_cores_count", "simd_count"];
 const GPU_PROPERTIES: [&str; 5] =

@@ -1,4 +1,4 @@
-//! Libraries that would be loaded together, and do not belong together.
+//! Detects incompatible libraries that would be loaded into one process.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -77,7 +77,7 @@ fn needed_by(library: &Path) -> Option<Vec<String>> {
     Some(needed.map(|name| name.to_str_lossy().into_owned()).collect())
 }
 
-/// What else comes into a ROCm program: preloads, every OpenCL driver, and the installation's own Mesa.
+/// Other libraries that a ROCm program loads: preloads, OpenCL drivers and the installation's Mesa.
 fn companions(libraries: &[Library]) -> Vec<PathBuf> {
     let preloads = std::env::var("LD_PRELOAD").unwrap_or_default();
     let vendors = entries_named(
@@ -108,7 +108,7 @@ fn two_llvms(libraries: &[Library], toolchain: Option<&Toolchain>) -> Option<War
     let mut users = BTreeMap::from_iter(
         toolchain.map(|it| (u64::from(it.compiler.clang.major), it.compiler.library.clone())),
     );
-    // A comgr with an LLVM of its own inside hides it from every other.
+    // A comgr with a statically linked LLVM does not expose it to other libraries.
     let shares_llvm =
         |it: &&Toolchain| it.libraries.iter().any(|(path, _)| path.contains_str("libLLVM"));
     toolchain.filter(shares_llvm)?;
@@ -128,7 +128,7 @@ fn two_llvms(libraries: &[Library], toolchain: Option<&Toolchain>) -> Option<War
     })
 }
 
-/// The HIP runtime of ROCm 5 carries a precompiled header, which comgr takes on trust.
+/// ROCm 5's HIP runtime embeds a precompiled header, which comgr does not validate.
 fn foreign_headers(libraries: &[Library], toolchain: &Toolchain) -> Vec<Warning> {
     let clang = toolchain.compiler.clang.major;
     let foreign = |library: &Library| {

@@ -9,6 +9,7 @@ mod mixture;
 mod variables;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use compare::{Difference, differences, read_facts};
 pub use fact::{Fact, Warning};
@@ -20,9 +21,9 @@ use libraries::Library;
 
 pub struct Options<'a> {
     /// None if it cannot be opened; no compiler is tried then.
-    pub store: Option<&'a Store>,
+    pub store: Option<&'a Arc<Store>>,
     pub limits: Limits,
-    /// To look at before the usual places.
+    /// An installation to examine before the default locations.
     pub named: Option<Installation>,
     pub topology: Option<&'a Path>,
 }
@@ -34,7 +35,7 @@ pub fn examine(Options { store, limits, named, topology }: Options) -> Vec<Fact>
     let mut facts = vec![machine::kernel()];
     let mut seen = Vec::new();
     for installation in named.into_iter().chain(installations()) {
-        let libraries: Vec<Library> = libraries::within(&installation, store);
+        let libraries: Vec<Library> = libraries::within(&installation, store.map(Arc::as_ref));
         if libraries.iter().all(|library| seen.contains(&library.path)) {
             continue;
         }
@@ -54,6 +55,13 @@ pub fn examine(Options { store, limits, named, topology }: Options) -> Vec<Fact>
     facts.extend(gpus.into_iter().map(|(arch, cus)| Fact::Gpu { arch, cus }));
     facts.extend(variables::facts());
     warnings.extend(machine::temporary_dir().into_iter().chain(machine::miopen_caches()));
+    if !facts
+        .iter()
+        .any(|fact| matches!(fact, Fact::Library { name, .. } if name == "libamd_comgr"))
+    {
+        let remedy = "install ROCm, or name a comgr with --comgr";
+        warnings.push(Warning::new("no-comgr", "no libamd_comgr was found", remedy));
+    }
     for warning in warnings.into_iter().map(Fact::Warning) {
         if !facts.contains(&warning) {
             facts.push(warning);

@@ -1,4 +1,4 @@
-//! The variables that change what ROCm does. A report is made to be posted, so none may be a secret.
+//! The variables that affect ROCm. Reports are posted publicly, so they must contain no secrets.
 
 use super::Fact;
 use crate::toolchain::own_environment;

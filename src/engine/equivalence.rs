@@ -1,5 +1,5 @@
-//! Proves that two jobs have one result: their front ends write the same IR, and the options that
-//! the later stages see are the same.
+//! Proves that two jobs have the same result: their front ends produce the same IR, and the later
+//! stages get the same options.
 
 use std::collections::BTreeSet;
 
@@ -36,15 +36,15 @@ pub fn ir_lines(ir: &[u8]) -> impl Iterator<Item = &[u8]> {
     ir.lines().skip_while(move |line| names_source(line))
 }
 
-impl Engine<'_> {
-    /// The front ends of both, if they wrote the same IR. `overlay` is for the other's.
+impl Engine {
+    /// Runs both front ends, and returns them if their IR is equal. `overlay` applies to `other`.
     pub(super) fn same_ir(
         &self,
         request: &Request,
         other: &Request,
         overlay: &[(Text, Text)],
     ) -> Result<Option<(FrontEnd, FrontEnd)>, Error> {
-        // Every other product names its source, or holds the macros themselves.
+        // Every other product contains its source's name or the macros themselves.
         if !matches!(request.job.product(), Some(Product::Object | Product::CodeObject)) {
             return Ok(None);
         }
@@ -53,7 +53,7 @@ impl Engine<'_> {
         Ok(own?.zip(others?).filter(|(own, others)| ir_lines(own.ir()).eq(ir_lines(others.ir()))))
     }
 
-    /// None unless it succeeds, and its manifest decides that.
+    /// Returns `None` unless the front end succeeds and is cacheable.
     fn front_end(
         &self,
         request: &Request,
@@ -68,13 +68,13 @@ impl Engine<'_> {
         let request = Request { job, ..request.clone() };
         let (run, shortcuts) = match self.run_with_header(&request, overlay)? {
             Some(run) => (run, [Shortcut::PrecompiledHeader].into()),
-            None => (self.run(Task { overlay, ..self.task(&request) })?, BTreeSet::new()),
+            None => (self.run(Task { overlay, ..request.task() })?, BTreeSet::new()),
         };
         let is_decided = run.result().is_some() && run.manifest.uncacheable.is_none();
         Ok(is_decided.then_some(FrontEnd { run, shortcuts }))
     }
 
-    /// Stores an equivalent job's result as the request's. None if it has been evicted meanwhile.
+    /// Stores an equivalent job's result under the request's key. Returns `None` if it was evicted.
     pub(super) fn adopt(
         &self,
         request: &Request,

@@ -1,4 +1,4 @@
-//! Jobs that differ only in macros that make no difference, and so need compiling only once.
+//! Jobs that differ only in unused macros, and so need only one compile.
 
 use super::{Engine, Error, Finished, Request};
 use crate::clang::options::groups;
@@ -6,18 +6,19 @@ use crate::job::{Job, Product, Shortcut};
 use crate::sandbox::Task;
 use crate::util::{Digest, Text};
 
-impl Engine<'_> {
-    /// Equal for requests that are probably twins; none if this one can have no twin.
+impl Engine {
+    /// A hash that is equal for requests that are probably equivalent. `None` if the shortcut is
+    /// off.
     pub fn fingerprint(&self, request: &Request) -> Result<Option<Digest>, Error> {
         let job = request.job.stopping_at(Product::Preprocessed);
-        let Some(job) = job.filter(|_| self.may_take(Shortcut::EquivalentJob, &request.job)) else {
+        let Some(job) = job.filter(|_| request.may_take(Shortcut::EquivalentJob)) else {
             return Ok(None);
         };
-        let run = self.run(Task { job: &job, is_recorded: false, ..self.task(request) })?;
+        let run = self.run(Task { job: &job, is_recorded: false, ..request.task() })?;
         Ok(run.result().map(|text| Digest::of_value(&(Digest::of(text), all_but_macros(request)))))
     }
 
-    /// Takes the twin's result if it really is one, and otherwise compiles.
+    /// Reuses the other job's result if the two are proven equivalent, and otherwise compiles.
     pub fn compile_unless_equivalent(
         &self,
         request: &Request,
@@ -31,7 +32,7 @@ impl Engine<'_> {
         request: &Request,
         equivalent: &Request,
     ) -> Result<Option<Finished>, Error> {
-        if !self.may_take(Shortcut::EquivalentJob, &request.job)
+        if !request.may_take(Shortcut::EquivalentJob)
             || all_but_macros(request) != all_but_macros(equivalent)
         {
             return Ok(None);

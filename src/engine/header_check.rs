@@ -1,9 +1,9 @@
-//! Precompiles a header, and checks that the result does just what the header's text does.
+//! Precompiles a header, and verifies that it behaves exactly like the header's text.
 //!
-//! clang puts off some errors in inline functions until a kernel is seen to call them, and a
-//! precompiled header does not keep those. clang has no way to list them. But only if there is
-//! one does it walk the functions that kernels call, and that walk can be seen: it loads
-//! declarations from a precompiled header, and clang can be told to report one being loaded.
+//! clang defers some errors in inline functions until a kernel calls them, and a precompiled header
+//! loses those errors. clang cannot list them, but it walks the functions that kernels call only if
+//! such an error exists. The walk is observable: it deserializes declarations from a precompiled
+//! header, and clang has an option to report that.
 
 use bstr::ByteSlice;
 
@@ -16,19 +16,19 @@ use crate::sandbox::{Run, Task};
 use crate::util::Text;
 use crate::util::parallel::both;
 
-/// Only the walk loads this declaration: a call loads its callee's body, but goes no deeper.
+/// Only the walk deserializes this declaration. A call loads its callee's body, but nothing deeper.
 const MARKER: &str = "__comgr_sandbox_marker";
 const CALLEES: &str = "__attribute__((device)) void __comgr_sandbox_marker();
     __attribute__((device)) inline void __comgr_sandbox_inner() { __comgr_sandbox_marker(); }
     __attribute__((device)) inline void __comgr_sandbox_outer() { __comgr_sandbox_inner(); }";
-/// No code is generated for the call, which would load everything too.
+/// The call is dead code, because generating code for it would also load everything.
 const KERNEL: &str =
     "__attribute__((global)) void __comgr_sandbox_kernel() { if (false) __comgr_sandbox_outer(); }";
 const DEFERRED_ERROR: &str = "void __comgr_sandbox_host();
     __attribute__((host, device)) inline void __comgr_sandbox_both() { __comgr_sandbox_host(); }";
 
 pub enum Refusal {
-    /// The header does not compile, draws warnings, or differs from its text.
+    /// The header fails to compile, has warnings, or behaves differently from its text.
     Unsound,
     /// A job with higher limits may try again.
     OutOfLimits,
@@ -54,11 +54,11 @@ struct Probe<'a> {
     is_header: bool,
 }
 
-impl Engine<'_> {
-    /// Runs the header's job, and returns that run if its result may stand for the text.
+impl Engine {
+    /// Runs the header's job, and returns the run if its result can replace the text.
     pub(super) fn checked_header(&self, request: &Request) -> Result<Run, Refusal> {
         let precompile = || {
-            let run = self.run(self.task(request))?;
+            let run = self.run(request.task())?;
             let mut header = quiet_result(&run)?;
             pch::prepare(&mut header);
             let probe = Probe {
@@ -74,12 +74,13 @@ impl Engine<'_> {
         is_sound.then_some(run).ok_or(Refusal::Unsound)
     }
 
-    /// The IR of a kernel that follows the header's text, if clang put off no error in that.
+    /// The IR of a kernel that follows the header's text, provided that clang deferred no error.
     fn ir_without_deferred_errors(&self, request: &Request) -> Result<Vec<u8>, Refusal> {
         let callees = Probe { source: &[CALLEES], is_header: true, ..Probe::default() };
         let callees = quiet_result(&self.probe(request, callees)?)?;
         let watched = Probe { precompiled: Some(&callees), ..Probe::default() };
-        // Another clang may work otherwise, so see first that it gives a known error away.
+        // Another clang may behave differently, so first check that a known deferred error is
+        // detected.
         let control =
             self.probe(request, Probe { source: &[DEFERRED_ERROR, KERNEL], ..watched })?;
         if !log::diagnostics(&control.log).contains_str(MARKER) {
@@ -89,7 +90,8 @@ impl Engine<'_> {
     }
 
     fn probe(&self, request: &Request, probe: Probe) -> Result<Run, Error> {
-        let (header, mut contents) = (&request.job, request.contents.clone());
+        let header = &request.job;
+        let mut contents = request.contents.clone();
         let text = format!(
             "#pragma clang diagnostic push\n#pragma clang diagnostic ignored \"-Weverything\"\n{}\n\
              #pragma clang diagnostic pop\n",
@@ -114,7 +116,7 @@ impl Engine<'_> {
             Job { actions: vec![Action::new(action.kind, &options)], inputs, ..header.clone() };
         let job = if probe.is_header { job.precompiling() } else { job.front_end_only() };
         let job = &job.expect("a header's job has a front end");
-        self.run(Task { job, contents: &contents, is_recorded: false, ..self.task(request) })
+        self.run(Task { job, contents: &contents, is_recorded: false, ..request.task() })
     }
 }
 

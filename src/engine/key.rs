@@ -1,23 +1,23 @@
-//! The key: all that is known of a job before it runs, except where its files lie.
+//! The cache key: everything known about a job before it runs, except the location of its files.
 
 use crate::clang::options::groups;
 use crate::job::{Compiler, Job};
 use crate::util::{Digest, Text};
 
-/// Raise this whenever the same job and manifest could give another result than before, or a stored
-/// result may be wrong. Older jobs stay in the store, but are never hits.
+/// Raise this when the same job and manifest could give a different result, or stored results may
+/// be wrong. Older jobs stay in the store, but are never hits.
 const KEY_VERSION: u32 = 2;
 
 pub fn key(job: &Job, compiler: &Compiler, is_hermetic: bool) -> Digest {
-    // comgr looks for headers around its own library, so its place counts with its content.
+    // comgr searches for headers relative to its library, so its directory is part of the key.
     let place = compiler.library.as_path().parent().map(Text::from);
     Digest::of_value(&(KEY_VERSION, compiler.content, place, is_hermetic, without_roots(job)))
 }
 
-/// A directory from which the compiler builds the paths that it asks for.
+/// A directory from which the compiler builds the paths that it accesses.
 pub struct Root(pub Text);
 
-/// The source's directory, then those of the header search. Jobs with one key have as many each.
+/// The source's directory, then the header search directories. Jobs with one key have equally many.
 pub fn roots(job: &Job) -> Vec<Root> {
     let root = |dir: &[u8]| {
         let length = dir.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1);
@@ -32,7 +32,7 @@ pub fn roots(job: &Job) -> Vec<Root> {
     beside.chain(searched.map(|(_, dir)| root(dir))).collect()
 }
 
-fn without_roots(job: &Job) -> Job {
+pub fn without_roots(job: &Job) -> Job {
     let mut job = job.clone();
     for path in job.inputs.iter_mut().filter_map(|input| input.path.as_mut()) {
         *path = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default().into();
@@ -89,8 +89,8 @@ mod tests {
     }
 
     fn compiler() -> Compiler {
-        let (comgr, clang) =
-            (ComgrVersion { major: 2, minor: 8 }, ClangVersion { major: 19, minor: 1, patch: 7 });
+        let comgr = ComgrVersion { major: 2, minor: 8 };
+        let clang = ClangVersion { major: 19, minor: 1, patch: 7 };
         Compiler { library: "/lib/comgr.so".into(), content: Digest::of(b"comgr"), comgr, clang }
     }
 
@@ -106,7 +106,8 @@ mod tests {
             |_, compiler| compiler.library = "/elsewhere/comgr.so".into(),
         ];
         for change in changes {
-            let (mut other_job, mut other_compiler) = (job("a", &[]), compiler());
+            let mut other_job = job("a", &[]);
+            let mut other_compiler = compiler();
             change(&mut other_job, &mut other_compiler);
             assert_ne!(
                 key(&other_job, &other_compiler, false),

@@ -1,9 +1,12 @@
-//! Decides from the store and the file system alone whether a job has been answered before.
+//! Cache lookup. It uses only the store and the file system, and starts no process.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 
 use bstr::ByteSlice;
+use tracing::{Level, debug};
 
+use super::key::without_roots;
 use super::relocation::Relocation;
 use super::{Engine, Error, Finished, Request};
 use crate::clang::log;
@@ -12,11 +15,40 @@ use crate::job::{CrashKind, Limits, Record, Shortcut, Shortcuts};
 use crate::store::{self, Candidate};
 use crate::util::Text;
 
-impl Engine<'_> {
-    /// What the store answers, if anything. A success in another store goes before a failure in
-    /// this one.
+impl Engine {
+    /// Returns the cached outcome, if any. A success in another store wins over a failure in this one.
     pub fn lookup(&self, request: &Request) -> Result<Option<Finished>, Error> {
-        let mut files = Files::new(request, self.shortcuts);
+        self.log_key(request);
+        let hit = self.find(request)?;
+        match &hit {
+            Some(hit) => debug!(key = %hit.record.key.short(), id = %hit.id.short(), "hit"),
+            None if tracing::enabled!(Level::DEBUG) => {
+                let key = self.key(request);
+                match self.store.candidates(key)?.len() {
+                    0 => debug!(key = %key.short(), "miss: no cacheable job has this key"),
+                    count => debug!(key = %key.short(), "miss: none of {count} stored jobs fits"),
+                }
+            }
+            None => {}
+        }
+        Ok(hit)
+    }
+
+    pub(super) fn log_key(&self, request: &Request) {
+        let compiler = &self.toolchain.compiler;
+        debug!(
+            key = %self.key(request).short(),
+            comgr = %compiler.library,
+            comgr_content = %compiler.content.short(),
+            hermetic = request.readable.is_some(),
+            job = %serde_json::to_string(&without_roots(&request.job)).unwrap_or_default(),
+            shortcuts_disabled_by = request.job.unsafe_option().map(tracing::field::display),
+            "key inputs",
+        );
+    }
+
+    pub(super) fn find(&self, request: &Request) -> Result<Option<Finished>, Error> {
+        let mut files = Files::new(request, request.options.shortcuts);
         let own = self.local_hit(&mut files)?;
         if own.as_ref().is_none_or(|found| found.result.is_none())
             && self.store.fetch(self.key(request), &request.contents, |record| files.fit(record))?
@@ -28,47 +60,48 @@ impl Engine<'_> {
 
     fn local_hit(&self, files: &mut Files) -> Result<Option<Finished>, Error> {
         let request = files.request;
-        let (mut failures, mut latest_failure) = (0, None);
-        for found in self.fitting(files, |_, record| record.job == request.job)? {
+        let options = &request.options;
+        let is_same_job = |_: &Candidate, record: &Record| {
+            record.job == request.job || reject(record, "its files were at other paths")
+        };
+        let mut failures = 0;
+        let mut latest_failure = None;
+        for found in self.fitting(files, is_same_job)? {
             let (candidate, record) = found?;
             if candidate.succeeded {
                 let hit = self.serve(&candidate, record)?;
-                if let Some(hit) = hit.filter(|hit| self.is_valid_in_working_dir(hit, request)) {
+                if let Some(hit) = hit.filter(|hit| is_valid_in_working_dir(hit, request)) {
                     return Ok(Some(hit));
                 }
-            } else if candidate.streak > 0 && would_fail_under(&record, self.limits) {
+            } else if candidate.streak > 0 && would_fail_under(&record, options.limits) {
                 failures += candidate.streak;
                 latest_failure.get_or_insert((candidate, record));
+            } else {
+                reject(&record, "it failed under a lower limit, or has since succeeded");
             }
         }
-        match latest_failure.filter(|_| failures >= self.min_failures_for_hit) {
-            Some((candidate, record)) => self.serve(&candidate, record),
-            None => Ok(None),
+        let Some((candidate, record)) = latest_failure else { return Ok(None) };
+        // A single failure may be flaky.
+        if failures < 2 && !options.trusts_first_crash {
+            reject(&record, "it has failed only once");
+            return Ok(None);
         }
+        self.serve(&candidate, record)
     }
 
-    /// With known options, the compiler sees every path as it is spelled. Only the assembler's
-    /// directives for line tables can bring the working directory in, and they do so as plain text.
-    fn is_valid_in_working_dir(&self, hit: &Finished, request: &Request) -> bool {
-        let dir = &hit.record.working_dir;
-        dir.as_path() == request.working_dir
-            || (self.may_take(Shortcut::Relocation, &request.job)
-                && !hit.result.as_ref().is_some_and(|result| result.contains_str(&**dir)))
-    }
-
-    /// The latest success whose manifest holds, and that is `wanted`. Its files may lie elsewhere.
+    /// The latest `wanted` success whose manifest matches. Its files may have been at other paths.
     pub(super) fn stored_success(
         &self,
         request: &Request,
         wanted: impl Fn(&Record) -> bool,
     ) -> Result<Option<(Candidate, Record)>, Error> {
-        let mut files = Files::new(request, self.shortcuts);
+        let mut files = Files::new(request, request.options.shortcuts);
         self.fitting(&mut files, |candidate, record| candidate.succeeded && wanted(record))?
             .next()
             .transpose()
     }
 
-    /// To be called when the request has succeeded: its earlier failures were chance.
+    /// Marks the request's earlier failures as flaky. Call this after it has succeeded.
     pub(super) fn supersede_failures(&self, request: &Request) -> Result<(), Error> {
         let mut files = Files::new(request, Shortcuts::All);
         for found in self.fitting(&mut files, |it, _| !it.succeeded && it.streak > 0)? {
@@ -77,7 +110,7 @@ impl Engine<'_> {
         Ok(())
     }
 
-    /// The `wanted` jobs with the request's key that fit its files, successes first.
+    /// The `wanted` jobs with the request's key whose manifests match, successes first.
     fn fitting(
         &self,
         files: &mut Files,
@@ -108,10 +141,29 @@ impl Engine<'_> {
     }
 }
 
-/// What is damaged, or was evicted a moment ago, is only a miss.
+/// Logs why a stored job is not a hit. Always returns false.
+fn reject(record: &Record, reason: impl Display) -> bool {
+    debug!(key = %record.key.short(), id = %record.id().short(), "not a hit: {reason}");
+    false
+}
+
+/// With safe options the compiler sees each path as it is spelled. Only the assembler's line table
+/// directives can add the working directory, and they add it as plain text.
+fn is_valid_in_working_dir(hit: &Finished, request: &Request) -> bool {
+    let dir = &hit.record.working_dir;
+    let names_dir = || hit.result.as_ref().is_some_and(|result| result.contains_str(&**dir));
+    dir.as_path() == request.working_dir
+        || (request.may_take(Shortcut::Relocation) && !names_dir())
+        || reject(&hit.record, format_args!("it may depend on its working directory, {dir}"))
+}
+
+/// Treats a damaged or just evicted blob as a miss.
 pub(super) fn unless_damaged<T>(read: Result<T, store::Error>) -> Result<Option<T>, store::Error> {
     match read {
-        Err(store::Error::Damaged(_)) => Ok(None),
+        Err(store::Error::Damaged(blob)) => {
+            debug!(blob = %blob.short(), "a blob is missing or damaged");
+            Ok(None)
+        }
         other => other.map(Some),
     }
 }
@@ -124,7 +176,7 @@ fn would_fail_under(record: &Record, limits: Limits) -> bool {
     }
 }
 
-/// The file system as a request's compile would see it, asked each question once.
+/// Caches the file system queries of one lookup.
 struct Files<'a> {
     request: &'a Request,
     shortcuts: Shortcuts,
@@ -136,9 +188,12 @@ impl<'a> Files<'a> {
         Self { request, shortcuts, states: HashMap::new() }
     }
 
-    /// Whether the record was made in a way that is allowed, and its manifest holds.
+    /// Whether the record used only allowed shortcuts, and its manifest matches.
     fn fit(&mut self, record: &Record) -> bool {
-        record.shortcuts.iter().all(|it| self.shortcuts.allow(*it)) && self.match_manifest(record)
+        match record.shortcuts.iter().find(|it| !self.shortcuts.allow(**it)) {
+            Some(shortcut) => reject(record, format_args!("it took the shortcut {shortcut:?}")),
+            None => self.match_manifest(record),
+        }
     }
 
     fn match_manifest(&mut self, record: &Record) -> bool {
@@ -147,7 +202,9 @@ impl<'a> Files<'a> {
         let trusts_stats = self.shortcuts != Shortcuts::None;
         let mut aliases = Aliases::default();
         record.manifest.dependencies.iter().enumerate().all(|(index, then)| {
-            let Some(path) = relocation.new_path(&then.path) else { return false };
+            let Some(path) = relocation.new_path(&then.path) else {
+                return reject(record, format_args!("the new path of {} is ambiguous", then.path));
+            };
             let (state, stat) =
                 self.states.entry((then.op, path)).or_insert_with_key(|(op, path)| {
                     let file = request.working_dir.join(path.as_path());
@@ -158,10 +215,20 @@ impl<'a> Files<'a> {
                         _ => op.query(&file),
                     }
                 });
-            // What a hermetic worker was denied, it would be denied again.
+            // A hermetic worker would be denied the same file again.
             let is_denied_again =
                 then.state == FileState::Denied && request.readable.is_some() && stat.is_some();
-            (*state == then.state || is_denied_again) && aliases.note(index, *stat) == then.same_as
+            if *state != then.state && !is_denied_again {
+                return reject(
+                    record,
+                    format_args!("{} was {}, and is {state}", then.path, then.state),
+                );
+            }
+            aliases.note(index, *stat) == then.same_as
+                || reject(
+                    record,
+                    format_args!("{} was linked to or split from another file", then.path),
+                )
         })
     }
 }

@@ -1,4 +1,5 @@
-//! Compiles with hiprtc's built-in header precompiled, where that pays and changes nothing.
+//! Compiles with hiprtc's built-in header precompiled, when that is faster and gives the same
+//! result.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -16,25 +17,25 @@ use crate::job::{CrashKind, Outcome, Record, Shortcut};
 use crate::sandbox::{Run, Task, WORKSPACE_PREFIX};
 use crate::util::{Digest, Text};
 
-/// What is remembered of a header that the store does not hold.
+/// The memo for a header that is not in the store.
 #[derive(PartialEq, Serialize, Deserialize)]
 enum HeaderState {
-    /// Making it takes longer than parsing it once, so it waits for a second job.
+    /// Precompiling is slower than parsing once, so it waits for a second job.
     SeenOnce,
-    /// It does not compile, or would not do just what its text does.
+    /// It fails to compile, or behaves differently from its text.
     Useless,
 }
 
-impl Engine<'_> {
-    /// None unless the job succeeded so, or ran out of time. Any other failure must be seen without
-    /// our header.
+impl Engine {
+    /// Returns `None` unless the job succeeded or timed out. Any other failure must be reproduced
+    /// without our header.
     pub(super) fn run_with_header(
         &self,
         request: &Request,
         overlay: &[(Text, Text)],
     ) -> Result<Option<Run>, Error> {
         let clang = self.toolchain.compiler.clang;
-        let is_allowed = self.may_take(Shortcut::PrecompiledHeader, &request.job);
+        let is_allowed = request.may_take(Shortcut::PrecompiledHeader);
         let Some(mut prefix) = is_allowed.then(|| Prefix::of(request, clang)).flatten() else {
             return Ok(None);
         };
@@ -43,7 +44,7 @@ impl Engine<'_> {
             if !prefix.leaves_out_a_macro() {
                 break header;
             }
-            // Only compiling the header has shown which files it reads.
+            // The files that the header reads are known only after compiling it.
             let files = header.manifest.files().map(|(_, digest)| self.store.blob(digest));
             let Ok(files) = files.collect::<Result<Vec<_>, _>>() else { return Ok(None) };
             if !prefix.add_macros_named_in(&files.iter().map(Vec::as_slice).collect::<Vec<_>>()) {
@@ -55,15 +56,15 @@ impl Engine<'_> {
             return Ok(None);
         };
         let job = prefix.job_with(&file);
-        let task = Task { job: &job, overlay, trusted_file: Some(&file), ..self.task(request) };
+        let task = Task { job: &job, overlay, trusted_file: Some(&file), ..request.task() };
         let mut run = match self.run(task) {
             // The job may need less memory without the header.
             Err(Error::Sandbox(error)) if error.is_limit() => return Ok(None),
             other => other?,
         };
-        // A note that points into the header would name the directory that it was made in.
+        // A diagnostic note in the header would name the temporary directory that it was built in.
         let names_its_origin = log::diagnostics(&run.log).contains_str(WORKSPACE_PREFIX);
-        // Parsing the header too could only take longer.
+        // Without the precompiled header, the job could only take longer.
         let is_timeout = run.outcome.crash().is_some_and(|crash| crash.kind == CrashKind::Timeout);
         if !is_timeout && (run.outcome != Outcome::Ok || names_its_origin) {
             return Ok(None);
@@ -82,7 +83,7 @@ impl Engine<'_> {
         if self.store.memo_or_set(memo, &HeaderState::SeenOnce)? != Some(HeaderState::SeenOnce) {
             return Ok(None);
         }
-        let _lock = self.store.lock_key(key, self.limits.time);
+        let _lock = self.store.lock_key(key, request.options.limits.time, &request.options.cancel);
         if let Some(record) = self.stored_header(request)? {
             return Ok(Some(record));
         }
@@ -99,7 +100,7 @@ impl Engine<'_> {
         }
     }
 
-    /// It may have been made with other include directories, if it found no file in them.
+    /// A header built with other include directories is usable if it found no file in them.
     fn stored_header(&self, request: &Request) -> Result<Option<Record>, Error> {
         let serves = |record: &Record| {
             let relocation = Relocation::between(record, request);
@@ -113,7 +114,7 @@ impl Engine<'_> {
     }
 }
 
-/// clang looks for the directory that a header was made in, and at the one that holds it. The result
+/// clang stats the directory that a header was built in, and the one that contains it. The result
 /// depends on neither, and they may be gone by the next run.
 fn forget_origin(manifest: &mut Manifest, header: &Path) {
     let paths = manifest.dependencies.iter().map(|it| it.path.clone());

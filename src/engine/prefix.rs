@@ -1,7 +1,7 @@
-//! Splits a job into hiprtc's built-in header, which it begins with, and the rest.
+//! Splits a job into hiprtc's built-in header and the rest.
 //!
-//! comgr checks nothing of a precompiled header. So the header's job keeps every option of the
-//! whole, but for those that are known not to reach it.
+//! comgr does not validate precompiled headers, so the header's job keeps every option except those
+//! known not to affect it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -21,7 +21,7 @@ pub struct Prefix<'a> {
     builtin: &'a Input,
     /// The job's inputs that the header may read.
     inputs: Vec<&'a Input>,
-    /// Those of the command line's macros that the header may see.
+    /// The command-line macros that may affect the header.
     macros: BTreeSet<&'a [u8]>,
 }
 
@@ -38,7 +38,7 @@ impl<'a> Prefix<'a> {
             job.inputs.iter().find(|it| it.name == *BUILTIN_HEADER && *it.name == *first)?;
         let mut prefix =
             Self { request, action, builtin, inputs: Vec::new(), macros: BTreeSet::new() };
-        // Reserved names are the header's own, and HIP's never vary.
+        // Reserved names belong to the header, and HIP's macros never vary.
         prefix.macros = prefix
             .all_macros()
             .filter(|name| name.starts_with(b"__") || name.starts_with(b"HIP_"))
@@ -70,9 +70,9 @@ impl<'a> Prefix<'a> {
         self.all_macros().any(|name| !self.macros.contains(name))
     }
 
-    /// Returns whether there were any more. One macro's value may name another.
+    /// Returns whether any macro was added. One macro's value may name another.
     pub fn add_macros_named_in(&mut self, texts: &[&[u8]]) -> bool {
-        // Pasting can make a name that no text spells.
+        // Token pasting can form a name that appears nowhere in the text.
         let pastes = texts
             .iter()
             .any(|text| text.contains_str("##") && without_comments(text).contains_str("##"));
@@ -95,7 +95,7 @@ impl<'a> Prefix<'a> {
         self.macros.len() > before
     }
 
-    /// The groups of `options`, each with whether the header takes care of it.
+    /// The groups of `options`, each with whether the precompiled header covers it.
     fn sorted(&self, options: &'a [Text]) -> impl Iterator<Item = (Group<'a>, bool)> {
         let mut forced = 0;
         groups(options).map(move |group| {
@@ -126,17 +126,17 @@ impl<'a> Prefix<'a> {
             inputs: [source].into_iter().chain(self.inputs.iter().copied().cloned()).collect(),
             ..self.request.job.clone()
         };
-        let Request { working_dir, readable, .. } = self.request;
+        let Request { working_dir, readable, options, .. } = self.request;
         Request {
             job: job.precompiling().expect("the job has a front end"),
             contents,
             working_dir: working_dir.clone(),
             readable: readable.clone(),
-            retry: false,
+            options: options.clone(),
         }
     }
 
-    /// The macros that the header has seen are not given again, since it may have changed them.
+    /// Macros that the header has seen are not passed again, since it may have redefined them.
     pub fn job_with(&self, header: &Path) -> Job {
         let rest = self
             .sorted(&self.action.options)
@@ -160,14 +160,15 @@ fn is_plain(job: &Job, action: &Action) -> bool {
         && !redefines_a_function_macro(action)
 }
 
-/// Where modules are on, as they are from C++20, clang 15 and 19 take a precompiled header's host
-/// and device functions of one signature for one function. clang 21 keeps them apart.
+/// With modules enabled, as from C++20, clang 15 and 19 merge a precompiled header's host and
+/// device overloads of one signature. clang 21 does not.
 fn merges_overloads(action: &Action, clang: ClangVersion) -> bool {
     let turns_modules_on = |option: &Text| option.contains_str("++2");
     clang.major < 21 && action.options.iter().any(turns_modules_on)
 }
 
-/// With a precompiled header, clang takes `-DF(x)` and `-UF` for two macros, and loses their order.
+/// With a precompiled header, clang treats `-DF(x)` and `-UF` as different macros, and loses their
+/// order.
 fn redefines_a_function_macro(action: &Action) -> bool {
     let count =
         |name| groups(&action.options).filter(|group| group.macro_name() == Some(name)).count();

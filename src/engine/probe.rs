@@ -1,4 +1,4 @@
-//! Learns what a comgr is by loading it in the sandbox, and remembers that in the store.
+//! Identifies a comgr by loading it in the sandbox, and caches that in the store.
 
 use std::path::Path;
 
@@ -18,7 +18,7 @@ use crate::util::{Contents, Digest, Text};
 
 pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Toolchain, Error> {
     let loader_path = sandbox.loader_path.as_ref();
-    // The fork server is this executable, and what that links decides what comgr is loaded with.
+    // The fork server is this executable, whose own libraries affect which ones comgr gets.
     let executable = FileStat::of(Path::new("/proc/self/exe"));
     let memo = Digest::of_value(&("toolchain", Text::from(library), loader_path, executable));
     if let Some(known) = store.memo(memo)?.filter(Toolchain::is_current) {
@@ -28,7 +28,7 @@ pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Too
     let environment = probe_environment(library);
     let server = sandbox.server(&environment)?;
     let libraries = loaded_libraries(&server);
-    // Asked before hashing: an edit in the same tick as the last would leave the stamp as it is.
+    // Check this before hashing: a second edit within one clock tick would not change the stat.
     let can_be_recognised = libraries.iter().all(|(_, stat)| stat.is_stable());
     let unusable = |reason: String| Error::Unusable { library: library.into(), reason };
     let (content, clang) = std::thread::scope(|scope| {
@@ -55,7 +55,7 @@ pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Too
 
 fn probe_environment(library: &Path) -> Environment {
     let mut environment = compiler_environment(library);
-    // A bad option in there must fail the user's job, not the toolchain.
+    // A bad option in this variable should fail the user's job, not the probe.
     environment.remove("AMD_COMGR_DRIVER_OPTIONS_APPEND");
     environment
 }
@@ -91,7 +91,7 @@ fn try_source(
     Ok(server.run(Task { is_recorded: true, ..task })?)
 }
 
-/// comgr has no call for it, so ask its preprocessor.
+/// comgr has no API for this, so use its preprocessor.
 fn clang_version(
     server: &Server,
     environment: Environment,
@@ -112,8 +112,8 @@ fn clang_version(
     })
 }
 
-/// What one of ROCm's libraries says its version is. A failure is not remembered, since the library
-/// may only have lacked another.
+/// The version that a ROCm library reports. A failure is not cached, since a dependency may just
+/// have been missing.
 pub fn library_version(
     store: Option<&Store>,
     library: &Path,
@@ -123,17 +123,19 @@ pub fn library_version(
     let memo = store.zip(stat.map(|stat| Digest::of_value(&("version", stat))));
     memo.and_then(|(store, name)| store.memo(name).ok().flatten()).or_else(|| {
         let version = ask_version(library, comgr)?;
-        memo.iter().for_each(|(store, name)| _ = store.set_memo(*name, &version));
+        if let Some((store, name)) = &memo {
+            let _ = store.set_memo(*name, &version);
+        }
         Some(version)
     })
 }
 
-impl Engine<'_> {
+impl Engine {
     /// The HIP headers that go with this comgr.
     pub fn hip(&self) -> Hip {
         let comgr = self.toolchain.library();
         Hip::find(&self.toolchain, &|library| {
-            library_version(Some(self.store), library, Some(comgr))
+            library_version(Some(&self.store), library, Some(comgr))
         })
     }
 
@@ -165,8 +167,8 @@ impl Engine<'_> {
         Ok(())
     }
 
-    /// Whether comgr's precompiled OpenCL header is of use. It reads its macros from a file of the
-    /// clang that built it, which may not be installed; conda's relocation also garbles that path.
+    /// Whether comgr's precompiled OpenCL header works. It reads its macros from a file of the
+    /// clang that built it, which may not be installed. conda's relocation also corrupts that path.
     fn reads_its_opencl_header(&self) -> Result<bool, Error> {
         let compiler = &self.toolchain.compiler;
         let memo = Digest::of_value(&("reads its opencl header", compiler));

@@ -1,7 +1,7 @@
 //! Reuses a result for the same tree in another directory.
 //!
-//! A path can shape code in many ways, from `sizeof(__FILE__)` to a lambda's name. So the front end
-//! runs for the old place and for the new, and must write the same IR.
+//! A path can affect code in many ways, from `sizeof(__FILE__)` to a lambda's name. So the front
+//! end runs for both the old and the new paths, and must produce the same IR.
 
 use bstr::ByteSlice;
 
@@ -11,10 +11,10 @@ use crate::deps::{Dependency, FileState, Manifest};
 use crate::job::{Record, Shortcut};
 use crate::util::Text;
 
-impl Engine<'_> {
-    /// The stored result of this job in another place, if it is proved to be the one for here.
+impl Engine {
+    /// The stored result of this job at other paths, if it is proven valid for these.
     pub(super) fn relocated(&self, request: &Request) -> Result<Option<Finished>, Error> {
-        if request.retry || !self.may_take(Shortcut::Relocation, &request.job) {
+        if request.options.retry || !request.may_take(Shortcut::Relocation) {
             return Ok(None);
         }
         let stored = self.stored_success(request, |record| record.job != request.job)?;
@@ -25,7 +25,7 @@ impl Engine<'_> {
         };
         let relocation = Relocation::between(&record, request);
         let Some(manifest) = relocation.manifest() else { return Ok(None) };
-        // The manifest holds, so the files here can stand in for those that were there.
+        // The manifest matches, so the files at the new paths can replace those at the old ones.
         let overlay: Vec<(Text, Text)> =
             relocation.moved().map(|(then, new)| (then.path.clone(), new)).collect();
         let there = Request { job: record.job.clone(), ..request.clone() };
@@ -49,7 +49,7 @@ impl Engine<'_> {
     }
 }
 
-/// Through one such as `.incbin`, the back end reads files that the IR does not show.
+/// With a directive such as `.incbin`, the back end reads files that the IR does not show.
 fn has_assembler_directive(ir: &[u8]) -> bool {
     // IR escapes every quote within a string.
     ir.lines()
@@ -61,7 +61,7 @@ fn has_assembler_directive(ir: &[u8]) -> bool {
 pub struct Relocation<'a> {
     record: &'a Record,
     request: &'a Request,
-    /// Each root as it was and as it is.
+    /// Pairs of an old root and a new one.
     roots: Vec<(Root, Root)>,
 }
 
@@ -75,8 +75,7 @@ impl<'a> Relocation<'a> {
         }
     }
 
-    /// The path that the compiler would ask for now; none if that depends on which of several
-    /// roots it was built from.
+    /// The path that the compiler would access now, or `None` if several roots make that ambiguous.
     pub fn new_path(&self, old: &Text) -> Option<Text> {
         let moved = |(from, to): &(Root, Root)| {
             let below = old.strip_prefix(&*from.0)?;
@@ -99,7 +98,7 @@ impl<'a> Relocation<'a> {
         Some(Manifest { dependencies, uncacheable: self.record.manifest.uncacheable.clone() })
     }
 
-    /// The observations whose paths are others here, each with its new path.
+    /// The dependencies whose paths have changed, each with its new path.
     pub fn moved(&self) -> impl Iterator<Item = (&'a Dependency, Text)> {
         let dependencies = self.record.manifest.dependencies.iter();
         dependencies

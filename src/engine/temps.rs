@@ -1,19 +1,87 @@
 //! A recorded job's intermediate files: those that its stages wrote, and those made on demand.
 
+use std::path::Path;
+
 use super::lookup::unless_damaged;
 use super::{Engine, Error};
+use crate::clang::log;
 use crate::job::{Job, Limits, Product, Record};
 use crate::sandbox::{Run, Task};
-use crate::store::{self, Store};
+use crate::store::Store;
+use crate::util::write::{prepare_dir, write_output};
+use crate::util::{Digest, Notice, Text};
 
-pub enum Temp {
-    Stored(Vec<u8>),
-    /// No stage wrote it, but replaying this job would.
-    Derivable(Job),
+/// Writes them into a directory.
+pub struct Temps<'a> {
+    record: &'a Record,
+    dir: &'a Path,
+    /// What no stage wrote, each with the job that produces it.
+    to_replay: Vec<(Product, Job)>,
+    /// The files written so far.
+    pub files: Vec<Text>,
 }
 
-/// Each form that the job's source took, as far as the job got.
-pub fn stored_temps(store: &Store, record: &Record) -> Result<Vec<(Product, Temp)>, store::Error> {
+impl<'a> Temps<'a> {
+    pub fn write_stored(store: &Store, record: &'a Record, dir: &'a Path) -> Result<Self, Error> {
+        prepare_dir(dir)?;
+        let mut temps = Self { record, dir, to_replay: Vec::new(), files: Vec::new() };
+        if let Some(source) = record.job.source() {
+            // Not under its own name, which `--temps .` would overwrite.
+            let extension = source.name.as_path().extension().unwrap_or_default();
+            temps
+                .write(&format!("source.{}", extension.display()), &store.blob(source.content)?)?;
+        }
+        for (product, stored) in reached_products(record) {
+            match stored {
+                Some(digest) => temps.write(product.extension(), &store.blob(digest)?)?,
+                None => temps
+                    .to_replay
+                    .extend(record.job.stopping_at(product).map(|job| (product, job))),
+            }
+        }
+        Ok(temps)
+    }
+
+    pub fn needs_replay(&self) -> bool {
+        !self.to_replay.is_empty()
+    }
+
+    pub fn write_replayed(
+        &mut self,
+        engine: &Engine,
+        limits: Limits,
+        notify: impl Fn(Notice),
+    ) -> Result<(), Error> {
+        if engine.toolchain.compiler.content != self.record.compiler.content {
+            notify(Notice::Warning(
+                "the files that no stage wrote are made by another comgr than the job's".into(),
+            ));
+        }
+        for (product, job) in std::mem::take(&mut self.to_replay) {
+            let run = engine.replay(self.record, &job, limits)?;
+            match run.result() {
+                Some(bytes) => self.write(product.extension(), bytes)?,
+                None => notify(Notice::Note(format!(
+                    "no .{} file: {}",
+                    product.extension(),
+                    log::reason(&run.outcome, &run.log)
+                ))),
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, extension: &str, bytes: &[u8]) -> Result<(), Error> {
+        let name = self.record.job.source().and_then(|source| source.name.as_path().file_name());
+        let file = self.dir.join(name.unwrap_or("job".as_ref())).with_extension(extension);
+        write_output(&file, bytes)?;
+        self.files.push(file.into());
+        Ok(())
+    }
+}
+
+/// Each form that the job's source reached, with its blob if a stage wrote it.
+fn reached_products(record: &Record) -> Vec<(Product, Option<Digest>)> {
     use Product::*;
     let actions = &record.job.actions;
     let written = |product| {
@@ -25,19 +93,14 @@ pub fn stored_temps(store: &Store, record: &Record) -> Result<Vec<(Product, Temp
         Assembly => written(Object).is_some(),
         _ => product == Preprocessed,
     };
-    let mut temps = Vec::new();
-    for product in [Preprocessed, Bitcode, Ir, Assembly, Object, CodeObject] {
-        if let Some(output) = written(product) {
-            temps.push((product, Temp::Stored(store.blob(output.content)?)));
-        } else if was_reached(product) {
-            temps
-                .extend(record.job.stopping_at(product).map(|job| (product, Temp::Derivable(job))));
-        }
-    }
-    Ok(temps)
+    [Preprocessed, Bitcode, Ir, Assembly, Object, CodeObject]
+        .map(|product| (product, written(product).map(|output| output.content)))
+        .into_iter()
+        .filter(|(product, stored)| stored.is_some() || was_reached(*product))
+        .collect()
 }
 
-impl Engine<'_> {
+impl Engine {
     /// Runs `job`, a variant of the record's, on the files as they were then.
     pub fn replay(&self, record: &Record, job: &Job, limits: Limits) -> Result<Run, Error> {
         let mut contents = self.store.inputs_of(job)?;
@@ -46,6 +109,10 @@ impl Engine<'_> {
             unless_damaged(self.store.blob(digest))?.map(|bytes| contents.add(bytes));
         }
         let task = Task::new(job, &contents, record.working_dir.as_path(), limits);
-        self.run(Task { replay: Some(&record.manifest), ..task })
+        self.run(Task {
+            replay: Some(&record.manifest),
+            skips_unused_libraries: job.unsafe_option().is_none(),
+            ..task
+        })
     }
 }

@@ -1,19 +1,37 @@
-//! One call of the program's, as the interposer sends it, and the job that it asks for.
+//! Decodes an intercepted call into a request, and encodes the reply.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use bstr::ByteSlice;
 
-use super::supervisor::Bypass;
 use super::wire;
 use crate::comgr::numbering::{self, Numbering};
-use crate::engine::Request;
+use crate::engine::{CompileOptions, Request};
 use crate::job::{Action, ComgrVersion, Input, Job, Target};
 use crate::toolchain::environment_among;
 use crate::util::{Contents, Text};
 
 const MAX_TEXT: u64 = 2 << 30;
+
+/// Why a call was left to the program's own comgr.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Bypass {
+    #[error("an action that is not known")]
+    Action,
+    #[error("a setting that is not known")]
+    Setting,
+    #[error("a kind of data that is not known")]
+    Data,
+    #[error("a comgr of an unknown version")]
+    Library,
+    #[error("the program has loaded another release of comgr-sandbox")]
+    Protocol,
+    #[error("comgr rejected it with no message")]
+    Refused,
+    #[error("{0}")]
+    Error(String),
+}
 
 pub struct Call {
     /// Of `amd_comgr_do_action` in the program.
@@ -64,9 +82,13 @@ impl Fields<'_> {
 }
 
 impl Call {
-    pub fn read(stream: &UnixStream) -> io::Result<Self> {
+    /// Returns `None` if the caller speaks another version of the protocol.
+    pub fn read(stream: &UnixStream) -> io::Result<Option<Self>> {
         let mut fields = Fields(BufReader::new(stream));
-        Ok(Self {
+        if fields.number()? != wire::MAGIC || fields.number()? != wire::VERSION {
+            return Ok(None);
+        }
+        Ok(Some(Self {
             address: fields.number()?,
             action: fields.number()?,
             flags: fields.number()?,
@@ -80,14 +102,18 @@ impl Call {
             data: fields.list(|it| {
                 Ok(DataObject { kind: it.number()? as u32, name: it.text()?, bytes: it.bytes()? })
             })?,
-        })
+        }))
     }
 
     pub fn has(&self, flag: u64) -> bool {
         self.flags & flag != 0
     }
 
-    pub fn into_request(self, comgr: ComgrVersion) -> Result<Request, Bypass> {
+    pub fn into_request(
+        self,
+        comgr: ComgrVersion,
+        options: &CompileOptions,
+    ) -> Result<Request, Bypass> {
         let numbering = Numbering::of_major(comgr.major).ok_or(Bypass::Library)?;
         if self.has(wire::HAS_UNKNOWN_SETTING) {
             return Err(Bypass::Setting);
@@ -114,8 +140,9 @@ impl Call {
             0 => None,
             number => Some(numbering.language_named(number as u32).ok_or(Bypass::Setting)?),
         };
-        let (mut contents, mut inputs) = (Contents::default(), Vec::new());
-        // A caller often passes the last results on whole, with their log.
+        let mut contents = Contents::default();
+        let mut inputs = Vec::new();
+        // A caller often passes on all the previous results, including the log.
         for DataObject { kind, name, bytes } in
             self.data.into_iter().filter(|data_object| !numbering::is_report(data_object.kind))
         {
@@ -131,13 +158,8 @@ impl Call {
             };
             self.variables.iter().find_map(value)
         });
-        Ok(Request {
-            job: Job { target, language, actions: vec![action], inputs, environment },
-            contents,
-            working_dir: self.working_dir.as_path().into(),
-            readable: None,
-            retry: false,
-        })
+        let job = Job { target, language, actions: vec![action], inputs, environment };
+        Ok(Request::new(job, contents, self.working_dir.as_path(), options))
     }
 }
 
@@ -158,4 +180,64 @@ pub fn send_reply(stream: &UnixStream, answer: Option<(u32, Vec<DataObject>)>) -
         }
     }
     out.write_all(&0_u64.to_le_bytes()).and_then(|()| out.flush())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::{ActionKind, Language};
+
+    fn numbers(values: &[u64]) -> Vec<u8> {
+        values.iter().flat_map(|value| value.to_le_bytes()).collect()
+    }
+
+    fn text(text: &str) -> Vec<u8> {
+        [numbers(&[text.len() as u64]), text.into()].concat()
+    }
+
+    /// Compiles HIP to bitcode, in the numbers of comgr 2.
+    fn message(magic: u64, version: u64) -> Vec<u8> {
+        [
+            numbers(&[magic, version, 0x1000, 2, wire::HAS_FLAT_OPTIONS, 4]),
+            ["amdgcn-amd-amdhsa--gfx90a", "", "/work"].map(text).concat(),
+            numbers(&[1]),
+            text("-O2  -DA"),
+            numbers(&[0, 0, 1]),
+            text("ROCM_PATH=/rocm"),
+            numbers(&[1]),
+            text("HOME=/home"),
+            numbers(&[0, 1, 1]),
+            ["k.hip", "source"].map(text).concat(),
+            numbers(&[0]),
+        ]
+        .concat()
+    }
+
+    fn read(bytes: &[u8]) -> io::Result<Option<Call>> {
+        let (mut sender, receiver) = UnixStream::pair()?;
+        sender.write_all(bytes)?;
+        drop(sender);
+        Call::read(&receiver)
+    }
+
+    #[test]
+    fn a_call_becomes_a_job() {
+        let call = read(&message(wire::MAGIC, wire::VERSION)).unwrap().unwrap();
+        let comgr = ComgrVersion { major: 2, minor: 8 };
+        let job = call.into_request(comgr, &CompileOptions::default()).unwrap().job;
+        assert_eq!(
+            job.actions,
+            [Action::new(ActionKind::CompileToBitcode, &Text::words("-O2 -DA"))]
+        );
+        assert_eq!((job.language, job.source_name()), (Some(Language::Hip), "k.hip".into()));
+        assert_eq!(job.environment, [("ROCM_PATH".into(), "/rocm".into())].into());
+    }
+
+    #[test]
+    fn another_version_or_a_truncated_call_is_not_read() {
+        assert!(read(&message(wire::MAGIC, wire::VERSION + 1)).unwrap().is_none());
+        assert!(read(&message(0x1000, wire::VERSION)).unwrap().is_none());
+        let whole = message(wire::MAGIC, wire::VERSION);
+        assert!((0..whole.len()).all(|length| read(&whole[..length]).is_err()));
+    }
 }

@@ -1,4 +1,4 @@
-//! Runs the user's command as if we were not in between.
+//! Runs the user's command, forwarding its signals and exit status.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -13,7 +13,7 @@ const PASSED_ON: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
 
 /// Waits for it, and passes on the signals that were sent to us alone.
 pub fn run_command(command: &mut Command) -> io::Result<ExitStatus> {
-    // What we catch, the command would no longer ignore, as it must under nohup.
+    // Catching an ignored signal would reset it for the command, which would break nohup.
     let ignored = ignored_signals();
     let caught = PASSED_ON.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0);
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught.chain([SIGCHLD]))?;
@@ -44,7 +44,7 @@ fn ignored_signals() -> u64 {
     mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
 }
 
-/// Ends this process as the command ended.
+/// Exits with the command's status or signal.
 pub fn exit_like(status: ExitStatus) -> ! {
     if let Some(signal) = status.signal() {
         // The core file that matters is the command's.

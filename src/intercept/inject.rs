@@ -1,4 +1,4 @@
-//! Puts the interposer where the loader can map it, and tells a command to load it.
+//! Unpacks the interposer, and injects it into a command.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -24,8 +24,8 @@ pub struct Interposer {
 }
 
 impl Interposer {
-    /// A file in the store outlasts us, as the program's children may. Where that directory will not
-    /// do, a file in memory serves for as long as we live.
+    /// A file in the store outlives us, as the program's children may. If the store is unsuitable,
+    /// a memfd is used instead, which lasts only as long as we do.
     pub fn unpack(store: &Path) -> Result<Self, Error> {
         if let Ok(path) = unpack_into(store) {
             return Ok(Self { path, _memory: None });
@@ -38,7 +38,7 @@ impl Interposer {
         in_memory().map_err(Error::set_up("unpack the interposer"))
     }
 
-    /// The user's own libraries stay, and come first. Those of an outer `run` go.
+    /// Keeps the user's own libraries first, and removes the interposer of an outer `run`.
     pub fn attach(&self, command: &mut Command, socket: &Path) {
         for variable in ["LD_PRELOAD", "LD_AUDIT"] {
             let theirs = std::env::var_os(variable).unwrap_or_default();

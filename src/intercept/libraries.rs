@@ -1,4 +1,4 @@
-//! An engine for each comgr that the program's processes have loaded: that very one, with its LLVM.
+//! Finds the engine for the exact comgr and LLVM that a process has loaded.
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,14 +9,11 @@ use bstr::ByteSlice;
 use object::{Object, ObjectSymbol};
 use parking_lot::Mutex;
 
-use crate::engine::Engine;
-use crate::job::{Limits, Shortcuts};
-use crate::store::Store;
+use crate::engine::{Engine, EnginePool};
 use crate::util::Text;
 use crate::util::mapped::map_file;
-use crate::util::parallel::Semaphore;
 
-/// Those that the interposer reads back or records, or that no compile heeds.
+/// Setters that the interposer reads back or records, or that do not affect a compile.
 const KNOWN_SETTERS: [&str; 11] = [
     "isa_name",
     "language",
@@ -31,28 +28,20 @@ const KNOWN_SETTERS: [&str; 11] = [
     "package_entry_ids",
 ];
 
-pub struct Library<'a> {
-    pub engine: Engine<'a>,
-    /// A caller that is linked to it could then use a setter unseen.
+pub struct Library {
+    pub engine: Arc<Engine>,
+    /// If so, a caller that is linked to it could use a setter that we do not see.
     pub has_unknown_setter: bool,
+    /// The `LD_LIBRARY_PATH` under which comgr loads the program's LLVM.
+    loader_path: Option<Text>,
 }
 
-type Choice<'a> = Result<Arc<Library<'a>>, String>;
-
-/// What every engine gets.
-pub struct Settings {
-    pub limits: Limits,
-    pub shortcuts: Shortcuts,
-    pub semaphore: Arc<Semaphore>,
+pub struct Libraries {
+    pub pool: EnginePool,
+    known: Mutex<HashMap<Loaded, Arc<Library>>>,
 }
 
-pub struct Libraries<'a> {
-    store: &'a Store,
-    settings: Settings,
-    by_compiler: Mutex<HashMap<Loaded, Choice<'a>>>,
-}
-
-/// What a process has mapped of a compiler.
+/// The compiler libraries that a process has mapped.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Loaded {
     comgr: PathBuf,
@@ -66,9 +55,10 @@ fn is_llvm(path: &Path) -> bool {
 }
 
 impl Loaded {
-    /// A file that has been replaced is listed as deleted, and so is not found.
+    /// A replaced file is listed as "(deleted)", so its path is not found later.
     fn by(pid: i32, address: u64) -> std::io::Result<Self> {
-        let (mut comgr, mut llvm) = (PathBuf::new(), Vec::new());
+        let mut comgr = PathBuf::new();
+        let mut llvm = Vec::new();
         for line in fs::read(format!("/proc/{pid}/maps"))?.lines() {
             let Some(start) = line.find_byte(b'/') else { continue };
             let path = Text::from(&line[start..]).as_path().to_owned();
@@ -82,7 +72,7 @@ impl Loaded {
                 llvm.push(path);
             }
         }
-        // The loader goes by the value that the process started with.
+        // The loader uses the value from the start of the process.
         let variables = fs::read(format!("/proc/{pid}/environ"))?;
         let loader_path =
             variables.split_str("\0").find_map(|entry| entry.strip_prefix(b"LD_LIBRARY_PATH="));
@@ -90,64 +80,44 @@ impl Loaded {
     }
 }
 
-impl<'a> Libraries<'a> {
-    pub fn new(store: &'a Store, settings: Settings) -> Self {
-        Self { store, settings, by_compiler: Mutex::default() }
+impl Libraries {
+    pub fn new(pool: EnginePool) -> Self {
+        Self { pool, known: Mutex::default() }
     }
 
-    /// The one that has this address in this process, or why a worker cannot use it.
-    pub fn at(&self, pid: i32, address: u64) -> Choice<'a> {
+    /// The comgr at this address in this process, or why a worker cannot use it.
+    pub fn at(&self, pid: i32, address: u64) -> Result<Arc<Library>, String> {
         let loaded = Loaded::by(pid, address)
             .map_err(|error| format!("cannot see what process {pid} has loaded: {error}"))?;
-        let mut known = self.by_compiler.lock();
-        known.entry(loaded).or_insert_with_key(|loaded| self.load(loaded)).clone()
+        let known = self.known.lock().get(&loaded).cloned();
+        if let Some(library) = known
+            && let Ok(engine) = self.pool.get(&loaded.comgr, library.loader_path.as_ref())
+            && Arc::ptr_eq(&engine, &library.engine)
+        {
+            return Ok(library);
+        }
+        let library = self.load(&loaded, loaded.loader_path.clone()).or_else(|reason| {
+            // The program may have found LLVM through its own search path.
+            let llvm_dirs = loaded.llvm.iter().filter_map(|path| path.parent()).map(Text::from);
+            let dirs = llvm_dirs.chain(loaded.loader_path.clone()).map(|dir| dir.to_vec());
+            self.load(&loaded, Some(bstr::join(":", dirs)[..].into())).map_err(|_| reason)
+        })?;
+        self.known.lock().insert(loaded, library.clone());
+        Ok(library)
     }
 
-    pub fn all(&self) -> Vec<Arc<Library<'a>>> {
-        self.by_compiler.lock().values().flatten().cloned().collect()
-    }
-
-    fn load(&self, loaded: &Loaded) -> Choice<'a> {
-        let engine_with = |loader_path: Option<Text>| {
-            let engine = Engine::with_loader_path(
-                self.store,
-                &loaded.comgr,
-                loader_path,
-                self.settings.limits,
-            );
-            let engine = engine.map_err(|error| error.to_string())?;
-            let mut ours = engine
-                .toolchain()
-                .libraries
-                .iter()
-                .map(|(path, _)| path.as_path())
-                .filter(|path| is_llvm(path));
-            match ours
-                .find(|path| !path.canonicalize().is_ok_and(|real| loaded.llvm.contains(&real)))
-            {
-                Some(other) => {
-                    Err(format!("the program has another LLVM than {}", Text::from(other)))
-                }
-                None => Ok(engine),
+    fn load(&self, loaded: &Loaded, loader_path: Option<Text>) -> Result<Arc<Library>, String> {
+        let engine =
+            self.pool.get(&loaded.comgr, loader_path.as_ref()).map_err(|it| it.to_string())?;
+        for (path, _) in &engine.toolchain().libraries {
+            let is_loaded =
+                || path.as_path().canonicalize().is_ok_and(|real| loaded.llvm.contains(&real));
+            if is_llvm(path.as_path()) && !is_loaded() {
+                return Err(format!("the program has another LLVM than {path}"));
             }
-        };
-        // The program may have found LLVM through a search path of its own.
-        let dirs = loaded
-            .llvm
-            .iter()
-            .filter_map(|path| path.parent())
-            .map(Text::from)
-            .chain(loaded.loader_path.clone());
-        let widened = bstr::join(":", dirs.map(|dir| dir.to_vec()));
-        let engine = engine_with(loaded.loader_path.clone())
-            .or_else(|reason| engine_with(Some(widened[..].into())).map_err(|_| reason))?;
+        }
         let has_unknown_setter = has_unknown_setter(&loaded.comgr).unwrap_or(true);
-        Ok(Arc::new(Library {
-            engine: engine
-                .behind(self.settings.semaphore.clone())
-                .with_shortcuts(self.settings.shortcuts),
-            has_unknown_setter,
-        }))
+        Ok(Arc::new(Library { engine, has_unknown_setter, loader_path }))
     }
 }
 

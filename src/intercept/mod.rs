@@ -4,21 +4,25 @@ mod call;
 mod child;
 mod inject;
 mod libraries;
+mod listener;
 mod recording;
 mod replay;
 mod rescue;
+mod run;
 mod supervisor;
 #[path = "interposer/wire.rs"]
 mod wire;
 
 use std::io;
 
-pub use child::{exit_like, run_command};
-pub use inject::Interposer;
-pub use libraries::Settings;
-pub use recording::{Recorder, Recording};
-pub use replay::{Chain, chains};
-pub use supervisor::{Bypass, Event, Listener, Supervisor};
+pub use call::Bypass;
+pub use child::exit_like;
+pub use recording::Recording;
+#[cfg(feature = "fuzzing")]
+pub use replay::chains;
+pub use replay::{ReplayOptions, Replayed, replay};
+pub use run::{RunOptions, run};
+pub use supervisor::Event;
 
 use crate::util::Text;
 
@@ -32,6 +36,8 @@ pub enum Error {
     Unreadable { path: Text, source: io::Error },
     #[error("{path} {defect}")]
     BadRecording { path: Text, defect: &'static str },
+    #[error(transparent)]
+    Target(#[from] crate::toolchain::UnknownTarget),
     #[error(transparent)]
     Engine(#[from] crate::engine::Error),
 }

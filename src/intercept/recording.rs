@@ -1,6 +1,7 @@
-//! The file that `run --record` writes: a line of JSON for each entry, and after a blob's, its bytes.
+//! The file that `run --record` writes: one JSON line per entry, with a blob's bytes after its
+//! line.
 //!
-//! It grows a whole entry at a time, so what a killed run leaves is still of use.
+//! Entries are appended whole, so the recording of a killed run is still usable.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -37,7 +38,7 @@ enum Entry {
     Step(Box<Step>),
 }
 
-/// One call of the program's.
+/// One intercepted call.
 #[derive(Serialize, Deserialize)]
 pub struct Step {
     pub job: Job,
@@ -57,7 +58,7 @@ pub struct Recorder {
 }
 
 struct State {
-    /// Or the first failure to write it.
+    /// The file, or the first error in writing it.
     file: io::Result<File>,
     written: HashSet<Digest>,
     results: Vec<Vec<Output>>,
@@ -94,7 +95,8 @@ impl Recorder {
 
     pub(super) fn add(&self, request: &Request, record: &Record) {
         let state = &mut *self.state.lock();
-        let (job, working_dir) = (request.job.clone(), Text::from(&*request.working_dir));
+        let job = request.job.clone();
+        let working_dir = Text::from(&*request.working_dir);
         if !state.written.insert(Digest::of_value(&(&job, &working_dir))) {
             return;
         }
@@ -117,7 +119,8 @@ impl Recorder {
         }
         let results: Vec<Output> = record.results().cloned().collect();
         state.results.push(results.clone());
-        let (outcome, duration) = (record.outcome.name().into(), record.duration);
+        let outcome = record.outcome.name().into();
+        let duration = record.duration;
         bytes.extend(json_line(&Entry::Step(Box::new(Step {
             job,
             working_dir,
@@ -161,8 +164,9 @@ impl Recording {
             BadHeader::Newer => bad("was written by a newer comgr-sandbox"),
             BadHeader::Foreign => bad("is not a recording; make one with `run --record`"),
         })?;
-        let (mut steps, mut environment, mut blobs) =
-            (Vec::new(), Environment::new(), HashMap::new());
+        let mut steps = Vec::new();
+        let mut environment = Environment::new();
+        let mut blobs = HashMap::new();
         let is_cut_off = loop {
             let line = read_line(&mut reader, MAX_LINE).map_err(unreadable)?;
             if !line.ends_with(b"\n") {
@@ -187,7 +191,8 @@ impl Recording {
 
     pub(super) fn blob(&self, digest: Digest) -> Result<Vec<u8>, Error> {
         let read = |&(start, length): &(u64, u64)| {
-            let (mut frame, mut bytes) = (vec![0; length as usize], Vec::new());
+            let mut frame = vec![0; length as usize];
+            let mut bytes = Vec::new();
             self.file.read_exact_at(&mut frame, start).ok()?;
             zstd::Decoder::new(&frame[..]).ok()?.take(MAX_BLOB).read_to_end(&mut bytes).ok()?;
             (Digest::of(&bytes) == digest).then_some(bytes)

@@ -1,17 +1,53 @@
-//! Compiles a recording's calls again, each on what the one before it gives now.
+//! Replays a recording, feeding each call the new output of the one before it.
 
 use std::collections::HashSet;
+use std::num::NonZeroUsize;
 use std::path::Path;
 
-use super::recording::Step;
-use super::{Error, Recording};
-use crate::engine::{Engine, Finished, Request};
+use super::Error;
+use super::recording::{Recording, Step};
+use crate::engine::{CompileOptions, Engine, Finished, Request};
 use crate::job::{Input, Job, Output};
 use crate::recipe::Pipeline;
 use crate::toolchain::environment_among;
-use crate::util::Contents;
+use crate::util::parallel::in_parallel;
+use crate::util::{Contents, Digest, Shard};
 
-/// The calls from a source to what was last made of it.
+pub struct ReplayOptions<'a> {
+    /// Used for a call whose own working directory does not exist here.
+    pub working_dir: &'a Path,
+    pub shard: Option<Shard>,
+    pub threads: NonZeroUsize,
+    pub compile: &'a CompileOptions,
+}
+
+pub struct Replayed<'a> {
+    /// The whole chain as one job.
+    pub job: Job,
+    pub recorded_outcome: &'a str,
+    pub result: Result<Finished, Error>,
+}
+
+/// Reports each chain of calls as it ends.
+pub fn replay<'a>(
+    engine: &Engine,
+    recording: &'a Recording,
+    options: &ReplayOptions,
+    report: impl FnMut(Replayed<'a>),
+) {
+    let mut chains = chains(recording);
+    if let Some(shard) = options.shard {
+        chains.retain(|chain| shard.holds(Digest::of_value(&chain.job())));
+    }
+    let replay_chain = |chain: Chain<'a>| Replayed {
+        job: chain.job(),
+        recorded_outcome: chain.steps.last().map_or("", |step| &step.outcome),
+        result: chain.replay(engine, options),
+    };
+    in_parallel(chains.into_iter(), options.threads, replay_chain, report);
+}
+
+/// The calls from a source to its final product.
 pub struct Chain<'a> {
     recording: &'a Recording,
     steps: Vec<&'a Step>,
@@ -41,23 +77,16 @@ impl Chain<'_> {
             .fold(self.steps[0].job.clone(), |job, step| job.followed_by(&step.job))
     }
 
-    pub fn recorded_outcome(&self) -> &str {
-        self.steps.last().map_or("", |step| &step.outcome)
-    }
-
-    /// The last call that was run. It is a hit only if all were.
-    pub fn replay(
-        &self,
-        engine: &Engine,
-        fallback_dir: &Path,
-        retry: bool,
-    ) -> Result<Finished, Error> {
+    /// Returns the last call that ran. It counts as a hit only if every call was one.
+    fn replay(&self, engine: &Engine, options: &ReplayOptions) -> Result<Finished, Error> {
+        engine.toolchain().check(&self.job().target)?;
         let mut contents = Contents::default();
         for input in &self.steps[0].job.inputs {
             contents.add(self.recording.blob(input.content)?);
         }
         let compile = |step: &Step, mut job: Job, contents| {
-            // What the program only inherited is taken from here, as it would be if it ran here.
+            // Variables that the program only inherited get this process's values, as they would if
+            // it ran here.
             job.environment = environment_among(|name| match job.environment.get(name) {
                 value if value == self.recording.environment.get(name) => {
                     std::env::var_os(name).map(Into::into)
@@ -65,17 +94,17 @@ impl Chain<'_> {
                 value => value.cloned(),
             });
             let dir = Some(step.working_dir.as_path()).filter(|dir| dir.is_dir());
-            engine.compile(&Request {
+            engine.compile(&Request::new(
                 job,
                 contents,
-                working_dir: dir.unwrap_or(fallback_dir).into(),
-                readable: None,
-                retry,
-            })
+                dir.unwrap_or(options.working_dir),
+                options.compile,
+            ))
         };
-        let (comgr, mut whole) = (engine.toolchain().compiler.comgr, self.job());
+        let comgr = engine.toolchain().compiler.comgr;
+        let mut whole = self.job();
         if whole.actions.iter().any(|action| !comgr.has(action.kind)) {
-            // The hiprtc that comes with this comgr would take its steps.
+            // Use the actions that this comgr's own hiprtc would use.
             let options = whole.first_reader().map(|first| whole.actions[first].options.clone());
             whole.actions =
                 Pipeline::of(&whole).actions(comgr, &whole.target, &options.unwrap_or_default());

@@ -1,7 +1,7 @@
-//! Other ways to compile a job that failed, which keep its meaning.
+//! Retries a failed job in ways that preserve its meaning.
 
 use crate::clang::options::groups;
-use crate::engine::{Engine, Error, Finished, Request};
+use crate::engine::{CompileOptions, Engine, Error, Finished, Request};
 use crate::job::{Action, ActionKind, DataKind, Job, Language, Record};
 use crate::recipe::{BUILTIN_HEADER, hiprtc_options};
 use crate::util::{Contents, Text};
@@ -14,8 +14,12 @@ pub struct Rescued {
     pub how: String,
 }
 
-/// Each attempt is a job of its own, under its own key, so it never answers for the one that failed.
-pub fn rescue(engine: &Engine, record: &Record) -> Result<Option<Rescued>, Error> {
+/// Each attempt has its own key, so it is never a hit for the job that failed.
+pub fn rescue(
+    engine: &Engine,
+    record: &Record,
+    options: &CompileOptions,
+) -> Result<Option<Rescued>, Error> {
     let mut contents = engine.store().inputs_of(&record.job)?;
     let mut attempts = Vec::new();
     if record.foreign_header(|header| contents.get(&header).map(Vec::from)).is_some() {
@@ -27,14 +31,8 @@ pub fn rescue(engine: &Engine, record: &Record) -> Result<Option<Rescued>, Error
         attempts.extend(lower_levels(&record.job).map(|(job, level)| (job, format!("at {level}"))));
     }
     for (job, how) in attempts {
-        let working_dir = record.working_dir.as_path().into();
-        let finished = engine.compile(&Request {
-            job,
-            contents: contents.clone(),
-            working_dir,
-            readable: None,
-            retry: false,
-        })?;
+        let request = Request::new(job, contents.clone(), record.working_dir.as_path(), options);
+        let finished = engine.compile(&request)?;
         if finished.result.is_some() {
             return Ok(Some(Rescued { finished, how }));
         }

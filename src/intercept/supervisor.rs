@@ -1,58 +1,30 @@
-//! Answers the program's calls, each on a thread of its own.
+//! Serves the program's calls, each on its own thread.
 
-use std::fs::File;
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::os::unix::net::UnixStream;
+use std::process::ExitStatus;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use rustix::net::sockopt::socket_peercred;
+use tracing::debug;
 
-use super::call::{Call, DataObject, send_reply};
-use super::inject::own_descriptor;
-use super::libraries::{Libraries, Settings};
+use super::call::{Bypass, Call, DataObject, send_reply};
+use super::libraries::Libraries;
+use super::listener::Listener;
+use super::recording::Recorder;
 use super::rescue::{Rescued, rescue};
-use super::{Error, Recorder, wire};
+use super::wire;
 use crate::comgr::numbering::{self, ERROR, LOG, SUCCESS};
-use crate::engine::{Engine, Finished, Request};
+use crate::engine::{CompileOptions, Engine, Finished, Request};
 use crate::job::{Outcome, Record};
-use crate::sandbox::Scratch;
-use crate::store::Store;
 use crate::util::Text;
-
-/// A socket's address holds no longer a path.
-const MAX_PATH: usize = 107;
-
-/// A socket in a directory that only this user can enter.
-pub struct Listener {
-    pub path: PathBuf,
-    socket: UnixListener,
-    _dir: (Scratch, File),
-}
-
-/// Why a call was left to the program's own comgr.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-pub enum Bypass {
-    #[error("an action that is not known")]
-    Action,
-    #[error("a setting that is not known")]
-    Setting,
-    #[error("a kind of data that is not known")]
-    Data,
-    #[error("a comgr of an unknown version")]
-    Library,
-    #[error("comgr refused it without a word")]
-    Refused,
-    #[error("{0}")]
-    Error(String),
-}
 
 pub enum Event<'a> {
     Finished {
         finished: &'a Finished,
         started: Instant,
     },
-    /// `subject` names the source that the call goes back to.
+    /// `subject` names the source that the chain of calls started from.
     Crashed {
         record: &'a Record,
         subject: &'a Text,
@@ -62,68 +34,36 @@ pub enum Event<'a> {
         how: &'a str,
     },
     NotRescued(&'a Record),
-    /// A crash that the store did not take.
+    /// A crash that could not be stored.
     Unrecorded(&'a crate::engine::Error),
     /// The compiler was stopped by a limit that is not the job's own, such as a `ulimit`.
     HitLimit(&'a crate::engine::Error),
     Bypassed(Bypass),
+    /// The last event. `under_way` names the sources that were still being compiled.
+    Exited {
+        status: ExitStatus,
+        under_way: &'a [Text],
+    },
 }
 
 pub struct Supervisor<'a> {
-    libraries: Libraries<'a>,
-    rescues: bool,
-    recorder: Option<&'a Recorder>,
-    report: &'a (dyn Fn(Event) + Sync),
-    /// Each call under way: its process, and its source's name.
-    under_way: Mutex<Vec<(i32, Text)>>,
+    pub libraries: Libraries,
+    pub options: &'a CompileOptions,
+    pub rescues: bool,
+    pub recorder: Option<&'a Recorder>,
+    pub report: &'a (dyn Fn(Event) + Sync),
+    /// The process and the source name of each call in progress.
+    pub calls: Mutex<Vec<(i32, Text)>>,
 }
 
-impl Listener {
-    pub fn bind() -> Result<Self, Error> {
-        let scratch = Scratch::create().map_err(crate::engine::Error::from)?;
-        let bind = || {
-            let (dir, plain) = (File::open(scratch.path())?, scratch.path().join("socket"));
-            let path = if plain.as_os_str().len() > MAX_PATH {
-                own_descriptor(&dir).join("socket")
-            } else {
-                plain
-            };
-            Ok((UnixListener::bind(&path)?, path, dir))
-        };
-        let (socket, path, dir) =
-            bind().map_err(Error::set_up("listen in the temporary directory"))?;
-        Ok(Self { path, socket, _dir: (scratch, dir) })
-    }
-
-    /// Later calls go to the real comgr.
-    pub fn close(&self) {
-        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
-    }
-}
-
-impl<'a> Supervisor<'a> {
-    pub fn new(
-        store: &'a Store,
-        settings: Settings,
-        rescues: bool,
-        recorder: Option<&'a Recorder>,
-        report: &'a (dyn Fn(Event) + Sync),
-    ) -> Self {
-        Self {
-            libraries: Libraries::new(store, settings),
-            rescues,
-            recorder,
-            report,
-            under_way: Mutex::default(),
-        }
-    }
-
-    /// Returns once the listener is closed and every call has its answer.
+impl Supervisor<'_> {
+    /// Returns once the listener is closed and every call has been served.
     pub fn serve(&self, listener: &Listener) {
         std::thread::scope(|scope| {
             loop {
                 match listener.socket.accept() {
-                    // If no thread can be had, the stream closes and the program calls comgr itself.
+                    // If no thread can be started, the stream closes and the program calls comgr
+                    // itself.
                     Ok((stream, _)) => {
                         _ = std::thread::Builder::new()
                             .spawn_scoped(scope, move || self.handle_connection(&stream))
@@ -137,35 +77,26 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn under_way(&self) -> Vec<Text> {
-        self.calls().iter().map(|(_, name)| name.clone()).collect()
-    }
-
-    /// Ends the workers, since nobody is left to wait for them.
-    pub fn abandon(&self, mut visit: impl FnMut(&Engine)) {
-        for library in self.libraries.all() {
-            library.engine.stop();
-            visit(&library.engine);
-        }
-    }
-
-    fn calls(&self) -> parking_lot::MutexGuard<'_, Vec<(i32, Text)>> {
-        self.under_way.lock()
+        self.calls.lock().iter().map(|(_, name)| name.clone()).collect()
     }
 
     fn handle_connection(&self, stream: &UnixStream) {
         let started = Instant::now();
-        let peer =
-            socket_peercred(stream).ok().filter(|peer| peer.uid == rustix::process::geteuid());
-        // A caller that has died meanwhile needs no answer.
-        let Some((peer, call)) = peer.and_then(|peer| Some((peer, Call::read(stream).ok()?)))
-        else {
+        let Ok(peer) = socket_peercred(stream) else { return };
+        if peer.uid != rustix::process::geteuid() {
             return;
+        }
+        let reply = match Call::read(stream) {
+            Ok(Some(call)) => self.answer(peer.pid.as_raw_pid(), call, started),
+            Ok(None) => Err(Bypass::Protocol),
+            // The caller has died.
+            Err(_) => return,
         };
-        let answer = self.answer(peer.pid.as_raw_pid(), call, started);
-        let _ = send_reply(
-            stream,
-            answer.map_err(|bypass| (self.report)(Event::Bypassed(bypass))).ok(),
-        );
+        if let Err(bypass) = &reply {
+            debug!("bypassed: {bypass}");
+            (self.report)(Event::Bypassed(bypass.clone()));
+        }
+        let _ = send_reply(stream, reply.ok());
     }
 
     fn answer(
@@ -178,17 +109,19 @@ impl<'a> Supervisor<'a> {
         if library.has_unknown_setter && call.has(wire::IS_LINKED) {
             return Err(Bypass::Setting);
         }
-        let (engine, logs) = (&library.engine, call.has(wire::LOGS));
-        let request = call.into_request(engine.toolchain().compiler.comgr)?;
+        let engine = &library.engine;
+        let logs = call.has(wire::LOGS);
+        let request = call.into_request(engine.toolchain().compiler.comgr, self.options)?;
         let entry = (pid, request.job.source_name());
-        self.calls().push(entry.clone());
+        self.calls.lock().push(entry.clone());
         let settled = self.compile(engine, &request, started);
-        let mut calls = self.calls();
+        let mut calls = self.calls.lock();
         calls.iter().position(|other| *other == entry).map(|at| calls.remove(at));
         drop(calls);
 
         let (status, diagnostics, mut data) = match settled {
-            // Such a refusal has several statuses, and cannot harm the program.
+            // comgr has several statuses for a silent rejection, and repeating one in the program
+            // is safe.
             Ok((Finished { record, diagnostics, .. }, _))
                 if matches!(record.outcome, Outcome::Error(_)) && diagnostics.is_empty() =>
             {
@@ -197,7 +130,7 @@ impl<'a> Supervisor<'a> {
             Ok((Finished { record, diagnostics, .. }, data)) => {
                 (if record.outcome == Outcome::Ok { SUCCESS } else { ERROR }, diagnostics, data)
             }
-            // The real comgr would die too.
+            // The real comgr would crash too.
             Err(error @ crate::engine::Error::Unrecorded { .. }) => {
                 (self.report)(Event::Unrecorded(&error));
                 (ERROR, format!("error: {error}\n").into_bytes(), Vec::new())
@@ -217,7 +150,7 @@ impl<'a> Supervisor<'a> {
         Ok((status, data))
     }
 
-    /// The job that answers the call, with what to say in its log, and its results.
+    /// Compiles the call, with a rescue if enabled. Returns the job and its outputs.
     fn compile(
         &self,
         engine: &Engine,
@@ -226,7 +159,9 @@ impl<'a> Supervisor<'a> {
     ) -> Result<(Finished, Vec<DataObject>), crate::engine::Error> {
         let mut finished = engine.compile(request)?;
         (self.report)(Event::Finished { finished: &finished, started });
-        self.recorder.iter().for_each(|recorder| recorder.add(request, &finished.record));
+        if let Some(recorder) = &self.recorder {
+            recorder.add(request, &finished.record);
+        }
         if finished.record.outcome != Outcome::Ok {
             let record = &finished.record;
             let joined = engine.store().joined(record).unwrap_or_else(|_| record.clone());
@@ -240,7 +175,7 @@ impl<'a> Supervisor<'a> {
                 finished.diagnostics.extend(note.bytes());
             }
             if let Some(Rescued { finished: mut other, how }) =
-                self.rescues.then(|| rescue(engine, &joined).ok()).flatten().flatten()
+                self.rescues.then(|| rescue(engine, &joined, self.options).ok()).flatten().flatten()
             {
                 (self.report)(Event::Rescued { record, how: &how });
                 let note = format!(

@@ -21,7 +21,7 @@ pub struct Job {
 /// The variables that the compiler sees.
 pub type Environment = BTreeMap<String, Text>;
 
-/// The only ones that it may see.
+/// The only variables that are passed to the compiler.
 pub const VARIABLES: [&str; 12] = [
     "AMD_COMGR_DRIVER_OPTIONS_APPEND",
     "AMD_COMGR_USE_EMBEDDED_LIBCXX",
@@ -56,8 +56,8 @@ pub struct Input {
     pub kind: DataKind,
     pub name: Text,
     pub content: Digest,
-    /// Where the compiler sees this input, which decides its name in diagnostics and where its
-    /// quoted includes resolve. With none, that is a temporary directory of comgr's.
+    /// The path at which the compiler sees this input. It decides the name in diagnostics and where
+    /// quoted includes resolve. With `None`, the input is in comgr's temporary directory.
     pub path: Option<Text>,
 }
 
@@ -119,7 +119,7 @@ pub enum Stage {
 }
 
 impl Job {
-    /// Whether a job that came from a file could be one of ours. Another might set `LD_PRELOAD`.
+    /// Validates a job that was read from a file. A malicious one might set `LD_PRELOAD`.
     pub fn is_plausible(&self) -> bool {
         !self.actions.is_empty() && self.environment.keys().all(|name| VARIABLES.contains(&&**name))
     }
@@ -133,7 +133,7 @@ impl Job {
         self.inputs.iter().find(|input| input.kind == DataKind::PrecompiledHeader)
     }
 
-    /// What to call this job in a message.
+    /// The job's name in messages.
     pub fn source_name(&self) -> Text {
         let name = |source: &Input| source.path.as_ref().unwrap_or(&source.name).clone();
         self.source().map(name).unwrap_or_default()
@@ -144,7 +144,7 @@ impl Job {
         self.actions.iter().position(|action| action.kind.output().is_some())
     }
 
-    /// One job that goes on as `next` does.
+    /// Appends the actions of `next`.
     pub fn followed_by(mut self, next: &Self) -> Self {
         self.actions.extend_from_slice(&next.actions);
         if self.target == Target::none() {
@@ -160,7 +160,7 @@ impl Job {
 }
 
 impl Input {
-    /// One that lies nowhere but in comgr's own directory.
+    /// An input that exists only in comgr's temporary directory.
     pub fn named(kind: DataKind, name: impl Into<Text>, content: Digest) -> Self {
         Self { kind, name: name.into(), content, path: None }
     }
@@ -228,7 +228,7 @@ impl ActionKind {
         }
     }
 
-    /// What the action writes; none for those that only add comgr's own files to their input.
+    /// The kind of output, or `None` for actions that only add comgr's own files to their input.
     pub fn output(self) -> Option<DataKind> {
         match self {
             Self::AddPrecompiledHeaders | Self::AddDeviceLibraries => None,
@@ -247,7 +247,7 @@ impl ActionKind {
         }
     }
 
-    /// The others work on their inputs alone, and search for no file.
+    /// Whether it runs clang's driver. Other actions read only their inputs.
     pub fn runs_driver(self) -> bool {
         !matches!(
             self,
@@ -258,7 +258,7 @@ impl ActionKind {
         )
     }
 
-    /// For a GPU target, that is. SPIR-V has a front end of its own, which no other action can run.
+    /// Only for GPU targets. SPIR-V has its own front end, which no other action can run.
     pub fn runs_front_end(self) -> bool {
         matches!(
             self,

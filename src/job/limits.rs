@@ -1,4 +1,4 @@
-//! What a job may use: time and address space.
+//! A job's time and address space limits.
 
 use std::fmt;
 use std::str::FromStr;

@@ -12,7 +12,7 @@ pub enum Outcome {
     Ok,
     /// The compiler rejected its input.
     Error(Stage),
-    /// The compiler's process did not live to answer.
+    /// The worker died before it replied.
     #[serde(rename = "died")]
     Crashed(Crash),
 }
@@ -22,7 +22,7 @@ pub struct Crash {
     #[serde(rename = "death")]
     pub kind: CrashKind,
     pub stage: Stage,
-    /// The compiler's last words, if it had any.
+    /// The compiler's last error message, if any.
     pub message: Option<String>,
     /// Innermost first.
     pub backtrace: Vec<Frame>,
@@ -45,7 +45,7 @@ pub enum CrashKind {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Frame {
-    /// The library's file name; none for an address outside every library.
+    /// The library's file name, or `None` for an address outside every library.
     pub module: Option<String>,
     /// The address within the library, as `addr2line` takes it.
     pub offset: u64,
@@ -78,6 +78,16 @@ impl Outcome {
         match self {
             Self::Crashed(crash) => Some(crash),
             _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Ok => f.write_str("ok"),
+            Self::Error(stage) => write!(f, "error in {stage}"),
+            Self::Crashed(crash) => write!(f, "{} in {}", crash.kind, crash.stage),
         }
     }
 }
@@ -143,6 +153,9 @@ impl Frame {
 impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.place())?;
-        self.function.iter().try_for_each(|function| write!(f, " {function}"))
+        match &self.function {
+            Some(function) => write!(f, " {function}"),
+            None => Ok(()),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The forms that a source takes on its way to a code object, and jobs that stop at each.
+//! The intermediate products of a compile, and jobs that stop at each.
 
 use super::{Action, ActionKind, DataKind, Job};
 use crate::util::Text;
@@ -46,7 +46,7 @@ impl Product {
 }
 
 impl Action {
-    /// Its options, without any that change what it writes.
+    /// The options, without those that change the kind of output.
     pub fn plain_options(&self) -> &[Text] {
         let mut tails = OVERRIDES.iter().map(|(tail, _)| *tail).chain([AS_HEADER]);
         let without = |tail| self.options.strip_suffix(&Text::words(tail)[..]);
@@ -78,7 +78,7 @@ impl Job {
         self.actions.last()?.product()
     }
 
-    /// This job, cut short at `product`; none if its source never takes that form.
+    /// This job truncated at `product`, or `None` if it never produces that.
     pub fn stopping_at(&self, product: Product) -> Option<Job> {
         let mut job = Job { actions: self.actions_up_to(product)?, ..self.clone() };
         if product == Product::Preprocessed {

@@ -1,4 +1,4 @@
-//! All that is remembered of one run of a job.
+//! The stored record of one run of a job.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::util::{Digest, Text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// Covers all that is known before compiling. Records under one key differ in their manifests.
+    /// Covers everything known before compiling. Records with one key differ in their manifests.
     pub key: Digest,
     pub job: Job,
     #[serde(rename = "working_folder")]
@@ -47,14 +47,14 @@ pub struct Output {
     pub content: Digest,
 }
 
-/// Whether these inputs are just those outputs, under any names.
+/// Whether the inputs have exactly the contents of the outputs, ignoring names.
 pub fn same_data(outputs: &[Output], inputs: &[Input]) -> bool {
     let written: BTreeSet<Digest> = outputs.iter().map(|output| output.content).collect();
     !written.is_empty() && written == inputs.iter().map(|input| input.content).collect()
 }
 
 impl Record {
-    /// From JSON that another store wrote, or that only claims so.
+    /// Parses and validates untrusted JSON from another store.
     pub fn from_outside(json: &[u8]) -> Option<Self> {
         let record: Self = serde_json::from_slice(json).ok()?;
         let mut dependencies = record.manifest.dependencies.iter().enumerate();
@@ -79,14 +79,14 @@ impl Record {
         ))
     }
 
-    /// All that the last action wrote, if the job succeeded.
+    /// The outputs of the last action, if the job succeeded.
     pub fn results(&self) -> impl Iterator<Item = &Output> {
         self.outputs.iter().filter(|output| {
             self.outcome == Outcome::Ok && output.action + 1 == self.job.actions.len()
         })
     }
 
-    /// What the job was run for; none unless it succeeded.
+    /// The final output, if the job succeeded.
     pub fn result(&self) -> Option<Digest> {
         self.outputs.last().filter(|_| self.outcome == Outcome::Ok).map(|output| output.content)
     }

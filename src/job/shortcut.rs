@@ -1,4 +1,4 @@
-//! The ways to a result that are faster than compiling the job as it is given.
+//! Optimizations that avoid compiling a job exactly as it was given.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 pub enum Shortcut {
     /// hiprtc's built-in header was precompiled.
     PrecompiledHeader,
-    /// The result was made from the same files in another place.
+    /// The result came from the same files at other paths.
     Relocation,
     /// The result was made with other macros, which gave the same IR.
     EquivalentJob,
 }
 
-/// Which of them may be taken, now or by the job whose result is reused.
+/// The shortcuts that are allowed, both in this compile and in a reused result.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Shortcuts {
     #[default]

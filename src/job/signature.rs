@@ -1,4 +1,4 @@
-//! A name for a crash that is the same for the same bug and differs between bugs.
+//! Crash signatures, which are equal for the same bug and differ between bugs.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -12,9 +12,9 @@ use crate::util::Digest;
 const TOP_FRAMES: usize = 3;
 const MAX_MESSAGE: usize = 200;
 
-/// What varies between two inputs that hit one bug, and what stands in for it.
+/// Message parts that vary between inputs with the same bug, and their replacements.
 const VARIABLE_PARTS: &[(&str, &str)] = &[
-    // Of the node that could not be selected, only its types and opcode say what is missing.
+    // Only the types and opcode of the unselected node identify the missing pattern.
     (r"(Cannot select:) (?:0x[0-9a-f]+|t\d+): (\S+ = [\w:]+).*", "$1 $2"),
     (r"^.*?error: \S.*?:\(.*?\): ", "error: "),
     (r"\(in function: .*\)|in function:? \S+", "in function _"),
@@ -64,8 +64,8 @@ fn top_frames(backtrace: &[Frame]) -> Vec<&Frame> {
     backtrace.iter().filter(in_compiler).take(TOP_FRAMES).collect()
 }
 
-/// The frames of the recursion. Where in its cycle the stack ran out is chance, and so is the leaf
-/// work above it, so only the deeper half counts.
+/// The frames of the recursion. The point of overflow and the leaf calls above it vary, so only the
+/// deeper half of the stack counts.
 fn repeating_frames(backtrace: &[Frame]) -> Vec<&Frame> {
     let mut counts = BTreeMap::new();
     for frame in &backtrace[backtrace.len() / 2..] {

@@ -20,12 +20,12 @@ pub struct Target {
 pub struct BadTarget(String);
 
 impl Target {
-    /// For when nothing says which GPU to build for.
+    /// The default when no GPU is specified or found.
     pub fn fallback() -> Self {
         Self { processor: "gfx90a".into(), sramecc: None, xnack: None }
     }
 
-    /// For a program's call that names no target.
+    /// The target of an intercepted call that sets none.
     pub fn none() -> Self {
         Self { processor: "none".into(), ..Self::fallback() }
     }
@@ -35,7 +35,8 @@ impl Target {
         format!("{TRIPLE}{self}")
     }
 
-    /// Whether code built for this target can be loaded on that one, as far as that one is known.
+    /// Whether code for this target can be loaded on `gpu`. Unknown features of `gpu` match
+    /// anything.
     pub fn runs_on(&self, gpu: &Self) -> bool {
         let agree = |ours: Option<bool>, its: Option<bool>| {
             ours.zip(its).is_none_or(|(ours, its)| ours == its)

@@ -1,4 +1,4 @@
-//! The crash that is being chased, and how to tell it from any other.
+//! The crash being reduced, and how to distinguish it from others.
 
 use std::collections::BTreeSet;
 
@@ -15,23 +15,23 @@ pub struct Bug {
     pub kind: CrashKind,
     pub stage: Stage,
     pub signature: String,
-    /// Those that came before the original crash. They may be part of it.
+    /// Errors that preceded the original crash, and may be part of it.
     errors: BTreeSet<String>,
-    /// Under which it was confirmed.
+    /// The limits under which it was confirmed.
     pub limits: Limits,
     /// Whether it shows reliably only with [`HEAP_POISON`] set.
     pub needs_poison: bool,
-    /// A header of another clang's is read as garbage, and where that ends is chance.
+    /// A precompiled header from another clang is misread, so the crash location varies.
     #[serde(rename = "strikes_anywhere")]
     pub has_no_fixed_location: bool,
 }
 
-/// Has glibc fill new and freed memory with garbage. A crash that reads such memory then comes
-/// every time, instead of by the luck of what lay there.
+/// Makes glibc fill new and freed memory with a pattern. A crash that reads such memory then
+/// reproduces every time.
 pub const HEAP_POISON: (&str, &str) =
     ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165");
 
-/// How many of some runs crashed.
+/// How many runs crashed, out of how many.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Rate {
     pub crashes: u32,
@@ -76,7 +76,7 @@ impl Bug {
         if self.has_no_fixed_location {
             return matches!(crash.kind, CrashKind::Signal(_));
         }
-        // A compile in one step has no stages to tell apart.
+        // A single-action compile has no separate stages.
         let stageless =
             |signature: &str, stage| signature.trim_end_matches(&format!(" in {stage}")).to_owned();
         stageless(&crash.signature, crash.stage) == stageless(&self.signature, self.stage)
@@ -93,18 +93,18 @@ impl Bug {
     }
 }
 
-/// The error messages, without their places.
+/// The error messages, without their locations.
 fn errors(log: &[u8]) -> BTreeSet<String> {
     let diagnostics = log::diagnostics(log);
     let message = |line: &str| {
         let (place, message) = line.split_once("error: ")?;
-        // A line of source is quoted with a margin, or has no place before the word.
+        // A quoted source line has a margin, or no location before the word.
         let is_diagnostic = !place.starts_with(' ')
             && (place.is_empty() || place.ends_with(": ") || place.ends_with("fatal "));
         // The back end may name a function and its type where it has no line to give.
         let message =
             if message.contains("in function ") { message.rsplit(": ").next()? } else { message };
-        // The linker's own place names a section, which `normalize` knows to drop.
+        // The linker's location names a section, which `normalize` removes.
         is_diagnostic.then(|| normalize(&format!("error: {message}")))
     };
     String::from_utf8_lossy(&diagnostics).lines().filter_map(message).collect()
@@ -115,7 +115,7 @@ impl Rate {
         self.crashes < self.runs
     }
 
-    /// How many runs find the crash nine times in ten.
+    /// How many runs reproduce the crash with 90% probability.
     pub fn attempts(self) -> u32 {
         const MOST: f64 = 12.0;
         let misses = 1.0 - f64::from(self.crashes) / f64::from(self.runs.max(1));

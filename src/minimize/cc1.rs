@@ -1,7 +1,7 @@
-//! From comgr's logged `clang -cc1` line to one that runs anywhere.
+//! Converts comgr's logged `clang -cc1` line into a portable command.
 
 use super::bug::Bug;
-use super::report::original::PRECOMPILED_HEADER;
+use super::original::PRECOMPILED_HEADER;
 use super::setup::Setup;
 use crate::clang::log;
 use crate::util::Text;
@@ -9,7 +9,7 @@ use crate::util::Text;
 /// An option with its value.
 pub type Flag = Vec<String>;
 
-/// Options that name a place on this machine, or that only the next of comgr's actions needs.
+/// Options that name a local path, or that only comgr's next action needs.
 const LOCAL: [&str; 14] = [
     "-o",
     "-I",
@@ -27,7 +27,7 @@ const LOCAL: [&str; 14] = [
     "-include-pch",
 ];
 const ACTIONS: [&str; 3] = ["-emit-llvm-bc", "-emit-obj", "-fsyntax-only"];
-/// Nearly always enough, which saves searching a hundred others.
+/// These flags are nearly always enough, which saves searching about a hundred others.
 const LIKELY: [&str; 15] = [
     "-target-",
     "-fcuda-is-device",

@@ -2,7 +2,9 @@
 
 mod bug;
 mod cc1;
+mod findings;
 mod oracle;
+mod original;
 mod reduce;
 mod report;
 mod scrub;
@@ -14,7 +16,6 @@ mod tools;
 
 #[cfg(feature = "fuzzing")]
 pub use reduce::passes::check_edits as fuzz_passes;
-pub use report::original::files as original_files;
 pub use session::{Done, Options, Progress, Session};
 
 use crate::util::Text;

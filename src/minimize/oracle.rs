@@ -1,6 +1,7 @@
-//! Compiles candidates in the sandbox, and says whether the bug is still there.
+//! Compiles candidates in the sandbox, and reports whether they still have the bug.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
@@ -15,15 +16,15 @@ use crate::util::Contents;
 use crate::util::parallel::map_in_parallel;
 
 pub struct Oracle<'a> {
-    pub engine: &'a Engine<'a>,
+    pub engine: &'a Engine,
     pub bug: Bug,
     pub threads: NonZeroUsize,
     /// How often to run a candidate that compiles, in case the crash is flaky.
     pub attempts: u32,
     /// Holds the precompiled header, if there is one.
     contents: Contents,
-    tests: AtomicU64,
-    /// The first fault of the environment. Once there is one, every verdict is to stop.
+    tests: Arc<AtomicU64>,
+    /// The first environment error. After one, every verdict is `Stop`.
     fault: Mutex<Option<engine::Error>>,
 }
 
@@ -41,8 +42,19 @@ impl<'a> Oracle<'a> {
             bug,
             threads,
             contents,
-            tests: AtomicU64::new(0),
+            tests: Arc::default(),
             fault: Mutex::default(),
+        }
+    }
+
+    /// The two count their tests together.
+    pub fn with_bug(&self, bug: Bug) -> Self {
+        Self {
+            bug,
+            contents: self.contents.clone(),
+            tests: self.tests.clone(),
+            fault: Mutex::default(),
+            ..*self
         }
     }
 
@@ -82,7 +94,7 @@ impl<'a> Oracle<'a> {
                 return Verdict::Stop;
             };
             verdict = self.bug.verdict(&run);
-            // An error comes every time, but a flaky crash may come at another place.
+            // A compile error is deterministic, but a flaky crash may occur at another location.
             if verdict == Verdict::Crashes
                 || (verdict == Verdict::Breaks && matches!(run.outcome, Outcome::Error(_)))
             {

@@ -1,4 +1,4 @@
-//! Keeps home directories and user names out of what is made to be published.
+//! Removes home directories and user names from files that are meant to be published.
 
 use regex_lite::Regex;
 
@@ -9,7 +9,7 @@ pub struct Scrubber {
     names: Option<Regex>,
 }
 
-/// These name nobody, and are ordinary words in code.
+/// These identify nobody, and are ordinary words in code.
 const IMPERSONAL: [&str; 7] = ["root", "user", "admin", "build", "runner", "test", "home"];
 
 impl Scrubber {
@@ -54,7 +54,7 @@ impl Scrubber {
 
     pub fn scrub(&self, text: &str) -> String {
         let mut text = self.dirs.replace_all(text, "~").into_owned();
-        // Twice, since two names with one character between share it.
+        // Replace twice, since two names separated by one character share that character.
         for names in self.names.iter().cycle().take(2) {
             text = names.replace_all(&text, "${1}user${2}").into_owned();
         }

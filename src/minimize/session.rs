@@ -1,31 +1,35 @@
-//! One run of `minimize`: goes on from what is stored, reports progress, and stores as it goes.
+//! Runs the stages of `minimize`, resuming from a stored checkpoint and saving new ones.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::Error;
+use super::bug::{Bug, Rate};
 use super::oracle::Oracle;
 use super::reduce::syntax::{Token, count_tokens};
-use super::stages::confirm::{confirm, limits_for};
-use super::stages::findings::finish;
-use super::stages::isolate::text_of;
+use super::report::{render, write_files};
+use super::scrub::Scrubber;
+use super::setup::text_of;
+use super::stages::confirm::{Confirmed, confirm, limits_for};
+use super::stages::investigate::investigate;
 use super::stages::options::reduce_options;
 use super::stages::source::{Watcher, shrink};
-use super::stages::start::start;
+use super::stages::start::{Isolated, start};
 use super::state::{Minimized, State};
 use crate::engine::Engine;
-use crate::job::{Crash, Record, Size};
+use crate::job::{Crash, Limits, Record, Size};
 use crate::store::ReductionSize;
-use crate::util::{Contents, Digest};
+use crate::util::write::prepare_dir;
+use crate::util::{CancelToken, Contents, Digest};
 
-/// What `kill -9` can lose.
+/// The most work that `kill -9` can lose.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Options {
+    pub out: PathBuf,
     pub threads: NonZeroUsize,
     pub deadline: Option<Instant>,
     /// For each compile, in place of the recorded one.
@@ -42,13 +46,13 @@ pub enum Progress {
 }
 
 pub struct Session<'a> {
-    pub engine: &'a Engine<'a>,
-    /// Of the job that crashed, which may be only the last step of `record`.
+    pub engine: &'a Engine,
+    /// The ID of the job that crashed, which may be only the last step of `record`.
     pub id: Digest,
     pub record: &'a Record,
     pub crash: &'a Crash,
     pub options: Options,
-    pub is_interrupted: &'a AtomicBool,
+    pub cancel: &'a CancelToken,
     pub report: &'a (dyn Fn(Progress) + Sync),
 }
 
@@ -62,76 +66,81 @@ pub struct Done {
 
 impl Session<'_> {
     pub fn run(&self) -> Result<Done, Error> {
-        let (store, threads) = (self.engine.store(), self.options.threads);
+        prepare_dir(&self.options.out).map_err(crate::engine::Error::from)?;
         let limits = limits_for(self.record, self.crash, self.options.timeout, self.options.memory);
+        let done = match self.checkpoint(limits)? {
+            Some(ref state @ State { result: Some(ref result), .. })
+                if self.options.retest_with.is_none() =>
+            {
+                Done {
+                    state: state.clone(),
+                    result: result.clone(),
+                    is_cached: true,
+                    is_resumed: false,
+                    tests: 0,
+                }
+            }
+            Some(state) => {
+                let oracle = self.oracle(state.bug.clone(), state.rate)?;
+                let tokens = state.setup.tokens(&state.text);
+                Done { is_resumed: true, ..self.finish(Isolated { oracle, state, tokens })? }
+            }
+            None => self.finish(self.confirm_and_isolate(limits)?)?,
+        };
+        write_files(self.engine, self.record, &done.result, &self.options.out)?;
+        Ok(done)
+    }
+
+    /// The stored state, if it is for this compiler and these limits.
+    fn checkpoint(&self, limits: Limits) -> Result<Option<State>, Error> {
         let is_usable = |state: &State| {
             let is_same_bug = !self.crash.kind.is_limit() || state.bug.limits == limits;
             !self.options.start_over
                 && state.compiler == self.engine.toolchain().compiler.content
                 && is_same_bug
         };
-        let stored = store.reduction(self.id)?.filter(is_usable);
-        if let Some(state @ State { result: Some(result), .. }) = &stored
-            && self.options.retest_with.is_none()
-        {
-            return Ok(Done {
-                state: state.clone(),
-                result: result.clone(),
-                is_cached: true,
-                is_resumed: false,
-                tests: 0,
-            });
-        }
+        Ok(self.engine.store().reduction(self.id)?.filter(is_usable))
+    }
 
-        let (bug, rate) = match &stored {
-            Some(state) => (state.bug.clone(), state.rate),
-            None => {
-                (self.report)(Progress::Step("confirming the crash"));
-                confirm(self.engine, self.record, self.crash, limits, threads)?
-            }
-        };
+    fn oracle(&self, bug: Bug, rate: Rate) -> Result<Oracle<'_>, Error> {
+        let mut contents = Contents::default();
+        if let Some(header) = self.record.job.precompiled_header() {
+            contents.add(self.engine.store().blob(header.content)?);
+        }
+        Ok(Oracle::new(self.engine, bug, rate, self.options.threads, contents))
+    }
+
+    fn confirm_and_isolate(&self, limits: Limits) -> Result<Isolated<'_>, Error> {
+        (self.report)(Progress::Step("confirming the crash"));
+        let Confirmed { bug, rate } =
+            confirm(self.engine, self.record, self.crash, limits, self.options.threads)?;
         if rate.crashes == 0 && !bug.needs_poison {
             return Err(Error::Gone(rate.runs));
         }
-        let mut contents = Contents::default();
-        if let Some(header) = self.record.job.precompiled_header() {
-            contents.add(store.blob(header.content)?);
-        }
-        let mut oracle = Oracle::new(self.engine, bug, rate, threads, contents);
-        let is_resumed = stored.is_some();
-        let (mut state, tokens) = match stored {
-            Some(state) => {
-                let tokens = state.setup.tokens(&state.text);
-                (state, tokens)
-            }
-            None => {
-                (self.report)(Progress::Step("dropping headers, stages and flags"));
-                let started = start(&oracle, self.record, rate)?;
-                match oracle.bug.poisoned().filter(|_| !started.0.is_isolated) {
-                    Some(poisoned) => {
-                        let plain = std::mem::replace(&mut oracle.bug, poisoned);
-                        let again = start(&oracle, self.record, rate)?;
-                        if again.0.is_isolated {
-                            again
-                        } else {
-                            oracle.bug = plain;
-                            started
-                        }
-                    }
-                    None => started,
-                }
-            }
-        };
+        (self.report)(Progress::Step("dropping headers, stages and flags"));
+        Ok(start(self.oracle(bug, rate)?, self.record, rate)?)
+    }
+
+    fn finish(&self, Isolated { oracle, mut state, tokens }: Isolated) -> Result<Done, Error> {
         self.reduce(&oracle, &mut state, tokens)?;
+        let scrubber = Scrubber::new(self.record);
+        let scrubbed = scrubber.scrub(&state.text);
+        if scrubbed != state.text && oracle.crashes(&state.setup, &scrubbed) {
+            state.text = scrubbed;
+        }
 
         (self.report)(Progress::Step("writing the reproducer and the report"));
-        let result = finish(self, &oracle, &mut state, self.options.retest_with.as_deref())?;
-        // One that was hurried lacks parts, and one with a retest is not what the next run asks for.
-        if state.is_finished && !self.must_stop() && self.options.retest_with.is_none() {
+        let retest_with = self.options.retest_with.as_deref();
+        let findings =
+            investigate(&oracle, self.record, &state, retest_with, &|| self.must_stop())?;
+        let compiler = &self.engine.toolchain().compiler;
+        let result = render(self.crash, compiler, &state, &findings, &scrubber);
+        // An interrupted result is incomplete, and a retest is specific to this run.
+        if state.is_finished && !self.must_stop() && retest_with.is_none() {
             state.result = Some(result.clone());
         }
         self.save(&state)?;
-        Ok(Done { state, result, is_cached: false, is_resumed, tests: oracle.tests() })
+        Ok(Done { state, result, is_cached: false, is_resumed: false, tests: oracle.tests() })
     }
 
     /// A smaller source may need fewer stages or flags, and with those it may shrink again.
@@ -165,8 +174,8 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub(super) fn must_stop(&self) -> bool {
-        self.is_interrupted.load(Ordering::Relaxed)
+    fn must_stop(&self) -> bool {
+        self.cancel.is_cancelled()
             || self.options.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 
@@ -199,7 +208,7 @@ impl Watcher for Watch<'_> {
         *size = count_tokens(tokens);
         if is_proven && saved.elapsed() > CHECKPOINT_INTERVAL {
             *saved = Instant::now();
-            // If the store is at fault, the save at the end says so.
+            // A store error is reported by the final save.
             let _ = self.session.save(&State { text: text_of(tokens), ..self.state.clone() });
         }
     }

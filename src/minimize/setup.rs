@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::reduce::passes::{FOR_LINES, FOR_SOURCE, Pass};
-use super::reduce::syntax::{Token, lex, lines};
+use super::reduce::syntax::{Token, lex, lines, render};
 use crate::clang::options::{Group, groups};
 use crate::job::{
     Action, ActionKind, ComgrVersion, DataKind, Environment, Input, Job, Stage, Target,
@@ -11,7 +11,7 @@ use crate::job::{
 use crate::recipe::Pipeline;
 use crate::util::{Digest, Text};
 
-/// The rungs of LLVM's ladder. All but the last are one `clang -cc1`, without the device libraries.
+/// How far the compile goes. All but the last are one `clang -cc1`, without the device libraries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Depth {
@@ -40,7 +40,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// For the job's source, once that needs no other file.
+    /// The setup for the job's source, once that is self-contained.
     pub fn of(job: &Job, stage: Stage) -> Self {
         let pipeline = Pipeline::of(job);
         let compile =
@@ -175,4 +175,9 @@ impl Setup {
         }
         job
     }
+}
+
+pub fn text_of(tokens: &[Token]) -> String {
+    // comgr rejects an empty source.
+    Some(render(tokens)).filter(|text| !text.is_empty()).unwrap_or("\n".into())
 }

@@ -1,14 +1,13 @@
-//! How far a reduction has got. It is stored with the crash, so that a later run can go on.
+//! The checkpoint of a reduction. It is stored with the crash, so that a later run can resume.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::bug::{Bug, Rate};
+use super::findings::{Component, Variant};
 use super::reduce::syntax::count_tokens;
 use super::setup::Setup;
-use super::stages::locate::Component;
-use super::stages::variants::Variant;
 use crate::util::Digest;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,9 +32,9 @@ pub struct State {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Minimized {
     pub component: Component,
-    /// Whether `repro.sh` fails the same way; none if no clang was at hand to try.
+    /// Whether `repro.sh` fails the same way, or `None` if no clang was available.
     pub reproduces: Option<bool>,
-    /// That, in a sentence.
+    /// The same as a sentence.
     pub verdict: String,
     pub comgr_command: String,
     /// By name: the reduced source, `repro.sh`, `report.md`, perhaps `reduced.ll`.

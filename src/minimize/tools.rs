@@ -13,7 +13,7 @@ use crate::toolchain::llvm_programs;
 const FINGERPRINT_FRAMES: usize = 7;
 
 pub struct Tools<'a> {
-    pub scratch: Scratch,
+    pub scratch: &'a Scratch,
     pub compiler: &'a Compiler,
     pub bug: &'a Bug,
 }
@@ -28,7 +28,7 @@ pub struct Program {
 pub enum Ending {
     /// With the message as comgr would print it, made into a signature.
     FatalError(String),
-    /// With where in their pages the top frames are, which randomization leaves alone.
+    /// With the page offsets of the top frames, which ASLR does not change.
     Signal(i32, Vec<String>),
     Timeout,
     OutOfMemory,
@@ -82,7 +82,7 @@ impl Ending {
         match (ended.output.lines().find_map(fatal), status.signal()) {
             _ if ended.output.lines().any(is_full) => Self::OutOfMemory,
             (Some(message), _) => Self::FatalError(message),
-            // Where in its cycle a recursion ends is chance.
+            // The frame at which a recursion overflows varies.
             (None, Some(signal)) if bug.kind == CrashKind::StackOverflow => {
                 Self::Signal(signal, Vec::new())
             }

@@ -14,7 +14,7 @@ use crate::job::Target;
 use crate::toolchain::entries_named;
 use crate::util::sqlite::journals;
 
-/// Past this many unreadable rows in a run, the rest of a damaged file is given up.
+/// Give up on a damaged file after this many consecutive unreadable rows.
 const MAX_LOST_ROWS: u32 = 10_000;
 
 pub struct Audit {
@@ -50,7 +50,7 @@ impl Audit {
             .and_then(|it| it.take(SQLITE_MAGIC.len() as u64).read_to_end(&mut start));
         read.map_err(|source| Error::Unreadable { path: file.into(), source })?;
         let opened = kern_db::open_to_read(file);
-        // Any other file must not be taken for a ruined cache, and replaced.
+        // Do not mistake another kind of file for a corrupt cache and replace it.
         if opened.is_err() && !is_named_as_cache(file) {
             return Err(Error::bad_input(file, "is not a MIOpen kernel cache"));
         }
@@ -78,14 +78,16 @@ impl Audit {
         let text = |query| {
             cache.query_row(query, [], |row| row.get(0)).unwrap_or_else(|error| error.to_string())
         };
-        let (integrity, journal) = (text("PRAGMA integrity_check(1)"), text("PRAGMA journal_mode"));
+        let integrity = text("PRAGMA integrity_check(1)");
+        let journal = text("PRAGMA journal_mode");
         if integrity != "ok" {
             self.damage = Some(integrity.lines().last().unwrap_or_default().into());
         } else if self.is_system() && journal == "wal" {
             self.damage =
                 Some("it is in WAL mode, which MIOpen cannot open on a read-only mount".into());
         }
-        let (mut rows, mut bad_rows) = (0, Vec::new());
+        let mut rows = 0;
+        let mut bad_rows = Vec::new();
         salvage(cache, |row| {
             rows += 1;
             bad_rows.extend(self.defect(&row).map(|defect| (row.key, defect)));
@@ -106,14 +108,14 @@ impl Audit {
     }
 
     /// Drops the bad rows, adds the worklist's, and returns the backup of the file as it was.
-    pub fn repair(&self, rebuilt: &Worklist) -> Result<PathBuf, Error> {
+    pub fn repair(&self, rebuilt: Option<&Worklist>) -> Result<PathBuf, Error> {
         self.try_repair(rebuilt).map_err(|error| Error::unwritable(&*self.file, error))
     }
 
-    fn try_repair(&self, rebuilt: &Worklist) -> Result<PathBuf, WriteError> {
+    fn try_repair(&self, rebuilt: Option<&Worklist>) -> Result<PathBuf, WriteError> {
         let file = &self.file.canonicalize()?;
         let backup = back_up(file)?;
-        let add = |cache: &Connection| rebuilt.copy_rows(None, cache);
+        let add = |cache: &Connection| rebuilt.map_or(Ok(()), |rows| rows.copy_rows(None, cache));
         if self.damage.is_none()
             && !self.is_system()
             && crate::util::file_system::shared_kind(file).is_none()
@@ -152,7 +154,8 @@ fn salvage(cache: &Connection, mut visit: impl FnMut(Row)) {
     let query =
         format!("SELECT {COLUMNS}, rowid FROM kern_db WHERE rowid >= ? ORDER BY rowid LIMIT 1");
     let Ok(mut select) = cache.prepare(&query) else { return };
-    let (mut next, mut lost) = (0_i64, 0);
+    let mut next = 0_i64;
+    let mut lost = 0;
     while lost < MAX_LOST_ROWS && next < i64::MAX {
         match select.query_row([next], |row| Ok((Row::read(row)?, row.get::<_, i64>(5)?))) {
             Ok((row, id)) => {

@@ -1,12 +1,12 @@
 //! Checks the sources against the MIOpen that will read the cache. A key names no source, so that
 //! MIOpen would run whatever it finds there.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::sources::identify;
-use super::{Miopen, Version};
+use super::{Error, Miopen, Version};
 use crate::job::HipVersion;
-use crate::util::Text;
+use crate::util::{Notice, Text};
 
 /// A build of MIOpen, as a log, a cache's directory or its library shows it.
 #[derive(PartialEq)]
@@ -18,7 +18,7 @@ pub struct Consumer {
     pub hip: Option<HipVersion>,
 }
 
-pub enum Finding {
+enum Finding {
     Mismatch(String),
     Unverified(String),
 }
@@ -38,16 +38,20 @@ impl Consumer {
 }
 
 impl Miopen {
-    /// A source tree does not tell the whole version, nor where the vendor's databases are. It
-    /// takes those from the `consumers`, and from the `installed` library unless they differ.
+    /// Refuses a known mismatch unless `allows_mismatch` is set.
+    ///
+    /// A source tree lacks the full version and the vendor's databases. It takes them from the
+    /// `consumers`, and from the library installed with `comgr` if that matches.
     pub fn check_against(
         &mut self,
         consumers: &[Consumer],
-        installed: impl FnOnce() -> Option<PathBuf>,
-    ) -> Vec<Finding> {
+        comgr: Option<&Path>,
+        allows_mismatch: bool,
+        notify: &dyn Fn(Notice),
+    ) -> Result<(), Error> {
         let mut findings: Vec<_> = consumers.iter().filter_map(|it| self.adopt(it)).collect();
         if self.library().is_none()
-            && let Some(library) = installed()
+            && let Some(library) = Self::find_installed(comgr)
         {
             let own = Consumer::of_library(&library);
             if consumers.is_empty() {
@@ -57,7 +61,21 @@ impl Miopen {
                 self.installed = Some(library);
             }
         }
-        findings
+        for finding in findings {
+            notify(Notice::Warning(match finding {
+                Finding::Mismatch(text) if !allows_mismatch => {
+                    return Err(Error::Usage(format!(
+                        "{text}; name the right ones with --miopen, or give --allow-mismatch if the cache \
+                         is for the latter"
+                    )));
+                }
+                Finding::Mismatch(text) => {
+                    format!("{text}; the cache is right only for the latter")
+                }
+                Finding::Unverified(text) => text,
+            }));
+        }
+        Ok(())
     }
 
     fn adopt(&mut self, consumer: &Consumer) -> Option<Finding> {
@@ -78,7 +96,7 @@ impl Miopen {
         unverified
     }
 
-    /// What the two versions do not show of it, in words.
+    /// `None` if they match. Otherwise any difference that the version numbers do not show.
     fn difference(&self, Consumer { version, hip, .. }: &Consumer) -> Option<String> {
         let own = self.version.as_ref();
         if own.is_some_and(|own| own.numbers() != version.numbers()) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::job::Target;
 
-/// What shares a set of objects: one processor, with XNACK on or not.
+/// A processor and its XNACK mode, which together select a cache file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gpu {
     pub target: Target,
@@ -47,7 +47,7 @@ impl Gpu {
     }
 }
 
-/// What the inputs have said of GPUs, each perhaps only a part.
+/// The possibly partial GPU descriptions found in the inputs.
 #[derive(Default)]
 pub struct SeenGpus(BTreeMap<(String, bool), (BTreeSet<Target>, BTreeSet<u32>)>);
 
@@ -68,22 +68,23 @@ impl SeenGpus {
         let mut chosen = Self::default();
         for target in named.iter().filter(|target| target.processor == processor) {
             for gpu in &seen {
-                let (sramecc, xnack) =
-                    (target.sramecc.or(gpu.target.sramecc), target.xnack.or(gpu.target.xnack));
+                let sramecc = target.sramecc.or(gpu.target.sramecc);
+                let xnack = target.xnack.or(gpu.target.xnack);
                 chosen.add(Target { sramecc, xnack, ..target.clone() }, gpu.cus.clone());
             }
         }
         if named.is_empty() { seen } else { chosen.of(processor) }
     }
 
-    /// A feature that differs between GPUs with one file is left open, which suits them all.
+    /// A feature that differs between GPUs sharing a file is set to "any".
     fn of(&self, processor: &str) -> Vec<Gpu> {
         let merged = |(targets, cus): &(BTreeSet<Target>, BTreeSet<u32>)| {
             let agreed = |feature: fn(&Target) -> Option<bool>| {
                 let settings: BTreeSet<bool> = targets.iter().filter_map(feature).collect();
                 settings.first().copied().filter(|_| settings.len() == 1)
             };
-            let (sramecc, xnack) = (agreed(|it| it.sramecc), agreed(|it| it.xnack));
+            let sramecc = agreed(|it| it.sramecc);
+            let xnack = agreed(|it| it.xnack);
             Gpu { target: Target { processor: processor.into(), sramecc, xnack }, cus: cus.clone() }
         };
         self.0

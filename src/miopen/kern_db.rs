@@ -16,7 +16,7 @@ use crate::util::sqlite::{self, Access};
 
 pub const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 const MAX_OBJECT: u64 = 1 << 30;
-/// As long as MIOpen waits for us.
+/// The same as MIOpen's own busy timeout.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 const TABLE: &str = "CREATE TABLE IF NOT EXISTS kern_db (
@@ -111,7 +111,7 @@ pub fn open_to_read(path: &Path) -> rusqlite::Result<Connection> {
     let open = |access| {
         let cache = sqlite::open_to_read(path, access)?;
         cache.busy_timeout(BUSY_TIMEOUT)?;
-        // Otherwise SQLite refuses all of a file that has lost its end.
+        // Otherwise SQLite rejects a truncated file entirely.
         cache.pragma_update(None, "writable_schema", true)?;
         cache.prepare(&format!("SELECT {COLUMNS} FROM kern_db")).map(drop)?;
         Ok(cache)

@@ -1,4 +1,4 @@
-//! What MIOpen looks a kernel up by. It compares byte for byte, so a key is never normalised.
+//! MIOpen's cache key. MIOpen compares it byte for byte, so it is never normalized.
 
 use crate::job::Target;
 use crate::util::Text;

@@ -1,14 +1,17 @@
 //! Builds MIOpen's kernel cache ahead of time: read keys, compile them as MIOpen would, write rows.
 
 mod audit;
+mod builder;
 mod consumer;
 mod gpu;
 mod inputs;
 mod kern_db;
 mod key;
+mod keys;
 mod planner;
 mod prewarm;
 mod publish;
+mod repair;
 mod shard_keys;
 mod sources;
 mod vendor;
@@ -18,13 +21,14 @@ mod worklist;
 use std::io;
 
 pub use audit::{Audit, cache_files};
-pub use consumer::{Consumer, Finding};
+pub use builder::{Builder, KernelOutcome, Report};
+pub use consumer::Consumer;
 pub use gpu::{Gpu, SeenGpus};
-pub use inputs::{manifest_line, read_input};
+pub use inputs::manifest_line;
 pub use key::Key;
+pub use keys::{GpuChoice, Keys};
 pub use planner::KernelPlanner;
-pub use prewarm::{KernelOutcome, Prewarm, Report};
-pub use publish::Output;
+pub use prewarm::{Prewarm, PrewarmOptions};
 pub use shard_keys::ShardKeys;
 pub use sources::Miopen;
 pub use version::Version;
@@ -46,6 +50,8 @@ pub enum Error {
     Missing(String),
     #[error("cannot keep the list of keys in the temporary directory: {0}")]
     Worklist(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Target(#[from] crate::toolchain::UnknownTarget),
     #[error(transparent)]
     Engine(#[from] crate::engine::Error),
 }

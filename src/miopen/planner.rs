@@ -1,16 +1,17 @@
-//! From a kernel's name and a solver's options to the job that MIOpen would run.
+//! Builds the job that MIOpen would run for a kernel name and a solver's options.
 
 use super::{Error, Miopen};
-use crate::engine::{Engine, Request};
-use crate::job::{Environment, HipVersion, Input, Target};
+use crate::engine::{CompileOptions, Engine, Request};
+use crate::job::{Environment, HipVersion, Input, Product, Target};
 use crate::recipe::miopen::{self, MiopenVersion};
 use crate::recipe::{Pipeline, hip_defaults, hiprtc_options};
 use crate::toolchain::compiler_environment;
 use crate::util::{Contents, Text};
 
 pub struct KernelPlanner<'a> {
-    pub engine: &'a Engine<'a>,
+    pub engine: &'a Engine,
     pub miopen: &'a Miopen,
+    pub options: CompileOptions,
     environment: Environment,
     builtin: Option<Builtin>,
 }
@@ -22,17 +23,17 @@ struct Builtin {
 }
 
 impl<'a> KernelPlanner<'a> {
-    pub fn new(engine: &'a Engine, miopen: &'a Miopen) -> Self {
+    pub fn new(engine: &'a Engine, miopen: &'a Miopen, options: CompileOptions) -> Self {
         let builtin = engine.hip().builtin.map(|header| {
             let mut contents = Contents::default();
             let input = engine.builtin_input(&header, &mut contents);
             Builtin { input, contents, version: header.version }
         });
         let environment = compiler_environment(engine.toolchain().library());
-        Self { engine, miopen, environment, builtin }
+        Self { engine, miopen, options, environment, builtin }
     }
 
-    /// Says so if the library and the compiler are of different releases.
+    /// Returns a warning if MIOpen and the compiler are from different ROCm releases.
     pub fn mismatch(&self) -> Option<String> {
         let own = self.builtin.as_ref()?.version;
         let fits = match (self.miopen.hip, self.miopen.release()?) {
@@ -63,8 +64,10 @@ impl<'a> KernelPlanner<'a> {
     ) -> Result<Option<Request>, Error> {
         let Some(kernel) = self.miopen.kernel(name) else { return Ok(None) };
         let compiler = &self.engine.toolchain().compiler;
-        let (mut inputs, mut contents) = (kernel.inputs.clone(), kernel.contents.clone());
-        let (mut target, optimize) = (target.clone(), Text::words("-O3"));
+        let mut inputs = kernel.inputs.clone();
+        let mut contents = kernel.contents.clone();
+        let mut target = target.clone();
+        let optimize = Text::words("-O3");
         let (pipeline, options) = match name.rsplit_once('.').unwrap_or_default().1 {
             "cpp" => {
                 let builtin = self.builtin.as_ref().ok_or_else(|| {
@@ -105,6 +108,23 @@ impl<'a> KernelPlanner<'a> {
         };
         let mut job = pipeline.job(compiler.comgr, &target, &options, inputs, &self.environment);
         self.engine.stub_opencl_header_if_needed(&mut job, &mut contents)?;
-        Ok(Some(Request { job, contents, working_dir: "/".into(), readable: None, retry: false }))
+        Ok(Some(Request::new(job, contents, "/", &self.options)))
+    }
+
+    /// For `build --miopen`. The name may end in `.o`, as in a key.
+    pub fn named_request(
+        &self,
+        name: &str,
+        options: &[Text],
+        target: &Target,
+        emit: Product,
+    ) -> Result<Request, Error> {
+        let refuse = |reason| Error::Usage(format!("{}: {reason}", Text::from(name)));
+        let request = self.request(name.strip_suffix(".o").unwrap_or(name), options, target)?;
+        let request =
+            request.ok_or_else(|| refuse(format!("{} has no kernel of this name", self.miopen)))?;
+        let job = request.job.stopping_at(emit);
+        let job = job.ok_or_else(|| refuse("it is past the stage that --emit asks for".into()))?;
+        Ok(Request { job, ..request })
     }
 }

@@ -1,127 +1,88 @@
-//! Builds every task of a worklist: hits first, then the longest jobs, then their twins.
+//! Builds the keys and writes the cache files.
 
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
 
-use super::kern_db::{Defect, Row, check_target};
-use super::worklist::{Round, Task};
-use super::{Error, Gpu, KernelPlanner, Key, Worklist};
-use crate::engine::{Finished, Request};
-use crate::util::parallel::in_parallel;
+use super::Error;
+use super::builder::{Builder, Report};
+use super::keys::Keys;
+use super::planner::KernelPlanner;
+use super::publish::Output;
+use crate::util::file_system::shared_kind;
+use crate::util::write::prepare_dir;
+use crate::util::{Notice, Shard, Text};
 
 pub struct Prewarm<'a> {
-    pub planner: &'a KernelPlanner<'a>,
-    pub worklist: &'a Worklist,
-    pub gpus: &'a [Gpu],
+    pub builder: Builder<'a>,
+    /// Without one, only the store is filled.
+    output: Option<Output>,
+}
+
+#[derive(Default)]
+pub struct Published {
+    /// Each with its count of rows.
+    pub files: Vec<(PathBuf, u32)>,
+    /// The shell command that makes MIOpen use them.
+    pub export: Option<String>,
+}
+
+pub struct PrewarmOptions<'a> {
+    pub out: Option<&'a Path>,
+    pub is_system: bool,
+    pub shard: Option<Shard>,
     pub threads: NonZeroUsize,
-    pub retry: bool,
 }
 
-pub enum KernelOutcome {
-    /// It has a row if it has a result.
-    Finished(Box<Finished>),
-    NoSource,
-    /// The compiler's object would make MIOpen fail.
-    Refused(Defect),
-}
-
-pub struct Report<'a> {
-    pub key: &'a Key,
-    pub gpu: &'a Gpu,
-    pub ending: KernelOutcome,
-    pub is_equivalent: bool,
-    pub time_left: Option<Duration>,
-}
-
-impl Prewarm<'_> {
-    /// A kernel that fails stops nothing. A fault of the environment ends the run.
-    pub fn run(&self, mut report: impl FnMut(Report)) -> Result<(), Error> {
-        for round in [Round::All, Round::Originals, Round::Equivalents] {
-            let (tasks, total) = self.worklist.round(round)?;
-            let (started, mut spent) = (Instant::now(), 0);
-            let (mut fault, has_failed) = (None, AtomicBool::new(false));
-            let tasks = tasks.take_while(|_| !has_failed.load(Ordering::Relaxed));
-            let work = |task: rusqlite::Result<Task>| {
-                let task = task?;
-                self.attempt(&task, round).map(|ending| (task, ending))
-            };
-            in_parallel(tasks, self.threads, work, |done| match done {
-                Ok((_, None)) => {}
-                Ok((task, Some(ending))) => {
-                    spent += u64::from(task.cost);
-                    let time_left = (spent > 0)
-                        .then(|| started.elapsed().mul_f64((total - spent) as f64 / spent as f64));
-                    report(Report {
-                        key: &task.key,
-                        gpu: &self.gpus[task.gpu],
-                        ending,
-                        is_equivalent: task.equivalent.is_some(),
-                        time_left,
-                    });
-                }
-                Err(error) => {
-                    has_failed.store(true, Ordering::Relaxed);
-                    fault.get_or_insert(error);
-                }
-            });
-            fault.map_or(Ok(()), Err::<(), Error>)?;
+impl<'a> Prewarm<'a> {
+    /// Checks the targets and the output first, so that a long build is not wasted.
+    pub fn new(
+        planner: &'a KernelPlanner,
+        keys: &'a Keys,
+        options: &PrewarmOptions,
+        notify: &dyn Fn(Notice),
+    ) -> Result<Self, Error> {
+        for gpu in &keys.gpus {
+            planner.engine.toolchain().check(&gpu.target)?;
         }
-        Ok(())
-    }
-
-    /// The keys that have a source, and no answer in the store.
-    pub fn uncached(&self) -> Result<impl Iterator<Item = Result<(Key, &Gpu), Error>>, Error> {
-        let check = |task: rusqlite::Result<Task>| {
-            let task = task?;
-            let answer = self
-                .request(&task.key, &task)?
-                .map(|request| self.planner.engine.lookup(&request))
-                .transpose()?;
-            Ok(matches!(answer, Some(None)).then(|| (task.key, &self.gpus[task.gpu])))
-        };
-        Ok(self.worklist.tasks()?.map(check).filter_map(Result::transpose))
-    }
-
-    fn request(&self, key: &Key, task: &Task) -> Result<Option<Request>, Error> {
-        let request =
-            self.planner.request(key.source_name(), &key.options(), &self.gpus[task.gpu].target)?;
-        Ok(request.map(|request| Request { retry: self.retry, ..request }))
-    }
-
-    /// None if the task is left for a later round.
-    fn attempt(&self, task: &Task, round: Round) -> Result<Option<KernelOutcome>, Error> {
-        let engine = self.planner.engine;
-        let Some(request) = self.request(&task.key, task)? else {
-            return Ok(Some(KernelOutcome::NoSource));
-        };
-        let equivalent = task
-            .equivalent
-            .as_ref()
-            .map(|equivalent| self.request(equivalent, task))
-            .transpose()?
-            .flatten();
-        let finished = match (round, equivalent) {
-            (Round::All, _) => {
-                match (!self.retry).then(|| engine.lookup(&request)).transpose()?.flatten() {
-                    Some(hit) => hit,
-                    None => {
-                        let fingerprint =
-                            task.has_siblings.then(|| engine.fingerprint(&request)).transpose()?;
-                        self.worklist.postpone(task, request.cost(), fingerprint.flatten())?;
-                        return Ok(None);
-                    }
-                }
+        let mut output = None;
+        if let Some(out) = options.out {
+            let dir = dir_for_shard(out, options.shard, notify);
+            let prepared =
+                output.insert(Output::prepare(&dir, options.is_system, planner, &keys.gpus)?);
+            prepare_dir(&dir).map_err(|error| Error::unwritable(error.path, error.source))?;
+            for warning in prepared.warnings(planner.miopen, &keys.gpus) {
+                notify(Notice::Warning(warning.into()));
             }
-            (_, Some(equivalent)) => engine.compile_unless_equivalent(&request, &equivalent)?,
-            (_, None) => engine.compile(&request)?,
-        };
-        if let Some(object) = &finished.result {
-            if let Err(defect) = check_target(object, &self.gpus[task.gpu].running_target()) {
-                return Ok(Some(KernelOutcome::Refused(defect)));
-            }
-            self.worklist.keep(task, &Row::new(task.key.clone(), object))?;
         }
-        Ok(Some(KernelOutcome::Finished(Box::new(finished))))
+        if let Some(mismatch) = planner.mismatch() {
+            notify(Notice::Warning(mismatch));
+        }
+        Ok(Self { builder: Builder::new(planner, keys, options.threads), output })
     }
+
+    /// Reports each key as it ends, with the file that it will go to.
+    pub fn run(&self, mut report: impl FnMut(Report, Option<&Path>)) -> Result<Published, Error> {
+        let Some(output) = &self.output else {
+            return self.builder.run(|ended| report(ended, None)).map(|()| Published::default());
+        };
+        self.builder.run(|ended| {
+            let files = output.files(ended.gpu);
+            report(ended, files.first().map(PathBuf::as_path));
+        })?;
+        let files = output.publish(self.builder.worklist, self.builder.gpus)?;
+        Ok(Published { files, export: Some(output.export()) })
+    }
+}
+
+/// Shards on several hosts must not write to one file.
+fn dir_for_shard(out: &Path, shard: Option<Shard>, notify: &dyn Fn(Notice)) -> PathBuf {
+    let Some((Shard { index, count }, kind)) = shard.zip(shared_kind(out)) else {
+        return out.into();
+    };
+    notify(Notice::Note(format!(
+        "{} is on {kind}, so this shard gets its own directory in it; when all are done, run once more \
+         without --shard",
+        Text::from(out)
+    )));
+    out.join(format!("shard-{index}-of-{count}"))
 }

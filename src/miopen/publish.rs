@@ -1,4 +1,4 @@
-//! Puts the finished rows where MIOpen will look, without ever showing it a half-written file.
+//! Writes the finished rows to MIOpen's cache files, atomically.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -28,17 +28,15 @@ pub struct Output {
 }
 
 impl Output {
-    /// Checks now what can be, so that a long build is not wasted.
+    /// Validates the output now, so that a long build is not wasted.
     pub fn prepare(
         dir: &Path,
         is_system: bool,
         planner: &KernelPlanner,
         gpus: &[Gpu],
     ) -> Result<Self, Error> {
-        let (dir, release) = (
-            std::path::absolute(dir).map_err(|error| Error::unwritable(dir, error))?,
-            planner.release(),
-        );
+        let dir = std::path::absolute(dir).map_err(|error| Error::unwritable(dir, error))?;
+        let release = planner.release();
         let output = Self {
             vendor: is_system.then(|| Vendor::find(planner.miopen, &dir)),
             version_dir: planner
@@ -203,8 +201,8 @@ fn holds_data(file: &Path) -> bool {
     fs::metadata(file).is_ok_and(|found| found.len() > 0)
 }
 
-/// A running MIOpen would go on with the old file after a rename, so it is changed in place. Not
-/// so where another host may write it at the same time.
+/// A running MIOpen would keep using the old file after a rename, so update it in place. On a
+/// shared file system, where another host may be writing, use a rename.
 fn extend(file: &Path, fill: Fill) -> Result<u32, WriteError> {
     if shared_kind(file).is_none() {
         return update(file, fill);

@@ -39,7 +39,7 @@ impl Vendor {
         entries_named(dir, "gfx").into_iter().filter(is_for_it).collect()
     }
 
-    /// Links what `output` lacks, but for the caches that would hide one of its own.
+    /// Links the files that `output` lacks, except caches that would hide one of its own.
     pub fn link_into(&self, output: &Path) -> io::Result<()> {
         let Some(dir) = &self.dir else { return Ok(()) };
         let mut entries = fs::read_dir(dir)?.collect::<io::Result<Vec<_>>>()?;

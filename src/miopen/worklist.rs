@@ -1,4 +1,4 @@
-//! The keys and their finished rows, in a nameless file on disk, so that memory stays flat.
+//! The keys and their finished rows, in a temporary SQLite file so that memory use stays constant.
 
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, params};
@@ -29,7 +29,7 @@ pub struct Task {
     pub key: Key,
     /// Whether another task has the same source.
     pub has_siblings: bool,
-    /// A guess at its time, in no unit.
+    /// A relative estimate of its compile time.
     pub cost: u32,
     pub equivalent: Option<Key>,
 }
@@ -37,7 +37,7 @@ pub struct Task {
 #[derive(Clone, Copy)]
 pub enum Round {
     All,
-    /// Those that have a cost and no twin before them, the costliest first.
+    /// Uncached tasks with no earlier equivalent, the most expensive first.
     Originals,
     Equivalents,
 }

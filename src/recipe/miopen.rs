@@ -44,7 +44,8 @@ pub fn hip_options(miopen: MiopenVersion, hip: HipVersion, target: &Target) -> V
     let before_6_1 = miopen < MiopenVersion::ROCM_6_1;
     chosen(&[
         (true, "-Wno-everything -D__HIP_PLATFORM_AMD__=1"),
-        // The first became the second after ROCm 7.2, with no change of MIOpen's version.
+        // The first macro was renamed to the second after ROCm 7.2, with no change of MIOpen's
+        // version.
         (true, "-DMIOPEN_DONT_USE_HIP_RUNTIME_HEADERS -DMIOPEN_HIP_RUNTIME_COMPILE"),
         (true, &format!("-DHIP_PACKAGE_VERSION_FLAT={flat} -fno-gpu-rdc")),
         (before_6_1, "-DWORKAROUND_ISSUE_HIPRTC_TRUE_TYPE"),

@@ -1,4 +1,4 @@
-//! Which actions turn each kind of source into a code object, on each version of comgr.
+//! The actions and options that compile each language, on each version of comgr.
 
 pub mod miopen;
 pub mod opencl_header;
@@ -16,7 +16,7 @@ use crate::util::{Digest, Text};
 pub enum Pipeline {
     /// Front end and back end are separate actions, so a crash has a stage and bitcode is kept.
     Hip,
-    /// One action from source to object where comgr has it, which gives hiprtc's very code.
+    /// A single action from source to object where comgr has it, which gives exactly hiprtc's code.
     Hiprtc,
     OpenCl(Language),
     Assembly,
@@ -92,7 +92,8 @@ impl Pipeline {
 }
 
 fn split_off_linker_options(options: &[Text]) -> (Vec<Text>, Vec<Text>) {
-    let (mut link, mut compile) = (Vec::new(), Vec::new());
+    let mut link = Vec::new();
+    let mut compile = Vec::new();
     for group in groups(options) {
         let for_linker = group.flag() == "-Xlinker" || group.flag().starts_with(b"-Wl,");
         if for_linker { &mut link } else { &mut compile }.extend_from_slice(group.0);

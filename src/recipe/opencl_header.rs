@@ -1,4 +1,5 @@
-//! A header for the comgr that cannot read its own precompiled OpenCL one.
+//! A stub header for a comgr that cannot read its own precompiled OpenCL header. Its name and text
+//! are part of the cache key.
 
 use crate::job::{ActionKind, DataKind, Input, Job};
 use crate::util::{Contents, Text};

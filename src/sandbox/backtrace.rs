@@ -1,4 +1,4 @@
-//! From a worker's raw addresses to frames with a module, an offset and, where known, a name.
+//! Symbolizes a worker's backtrace.
 
 use object::{Object, ObjectSymbol, SymbolKind};
 

@@ -1,30 +1,30 @@
-//! Turns what a worker saw into a manifest, checking that nothing moved while it compiled.
+//! Builds the manifest from a worker's file accesses, and checks that no file changed meanwhile.
 
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use super::Task;
 use super::protocol::Event;
 use crate::deps::{Aliases, Dependency, FileOp, FileStat, FileState, Manifest, Uncacheable};
 use crate::job::{Job, Outcome};
 use crate::util::{Contents, Digest};
 
-/// A larger file still counts in the key, but is not copied into the store.
+/// A larger file is still hashed, but is not copied into the store.
 const MAX_KEPT_FILE: u64 = 64 << 20;
 
-/// A package manager replaces the files here, and nobody edits them, so all are known by stamp.
+/// Only a package manager changes the files here, so their stat identifies them.
 const INSTALLED: [&str; 3] = ["/usr/include", "/usr/lib", "/opt/rocm"];
 
 /// Also adds the files that were read to `contents`.
 pub fn manifest(
     events: &[Event],
-    task: Task,
+    job: &Job,
+    working_dir: &Path,
     outcome: &Outcome,
     contents: &mut Contents,
 ) -> Manifest {
     let mut manifest = Manifest::default();
-    if !hooks_fired(events, task.job, outcome) {
+    if !hooks_fired(events, job, outcome) {
         manifest.uncacheable =
             Some(Uncacheable::Untracked("a library that cannot be hooked".into()));
     }
@@ -35,8 +35,9 @@ pub fn manifest(
                 _ = manifest.uncacheable.get_or_insert_with(|| uncacheable.clone())
             }
             Event::Accessed { path, op, state, stat } => {
-                let file = task.working_dir.join(path.as_path());
-                // Asked before reading: an edit in the same tick as the last would leave the stamp as it is.
+                let file = working_dir.join(path.as_path());
+                // Check this before reading: a second edit within one clock tick would not change
+                // the stat.
                 let trusted = stat.filter(|stat| {
                     let is_installed =
                         INSTALLED.iter().any(|root| path.starts_with(root.as_bytes()));
@@ -47,7 +48,8 @@ pub fn manifest(
                     FileState::Unstable => false,
                     // Confinement may deny the worker what we can read.
                     FileState::Denied => true,
-                    // The stamp catches an edit that was undone, the digest one within a tick.
+                    // The stat catches an edit that was undone, and the digest one within a clock
+                    // tick.
                     FileState::Content(digest) => {
                         keep(&file, contents) == Some(*digest) && FileStat::of(&file) == *stat
                     }
@@ -57,7 +59,9 @@ pub fn manifest(
                     manifest.uncacheable.get_or_insert_with(|| Uncacheable::Unstable(path.clone()));
                 }
                 let same_as = aliases.note(manifest.dependencies.len(), *stat);
-                let (path, op, state) = (path.clone(), *op, state.clone());
+                let path = path.clone();
+                let op = *op;
+                let state = state.clone();
                 manifest.dependencies.push(Dependency { path, op, state, same_as, stat: trusted });
             }
             _ => {}

@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 pub use program::{Ended, Scratch, ask_version};
 pub use protocol::Confinement;
@@ -31,6 +32,7 @@ use crate::job::Environment;
 use crate::util::Text;
 use parking_lot::Mutex;
 use protocol::MAX_FILE;
+use tracing::debug;
 use ulimit::Ulimit;
 
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +50,8 @@ pub enum Error {
     LargeFile,
     #[error("the compiler ran into {0}; raise that limit. Nothing was recorded")]
     Ulimit(Ulimit),
+    #[error("the job was cancelled")]
+    Cancelled,
     #[error("cannot run a worker: {0}")]
     Worker(#[from] io::Error),
 }
@@ -66,35 +70,46 @@ impl Error {
 /// The fork servers of one comgr library: one for each environment, which comgr reads only once.
 pub struct Sandbox {
     library: PathBuf,
-    /// `LD_LIBRARY_PATH`. It is in no key, since it only finds the libraries whose content is.
+    /// `LD_LIBRARY_PATH`. It is not part of the key, which covers the libraries' contents instead.
     pub loader_path: Option<Text>,
-    /// None once stopped.
-    servers: Mutex<Option<BTreeMap<Environment, Arc<Server>>>>,
+    /// Each with the time of its last use.
+    servers: Mutex<BTreeMap<Environment, (Arc<Server>, Instant)>>,
 }
 
 impl Sandbox {
     /// Starts no process yet.
     pub fn new(library: &Path, loader_path: Option<Text>) -> Self {
-        Self { library: library.into(), loader_path, servers: Mutex::new(Some(BTreeMap::new())) }
+        Self { library: library.into(), loader_path, servers: Mutex::default() }
     }
 
-    /// Kills the workers, and starts no more.
-    pub fn stop(&self) {
-        let servers = self.servers.lock().take();
-        servers.iter().flat_map(BTreeMap::values).for_each(|server| server.stop());
+    /// Stops the fork servers that have been idle for this long, and returns how many. The next job
+    /// starts a new one.
+    pub fn retire_idle(&self, max_idle: Duration) -> usize {
+        let mut servers = self.servers.lock();
+        let count = servers.len();
+        servers.retain(|_, (server, last_used)| {
+            if Arc::strong_count(server) > 1 {
+                *last_used = Instant::now();
+                return true;
+            }
+            last_used.elapsed() < max_idle
+        });
+        count - servers.len()
     }
 
     pub fn server(&self, environment: &Environment) -> Result<Arc<Server>, Error> {
         let mut servers = self.servers.lock();
-        let servers =
-            servers.as_mut().ok_or_else(|| Error::Killed("at the end of the run".into()))?;
-        if let Some(server) = servers.get(environment).filter(|server| server.is_alive()) {
+        if let Some((server, last_used)) = servers.get_mut(environment)
+            && server.is_alive()
+        {
+            *last_used = Instant::now();
             return Ok(server.clone());
         }
+        debug!(library = %Text::from(&*self.library), "starting a fork server");
         let mut variables = environment.clone();
         variables.extend(self.loader_path.clone().map(|path| ("LD_LIBRARY_PATH".into(), path)));
         let server = Arc::new(Server::start(&self.library, &variables)?);
-        servers.insert(environment.clone(), server.clone());
+        servers.insert(environment.clone(), (server.clone(), Instant::now()));
         Ok(server)
     }
 }

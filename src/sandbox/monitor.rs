@@ -1,4 +1,4 @@
-//! Listens to one worker until it ends, and ends it at its time limit.
+//! Collects a worker's output until it exits, and kills it at its time limit.
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, Read, Write};
@@ -20,8 +20,9 @@ const LOG_END_SIZE: usize = 1 << 20;
 const MAX_EVENT_BYTES: usize = 256 << 20;
 /// The time that a worker has to write its backtrace once asked to stop.
 const GRACE: Duration = Duration::from_secs(1);
-const TICK: Duration = Duration::from_millis(250);
-
+const TICK: Duration = Duration::from_millis(100);
+/// A longer gap between two ticks means that we were suspended.
+const MAX_STEP: Duration = Duration::from_millis(500);
 const READ_DELAY: Duration = Duration::from_millis(5);
 
 pub struct Worker {
@@ -33,29 +34,38 @@ pub struct Worker {
 pub struct Transcript {
     pub log: Vec<u8>,
     pub events: Vec<Event>,
-    /// None after a success, or if the fork server died before it could tell.
+    /// `None` after a success, or if the fork server died before reporting it.
     pub status: Option<ExitStatus>,
     pub timed_out: bool,
     pub duration: Duration,
 }
 
 impl Worker {
-    pub fn follow(self, limit: Duration) -> io::Result<Transcript> {
-        let (mut log, mut events, mut status) = (Log::default(), Vec::new(), Vec::new());
+    /// A cancelled worker is killed at once.
+    pub fn follow(
+        self,
+        limit: Duration,
+        is_cancelled: impl Fn() -> bool,
+    ) -> io::Result<Transcript> {
+        let mut log = Log::default();
+        let mut events = Vec::new();
+        let mut status = Vec::new();
         let mut open = vec![Stream::Log, Stream::Events, Stream::Control];
         let mut clock = Clock::start();
-        let (mut timed_out, mut is_quiet) = (false, false);
+        let mut timed_out = false;
+        let mut is_quiet = false;
         let mut buffer = vec![0; 64 << 10];
-        // A worker that has hung up after its success need not be waited for.
+        // There is no need to wait for a worker that has closed its pipes after a success.
         while !(open.is_empty() || (open == [Stream::Control] && has_succeeded(&events))) {
             let wait = if timed_out { TICK } else { limit.saturating_sub(clock.elapsed).min(TICK) };
-            // The compiler writes a word at a time, and waking for each would take a tenth of a core.
+            // The compiler writes one word at a time, and waking for each would use a tenth of a
+            // core.
             if is_quiet && open.contains(&Stream::Events) {
                 self.ready(&[Stream::Events], PollFlags::HUP, wait.min(READ_DELAY))?;
             }
             is_quiet = true;
             for stream in self.ready(&open, PollFlags::IN, wait)? {
-                // A reset leash means what a closed one does.
+                // Treat a reset control socket as closed.
                 let length = self.read(stream, &mut buffer).unwrap_or(0);
                 is_quiet &= (1..buffer.len() / 4).contains(&length);
                 match (stream, &buffer[..length]) {
@@ -70,11 +80,11 @@ impl Worker {
             }
             clock.tick();
             // Either request fails only if the worker has just ended by itself.
-            if clock.elapsed >= limit && status.is_empty() && !timed_out {
+            if is_cancelled() || (timed_out && clock.elapsed >= limit + GRACE) {
+                let _ = self.job_control.shutdown(Shutdown::Write);
+            } else if clock.elapsed >= limit && status.is_empty() && !timed_out {
                 timed_out = true;
                 let _ = (&self.job_control).write_all(&[0]);
-            } else if clock.elapsed >= limit + GRACE {
-                let _ = self.job_control.shutdown(Shutdown::Write);
             }
         }
         Ok(Transcript {
@@ -127,7 +137,7 @@ enum Stream {
     Control,
 }
 
-/// Leaves out the time that we were suspended, during which a worker may wait on a full pipe.
+/// Excludes the time that we were suspended, during which a worker may block on a full pipe.
 struct Clock {
     last_tick: Instant,
     elapsed: Duration,
@@ -140,7 +150,7 @@ impl Clock {
 
     fn tick(&mut self) {
         let now = Instant::now();
-        self.elapsed += (now - self.last_tick).min(2 * TICK);
+        self.elapsed += (now - self.last_tick).min(MAX_STEP);
         self.last_tick = now;
     }
 }

@@ -96,7 +96,8 @@ impl Scratch {
                 Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
             });
         }
-        let (mut child, deadline) = (command.spawn()?, Instant::now() + limits.time);
+        let mut child = command.spawn()?;
+        let deadline = Instant::now() + limits.time;
         let status = loop {
             if let Some(status) = child.wait_timeout(TICK)? {
                 break Some(status);
@@ -114,12 +115,12 @@ impl Scratch {
     }
 }
 
-/// What a library says its version is, in a process that is lost if the library misbehaves.
-/// `comgr` is loaded first, since a library that was copied may not find it.
+/// Queries a library's version in a separate process, in case it crashes. `comgr` is loaded first,
+/// since a copied library may not find it.
 pub fn ask_version(library: &Path, comgr: Option<&Path>) -> Option<String> {
     let scratch = Scratch::create().ok()?;
     let mut command = scratch.command("/proc/self/exe");
-    // Neither a GPU nor comgr's own cache is to be touched.
+    // Touch neither a GPU nor comgr's own cache.
     command.env("ROCR_VISIBLE_DEVICES", "-1").env("AMD_COMGR_CACHE", "0");
     command.arg(VERSION_ARGUMENT).arg(library).args(comgr);
     let limits = Limits { time: TIME_TO_ASK, ..Limits::default() };

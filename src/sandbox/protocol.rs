@@ -1,9 +1,9 @@
 //! What the supervisor, the fork server and the workers say to each other.
 //!
 //! The server's stdin is a packet socket. It sends one [`Handshake`], then receives one packet per
-//! job: the job's directory, with three descriptors (leash, log, events). On the leash a byte asks the
-//! worker to report where it is and stop, the end of input kills it, and the server answers with
-//! its wait status.
+//! job: the job's directory and three descriptors (control socket, log, events). A byte on the
+//! control socket asks the worker to send a backtrace and stop, and end of input kills it. The
+//! server replies there with the worker's wait status.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ pub const SERVER_ARGUMENT: &str = "--fork-server";
 /// The first argument that has it print a library's version, after the label.
 pub const VERSION_ARGUMENT: &str = "--library-version";
 pub const VERSION_LABEL: &str = "version=";
-/// A store can hold none that is larger.
+/// The store cannot hold a larger blob.
 pub const MAX_FILE: Size = Size(900 << 20);
 pub const MAX_PACKET: usize = 128 << 10;
 pub const STACK_SIZE: u64 = 8 << 20;
@@ -27,7 +27,7 @@ pub const STACK_SIZE: u64 = 8 << 20;
 #[derive(Serialize, Deserialize)]
 pub struct Handshake {
     pub version: ComgrVersion,
-    /// Each processor, with the features that it can set turned on.
+    /// Each processor, with each supported feature turned on.
     pub targets: Vec<Target>,
     pub modules: Vec<Module>,
 }
@@ -49,15 +49,15 @@ pub struct JobSpec {
     pub working_dir: Text,
     pub memory: Size,
     pub readable: Option<Vec<Text>>,
-    /// Paths that the compiler may ask for, and the files that answer in their place.
+    /// Pairs of a path and the file that the compiler gets instead.
     pub overlay: Vec<(Text, Text)>,
-    /// Whether to report what the compiler asks of the file system.
+    /// Whether to report the compiler's file accesses.
     pub is_watched: bool,
-    /// Whether comgr may be kept from writing out the device libraries that the job cannot read.
+    /// Whether to skip writing the device libraries that the job cannot read.
     pub skips_unused_libraries: bool,
 }
 
-/// Written as a line each, at once, so that all up to a crash is known.
+/// Each is written immediately as one line, so that a crash loses none.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     Unavailable(Confinement),
@@ -75,7 +75,7 @@ pub enum Event {
         state: FileState,
         stat: Option<FileStat>,
     },
-    /// The first time that a hook sees this kind of question.
+    /// Sent the first time that a hook sees this kind of access.
     Hooked(FileOp),
     Uncacheable(Uncacheable),
     Signal(Fault),

@@ -58,10 +58,6 @@ impl Server {
         Ok(Self { handshake, process, workspace })
     }
 
-    pub(super) fn stop(&self) {
-        let _ = net::shutdown(&self.process.control, net::Shutdown::Both);
-    }
-
     pub(super) fn is_alive(&self) -> bool {
         let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
         net::recv(&self.process.control, &mut [0; 1], flags) == Err(Errno::AGAIN)
@@ -94,7 +90,7 @@ impl Process {
             SocketFlags::CLOEXEC,
             None,
         )?;
-        // In no key: it only moves `__TIME__`, which is never a hit.
+        // Not part of the key: it only affects `__TIME__`, which is uncacheable.
         let time_zone = std::env::var_os("TZ").map(|zone| ("TZ", zone));
         let users = environment.get("GLIBC_TUNABLES").map_or(&[][..], |tunables| tunables);
         let tunables = Text::concat(&[HEAP_SETTINGS.as_bytes(), users]);
@@ -127,7 +123,7 @@ impl Process {
         Ok(Self { child: command.spawn()?, control })
     }
 
-    /// The server's greeting, or why the library cannot be used.
+    /// The server's handshake, or why the library cannot be used.
     fn handshake(&mut self) -> io::Result<Result<Handshake, String>> {
         sockopt::set_socket_timeout(&self.control, sockopt::Timeout::Recv, Some(LOAD_TIMEOUT))?;
         let mut packet = vec![0; MAX_PACKET];

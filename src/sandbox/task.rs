@@ -1,4 +1,4 @@
-//! One job's way through the sandbox: lay out its directory, run it, gather what it left.
+//! Runs one job in the sandbox: prepares its directory, forks a worker and collects the outputs.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,13 +6,14 @@ use std::time::Duration;
 use std::{fs, io};
 
 use bstr::ByteSlice;
+use tracing::debug;
 
 use super::protocol::{Confinement, Event, JobDir, JobSpec};
 use super::{Error, Server, Ulimit, backtrace, dependencies, verdict};
 use crate::clang::log;
 use crate::deps::{FileState, Manifest, Uncacheable};
 use crate::job::{Job, Limits, Outcome, Output, Product};
-use crate::util::{Contents, Text};
+use crate::util::{CancelToken, Contents, Text};
 
 #[derive(Clone, Copy)]
 pub struct Task<'a> {
@@ -25,14 +26,16 @@ pub struct Task<'a> {
     pub readable: Option<&'a [Text]>,
     /// If given, the compiler finds the files as this earlier run did, whatever is there now.
     pub replay: Option<&'a Manifest>,
-    /// Paths that the compiler may ask for, and the files that answer in their place.
+    /// Pairs of a path and the file that the compiler gets instead.
     pub overlay: &'a [(Text, Text)],
-    /// A file of ours that the compiler may read, and that belongs in no manifest.
+    /// One of our files, which the compiler may read and which is left out of the manifest.
     pub trusted_file: Option<&'a Path>,
-    /// Whether the run will be stored. Only then is it worth a manifest, and names in a backtrace.
+    /// Whether the run will be stored. Only then are dependencies collected and backtraces
+    /// symbolized.
     pub is_recorded: bool,
-    /// Whether comgr may be kept from writing out the device libraries that the job cannot read.
+    /// Whether to skip writing the device libraries that the job cannot read.
     pub skips_unused_libraries: bool,
+    pub cancel: Option<&'a CancelToken>,
 }
 
 pub struct Run {
@@ -47,7 +50,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// What the job was run for; none unless it succeeded.
+    /// The final output, if the job succeeded.
     pub fn result(&self) -> Option<&[u8]> {
         let last = self.outputs.last().filter(|_| self.outcome == Outcome::Ok)?;
         self.contents.get(&last.content)
@@ -60,16 +63,33 @@ impl Server {
         let dir = JobDir(owned_dir.path());
         task.lay_out(&dir).map_err(Error::temporary_dir)?;
 
-        let mut transcript = self.fork(dir.0)?.follow(task.limits.time)?;
+        let is_cancelled = || task.cancel.is_some_and(CancelToken::is_cancelled);
+        let mut transcript = self.fork(dir.0)?.follow(task.limits.time, is_cancelled)?;
         transcript.log = without_job_dir(&transcript.log, &dir);
-        let mut outcome = verdict::judge(task.job, &transcript, &self.handshake.modules)?;
+        let verdict = match is_cancelled() {
+            true => Err(Error::Cancelled),
+            false => verdict::judge(task.job, &transcript, &self.handshake.modules),
+        };
+        debug!(
+            source = %task.job.source_name(),
+            seconds = transcript.duration.as_secs_f64(),
+            status = transcript.status.map(tracing::field::display),
+            "worker ended: {}",
+            verdict.as_ref().map_or_else(ToString::to_string, Outcome::to_string),
+        );
+        let mut outcome = verdict?;
         if let (Outcome::Crashed(crash), true) = (&mut outcome, task.is_recorded) {
             backtrace::name_functions(&mut crash.backtrace, &self.handshake.modules);
         }
 
         let mut contents = Contents::default();
-        let mut manifest =
-            dependencies::manifest(&transcript.events, task, &outcome, &mut contents);
+        let mut manifest = dependencies::manifest(
+            &transcript.events,
+            task.job,
+            task.working_dir,
+            &outcome,
+            &mut contents,
+        );
         if let Some(crash) = outcome.crash() {
             if let Some(limit) = Ulimit::below(task.limits).find(|it| it.explains(crash.kind)) {
                 return Err(Error::Ulimit(limit));
@@ -79,7 +99,8 @@ impl Server {
                 manifest.uncacheable.get_or_insert(Uncacheable::Untracked(limit.to_string()));
             }
         }
-        let (mut outputs, mut lacks) = (Vec::new(), Vec::new());
+        let mut outputs = Vec::new();
+        let mut lacks = Vec::new();
         for event in &transcript.events {
             match event {
                 Event::Unavailable(confinement) => lacks.push(*confinement),
@@ -95,7 +116,8 @@ impl Server {
                 _ => {}
             }
         }
-        let (log, duration) = (transcript.log, transcript.duration);
+        let log = transcript.log;
+        let duration = transcript.duration;
         Ok(Run { outcome, manifest, outputs, log, contents, duration, lacks })
     }
 }
@@ -105,7 +127,7 @@ fn without_job_dir(text: &[u8], dir: &JobDir) -> Vec<u8> {
 }
 
 impl<'a> Task<'a> {
-    /// One that sees the file system as it is, and is not recorded.
+    /// A task that sees the real file system, and is not recorded.
     pub fn new(
         job: &'a Job,
         contents: &'a Contents,
@@ -123,6 +145,7 @@ impl<'a> Task<'a> {
             trusted_file: None,
             is_recorded: false,
             skips_unused_libraries: false,
+            cancel: None,
         }
     }
 
@@ -135,7 +158,7 @@ impl<'a> Task<'a> {
             let file = dir.input(input.content);
             let bytes = self.contents.get(&input.content).expect("a task holds its job's inputs");
             fs::write(&file, bytes)?;
-            // The compiler must see the very bytes that were hashed, whatever happens to the file.
+            // The compiler must see exactly the bytes that were hashed, even if the file changes.
             overlay.extend(input.path.clone().map(|path| (path, file.into())));
         }
         let trusted = self.trusted_file.map(Text::from);
@@ -153,9 +176,10 @@ impl<'a> Task<'a> {
         fs::write(dir.spec(), serde_json::to_vec(&spec)?)
     }
 
-    /// Makes one stand-in for each file or directory, however many paths led to it.
+    /// Creates one replacement for each recorded file or directory, however many paths led to it.
     fn lay_out_replay(&self, manifest: &Manifest, dir: &JobDir) -> io::Result<Vec<(Text, Text)>> {
-        let (mut overlay, mut not_kept) = (Vec::new(), BTreeSet::new());
+        let mut overlay = Vec::new();
+        let mut not_kept = BTreeSet::new();
         for (index, dependency) in manifest.dependencies.iter().enumerate() {
             let stub = dir.replayed(dependency.same_as.unwrap_or(index));
             match &dependency.state {

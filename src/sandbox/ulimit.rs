@@ -14,7 +14,7 @@ pub struct Ulimit {
 }
 
 impl Ulimit {
-    /// Those that leave a worker less than `limits` and our own settings give it.
+    /// The inherited limits that are lower than `limits` or our own settings.
     pub fn below(limits: Limits) -> impl Iterator<Item = Self> {
         let wanted = [
             (Resource::Stack, Size(STACK_SIZE)),

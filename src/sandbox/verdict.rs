@@ -37,7 +37,7 @@ const RESOURCE_ERRORS: [(&str, i32); 2] =
 const KEPT_FRAMES: usize = 128;
 const MAX_MESSAGE: usize = 1_000;
 
-/// What the events say of the job's end.
+/// The worker's final state, according to its events.
 #[derive(Default)]
 struct Ending {
     action: Option<usize>,
@@ -163,5 +163,79 @@ fn last_message(kind: CrashKind, said: &str) -> Option<&str> {
             said.lines().rfind(|line| line.contains("error: ")).or(said.lines().next())
         }
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::ExitStatus;
+
+    use super::*;
+    use crate::job::{Action, ActionKind, Target};
+
+    /// For a job whose second action has begun. `status` is as `wait` gives it.
+    fn verdict(last: Option<Event>, status: i32, timed_out: bool, log: &str) -> String {
+        let kinds = [ActionKind::CompileToBitcode, ActionKind::CodegenToRelocatable];
+        let job = Job {
+            target: Target::fallback(),
+            language: None,
+            actions: kinds.map(|kind| Action::new(kind, &[])).into(),
+            inputs: Vec::new(),
+            environment: Default::default(),
+        };
+        let transcript = Transcript {
+            log: log.into(),
+            events: [Event::Began(1)].into_iter().chain(last).collect(),
+            status: Some(ExitStatus::from_raw(status)),
+            timed_out,
+            duration: Default::default(),
+        };
+        judge(&job, &transcript, &[]).map_or_else(|error| error.to_string(), |it| it.to_string())
+    }
+
+    fn fault(signal: i32, from_outside: bool) -> Option<Event> {
+        Some(Event::Signal(Fault {
+            signal,
+            from_outside,
+            stack_is_full: false,
+            memory_is_full: false,
+        }))
+    }
+
+    #[test]
+    fn only_the_workers_own_reply_is_a_success() {
+        assert_eq!(verdict(Some(Event::Done(Reply::Success)), 0, false, ""), "ok");
+        assert_eq!(verdict(None, 0, false, ""), "exit(0) in codegen");
+    }
+
+    #[test]
+    fn the_log_refines_a_crash_unless_it_quotes_the_source() {
+        let abort = |log| verdict(fault(libc::SIGABRT, false), libc::SIGABRT, false, log);
+        assert_eq!(abort("LLVM ERROR: cannot select\n"), "fatal-error in codegen");
+        assert_eq!(abort("LLVM ERROR: out of memory\n"), "out-of-memory in codegen");
+        let quoted = "k.hip:1:2: error: std::bad_alloc\n#error std::bad_alloc\n ^\n";
+        assert_eq!(
+            verdict(Some(Event::Done(Reply::Rejected)), 0, false, quoted),
+            "error in codegen"
+        );
+    }
+
+    #[test]
+    fn the_environments_faults_are_not_crashes() {
+        assert!(verdict(None, libc::SIGKILL, false, "").contains("killed from outside"));
+        assert!(
+            verdict(fault(libc::SIGSEGV, true), libc::SIGSEGV, false, "").contains("from outside")
+        );
+        let full = "LLVM ERROR: IO failure: No space left on device\n";
+        assert!(verdict(None, 1 << 8, false, full).contains("temporary directory"));
+    }
+
+    #[test]
+    fn a_crash_during_the_grace_period_is_not_a_timeout() {
+        assert_eq!(verdict(None, libc::SIGKILL, true, ""), "timeout in codegen");
+        assert_eq!(
+            verdict(fault(libc::SIGSEGV, false), libc::SIGSEGV, true, ""),
+            "SIGSEGV in codegen"
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! The private temporary directory of a fork server, and sweeping up after those that were killed.
+//! A fork server's private temporary directory, and the cleanup of those left by killed processes.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -14,7 +14,7 @@ const RANDOM_LENGTH: usize = 10;
 
 pub struct Workspace {
     dir: TempDir,
-    /// The kernel drops this lock however we die, which is how a sweep tells the living.
+    /// The kernel releases this lock when we exit, which is how a sweep detects stale directories.
     _lock: File,
 }
 

@@ -59,7 +59,7 @@ pub fn hold(connection: &Connection, job: i64, blob: i64, role: &str) -> rusqlit
     insert.execute(params![job, blob, role]).map(drop)
 }
 
-/// Takes a job's hold off its blobs, and returns their numbers for [`delete_unheld`].
+/// Removes a job's references to its blobs, and returns their numbers for [`delete_unheld`].
 pub fn release(connection: &Connection, job: i64) -> rusqlite::Result<Vec<i64>> {
     let mut delete =
         connection.prepare_cached("DELETE FROM job_blobs WHERE job = ? RETURNING blob")?;

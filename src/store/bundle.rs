@@ -1,5 +1,5 @@
-//! The file that carries jobs between stores: a line of JSON for each entry, and after a blob's,
-//! its bytes. The last line is a digest of all before it.
+//! The format for moving jobs between stores: one JSON line per entry, with a blob's bytes after
+//! its line. The last line has a digest of everything before it.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
@@ -71,7 +71,7 @@ pub enum Entry {
 }
 
 impl Blob {
-    /// Never holds more than the stated size, however far the frame would unpack.
+    /// Verifies the size and digest. It decompresses at most the stated size.
     pub fn is_sound(&self) -> bool {
         let read = || {
             let mut content = zstd::Decoder::with_buffer(&self.frame[..])?.take(self.size + 1);
@@ -128,7 +128,7 @@ impl Writer {
     }
 }
 
-/// Returns the bundle's digest. What `visit` was given is in doubt until then.
+/// Returns the bundle's digest. The visited entries are unverified until this returns.
 pub fn read<E: From<Defect>>(
     source: impl Read,
     mut visit: impl FnMut(Entry) -> Result<(), E>,
@@ -174,7 +174,7 @@ impl<R: Read> Reader<R> {
         if !text.ends_with(b"\n") && text.len() < MAX_LINE as usize {
             return Err(Defect::CutOff);
         }
-        // No digest covers the last line, so it has one spelling only.
+        // No digest covers the last line, so it must match its canonical form.
         let is_exact = |line: &Line| !matches!(line, Line::End(_)) || json_line(line) == text;
         serde_json::from_slice(&text).ok().filter(is_exact).ok_or(Defect::Altered)
     }

@@ -11,7 +11,7 @@ pub struct CrashGroup {
     /// The latest job that has it.
     pub id: String,
     pub record: Digest,
-    /// How often the compiler died this way.
+    /// How many runs crashed with this signature.
     pub count: u32,
     pub jobs: u32,
     /// Whether every one of those jobs has since succeeded.
@@ -25,7 +25,7 @@ impl Store {
         self.recovering(|| self.group_crashes())
     }
 
-    /// Of every crash, as far as the database can be read.
+    /// The records of all crashes that can still be read.
     pub(super) fn crash_records(&self) -> Vec<Digest> {
         let connection = self.connection();
         let read = |hint| {

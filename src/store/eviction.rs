@@ -24,7 +24,7 @@ pub struct Evicted {
 /// The job that room is being made for.
 #[derive(Clone, Copy)]
 pub struct NewJob {
-    /// None for those of a bundle.
+    /// `None` when importing a bundle.
     pub job: Option<i64>,
     pub is_crash: bool,
 }
@@ -45,7 +45,8 @@ impl Store {
         let (blobs, bytes): (u32, f64) =
             snapshot
                 .query_row("SELECT count(*), total(size) FROM blobs", [], |row| row.try_into())?;
-        let (uncompressed, size) = (Size(bytes as u64), used_size(&snapshot)?);
+        let uncompressed = Size(bytes as u64);
+        let size = used_size(&snapshot)?;
         Ok(Stats { jobs_by_outcome, blobs, uncompressed, size, max_size: self.settings.max_size })
     }
 
@@ -78,8 +79,8 @@ fn used_size(connection: &Connection) -> rusqlite::Result<Size> {
     select.query_row([], |row| Ok(Size(row.get::<_, i64>(0)? as u64)))
 }
 
-/// Removes the least recently used jobs, crashes last. The newcomer stays, so that the ID just
-/// given to the user is good; and unless it is a crash itself, it costs no crash its place.
+/// Removes the least recently used jobs, crashes last. The new job is kept, so that the ID just
+/// shown to the user stays valid. It evicts a crash only if it is a crash itself.
 pub fn evict(
     connection: &Connection,
     max_size: Size,

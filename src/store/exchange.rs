@@ -1,7 +1,7 @@
 //! A directory of bundles, through which hosts share a store without sharing a database.
 //!
-//! A file appears, or is replaced, only by rename. A crash's bundle is whole. A result's
-//! holds no input, since whoever asks for its key has those.
+//! Files are created and replaced only by rename. A crash's bundle is complete. A result's bundle
+//! omits the inputs, since any host that looks up its key has them.
 
 use std::cmp::Reverse;
 use std::fs::{self, File};
@@ -31,7 +31,7 @@ impl Exchange {
         self.0.join(format!("results/{:.2}/{key}.bundle", key.short()))
     }
 
-    /// Its directory is made.
+    /// Also creates its directory.
     pub fn crash_file(&self, id: Digest) -> io::Result<PathBuf> {
         fs::create_dir_all(self.0.join("crashes"))?;
         Ok(self.0.join(format!("crashes/{id}.bundle")))
@@ -42,9 +42,10 @@ impl Exchange {
             .filter(|file| file.extension().is_some_and(|it| it == "bundle"))
     }
 
-    /// It takes the place of any earlier one with its key.
+    /// Replaces any earlier result with the same key.
     pub fn offer(&self, record: &Record, contents: &Contents) -> io::Result<()> {
-        let (file, json) = (self.result_file(record.key), serde_json::to_vec(record)?);
+        let file = self.result_file(record.key);
+        let json = serde_json::to_vec(record)?;
         fs::create_dir_all(file.with_file_name(""))?;
         let mut writer = Writer::create(&file)?;
         let record = Digest::of(&json);
@@ -55,9 +56,10 @@ impl Exchange {
         writer.finish(false)
     }
 
-    /// One that is damaged is only a miss.
+    /// A damaged bundle is a miss.
     pub fn result(&self, key: Digest) -> Option<(Record, Contents)> {
-        let (mut contents, mut record) = (Contents::default(), None);
+        let mut contents = Contents::default();
+        let mut record = None;
         let keep = |entry| {
             match entry {
                 Entry::Blob(blob) if blob.is_sound() => {
@@ -87,7 +89,8 @@ impl Exchange {
         let mut files: Vec<_> =
             within(self.0.join("results")).flat_map(within).filter_map(dated).collect();
         files.sort();
-        let (mut total, mut removed) = (0, 0);
+        let mut total = 0;
+        let mut removed = 0;
         for (_, size, file) in files {
             total += size;
             removed += u32::from(Size(total) > max_size && fs::remove_file(file).is_ok());

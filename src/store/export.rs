@@ -11,7 +11,7 @@ use crate::util::Digest;
 
 #[derive(Default)]
 pub struct Moved {
-    /// Every job at which the compiler did not die.
+    /// The count of jobs that did not crash.
     pub results: u32,
     pub crashes: u32,
     /// Those that were left out.
@@ -51,7 +51,7 @@ impl Store {
         Ok(moved)
     }
 
-    /// Sees one moment of the store. All the blobs come first.
+    /// Reads one snapshot of the store. All the blobs come first.
     fn each_entry(
         &self,
         ids: Option<&[Digest]>,
@@ -70,7 +70,8 @@ impl Store {
             "SELECT number, digest, size, data FROM blobs
              WHERE number IN (SELECT blob FROM job_blobs WHERE job IN (SELECT number {jobs}))"
         ))?;
-        let (mut rows, mut damaged) = (select.query([&ids])?, HashSet::<i64>::new());
+        let mut rows = select.query([&ids])?;
+        let mut damaged = HashSet::<i64>::new();
         while let Some(row) = rows.next()? {
             let (number, digest, size, frame): (i64, _, i64, _) = row.try_into()?;
             let blob = Blob { digest: Digest(digest), size: size.max(0) as u64, frame };
@@ -88,7 +89,8 @@ impl Store {
         let mut select = snapshot.prepare(&format!(
             "SELECT number, record, runs, streak, signature IS NOT NULL {jobs}"
         ))?;
-        let (mut rows, mut moved) = (select.query([&ids])?, Moved::default());
+        let mut rows = select.query([&ids])?;
+        let mut moved = Moved::default();
         while let Some(row) = rows.next()? {
             let (number, record, runs, streak, is_crash): (i64, _, _, _, _) = row.try_into()?;
             if damaged.contains(&number) {

@@ -1,4 +1,4 @@
-//! Takes in a bundle, all of it or nothing. Nothing in one is trusted.
+//! Imports a bundle atomically. Its content is untrusted.
 
 use std::fs::File;
 use std::path::Path;
@@ -12,7 +12,7 @@ use super::{Error, Store, blobs, eviction};
 use crate::job::{Record, Size};
 use crate::util::Digest;
 
-/// Real content packs to between a half and a tenth.
+/// The highest accepted compression ratio. Real content compresses by 2 to 10 times.
 const MAX_UNPACKED: u64 = 50;
 const MAX_RECORD: u64 = 64 << 20;
 const MAX_RUNS: u32 = 1 << 20;
@@ -34,7 +34,7 @@ impl Store {
         Ok(moved)
     }
 
-    /// A crash of this store's own is taken whatever the cap.
+    /// Imports a crash from this store's own exchange, ignoring the size cap.
     pub(super) fn take_crash(&self, path: &Path) -> Result<u32, Error> {
         self.merge(path, Size(u64::MAX)).map(|moved| moved.crashes)
     }
@@ -62,7 +62,8 @@ impl Store {
         let last_old: i64 =
             transaction
                 .query_row("SELECT ifnull(max(number), 0) FROM blobs", [], |row| row.get(0))?;
-        let (mut moved, started) = (Moved::default(), now());
+        let mut moved = Moved::default();
+        let started = now();
         let digest = bundle::read(File::open(path).map_err(Defect::from)?, |entry| {
             match entry {
                 Entry::Blob(blob) => _ = blobs::write(&transaction, &blob)?,
@@ -96,7 +97,8 @@ impl Store {
 }
 
 fn check(path: &Path, max_size: Size) -> Result<Digest, Defect> {
-    let (found, mut unpacked) = (path.metadata()?, 0);
+    let found = path.metadata()?;
+    let mut unpacked = 0;
     if !found.is_file() {
         return Err(std::io::Error::other("it is not a regular file").into());
     } else if Size(found.len()) > max_size {

@@ -21,7 +21,7 @@ pub struct Entry {
     pub is_superseded: bool,
 }
 
-/// A job that may answer for a key, if its manifest still holds.
+/// A job that is a hit for its key if its manifest still matches.
 pub struct Candidate {
     pub id: Digest,
     pub record: Digest,
@@ -35,7 +35,7 @@ pub(super) fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }
 
-/// The blobs that a record cannot do without. Files that were read are kept only up to a size.
+/// The blobs that a record requires. Dependencies are stored only up to a size limit.
 pub(super) fn essential_blobs(record: &Record) -> impl Iterator<Item = (Digest, &'static str)> {
     let inputs = record.job.inputs.iter().map(|input| (input.content, "input"));
     let outputs = record.outputs.iter().map(|output| (output.content, "output"));
@@ -152,7 +152,7 @@ impl Store {
         }
     }
 
-    /// Keeps a failure on record, but stops it from answering.
+    /// Keeps a failure on record, but stops it from being a hit.
     pub fn supersede(&self, candidate: &Candidate) -> Result<(), Error> {
         let update = "UPDATE jobs SET streak = 0 WHERE id = ?";
         self.recovering(|| {
@@ -177,7 +177,8 @@ pub(super) fn insert_job(
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9)
          ON CONFLICT DO UPDATE SET {update}, last_used = ?9 RETURNING number, record"
     ))?;
-    let (id, outcome) = (record.id().to_string(), record.outcome.name());
+    let id = record.id().to_string();
+    let outcome = record.outcome.name();
     let values =
         params![id, record.key.0, digest.0, outcome, signature, can_answer, runs, streak, now()];
     upsert.query_row(values, |row| Ok((row.get(0)?, Digest(row.get(1)?))))

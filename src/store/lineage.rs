@@ -24,7 +24,8 @@ impl Store {
 
     /// The steps that led to this one, the nearest first.
     pub(super) fn ancestors(&self, record: &Record) -> Result<Vec<Record>, Error> {
-        let (mut ancestors, mut seen) = (Vec::new(), vec![record.id()]);
+        let mut ancestors = Vec::new();
+        let mut seen = vec![record.id()];
         while seen.len() < MAX_STEPS
             && let Some(parent) = self.parent(ancestors.last().unwrap_or(record), &seen)?
         {

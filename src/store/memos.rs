@@ -1,4 +1,4 @@
-//! Values that are slow to work out, and harmless to lose.
+//! Cached values that are slow to compute and safe to lose.
 
 use std::path::Path;
 
@@ -21,7 +21,7 @@ impl Store {
         Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
     }
 
-    /// The digest of bytes that were taken from a file, which had this stamp before they were.
+    /// The digest of bytes read from a file, cached by the stat that the file had before the read.
     pub fn digest_of(&self, bytes: &[u8], file: &Path, before: Option<FileStat>) -> Digest {
         let stat = before.filter(|stat| FileStat::of(file) == Some(*stat));
         let Some(name) = stat.map(|stat| Digest::of_value(&("content", stat, bytes.len()))) else {

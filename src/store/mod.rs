@@ -72,7 +72,7 @@ pub enum Error {
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub max_size: Size,
-    /// Is told of trouble that stops nothing.
+    /// Receives warnings that do not stop the operation.
     pub warn: fn(String),
 }
 
@@ -85,14 +85,14 @@ impl Default for Settings {
 pub struct Store {
     /// The directory that the user named.
     home: PathBuf,
-    /// Holds the database. It is another than `home` if hosts share that.
+    /// Contains the database. It differs from `home` if that is shared between hosts.
     dir: PathBuf,
     settings: Settings,
     connection: Mutex<Connection>,
-    /// Of the file that the connection is to.
+    /// The inode of the open database file.
     inode: AtomicU64,
     is_read_only: bool,
-    /// The corrupt database that this process has put away, until `verify` has told of it.
+    /// A corrupt database that this process renamed, until `verify` reports it.
     set_aside: Mutex<Option<Text>>,
     /// Blobs found damaged, which the next job that has them writes anew.
     damaged: Mutex<HashSet<Digest>>,
@@ -118,7 +118,7 @@ impl Store {
         if rustix::fs::access(&home, rustix::fs::Access::WRITE_OK).is_err() {
             return Err(Error::ReadOnly);
         }
-        // The file server itself sees a local disk, and must keep to what its clients do.
+        // The file server sees a local disk, but must follow the same protocol as its clients.
         if shared_kind(&home).is_some() || Exchange::of_store(&home).dir().is_dir() {
             let local = sharing::local_dir(&home).map_err(Error::Dir)?;
             return Ok(Self {
@@ -130,14 +130,14 @@ impl Store {
         store.connect().map(|()| store)
     }
 
-    /// Works in `local`, and leaves all that is worth keeping in `home` as bundles.
+    /// Keeps the database in `local`, and writes results and crashes to `home` as bundles.
     pub fn open_shared(home: &Path, local: &Path, settings: Settings) -> Result<Self, Error> {
         let exchange = Exchange::of_store(home);
         Self::make_shared(home).map_err(Error::Dir)?;
         let own = Source::open(home).or_else(|error| match error {
             _ if error.is_corruption() => {
                 (settings.warn)(format!(
-                    "{} is corrupt, and is passed over",
+                    "{} is corrupt, and is ignored",
                     Text::from(home.join(DATABASE))
                 ));
                 Ok(Source::of_bundles(home))
@@ -192,9 +192,10 @@ impl Store {
         &self.dir
     }
 
-    /// Says how a store that hosts share is kept safe.
+    /// Explains to the user where a shared store keeps its data.
     pub fn sharing_note(&self) -> Option<String> {
-        let (bundles, local) = (Text::from(self.exchange.as_ref()?.dir()), Text::from(&*self.dir));
+        let bundles = Text::from(self.exchange.as_ref()?.dir());
+        let local = Text::from(&*self.dir);
         let place = shared_kind(&self.home).map_or("shared".into(), |kind| format!("on {kind}"));
         Some(format!(
             "the store is {place}, so this host keeps its database in {local}, and shares results and crashes as files in {bundles}"

@@ -1,4 +1,4 @@
-//! Goes on with a new database when the old one is corrupt, and keeps the old one.
+//! Replaces a corrupt database with a new one, and keeps the old file.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -44,7 +44,8 @@ impl Store {
         super::create_private(&self.dir)?;
         // The database and its journals must not be renamed while they are opened.
         let lock = File::open(&self.dir).and_then(|dir| dir.lock_shared().map(|()| dir));
-        let (opened, found) = (schema::open(&file), inode(&file).unwrap_or_default());
+        let opened = schema::open(&file);
+        let found = inode(&file).unwrap_or_default();
         drop(lock);
         match opened {
             Err(error) if error.is_corruption() => self.set_aside(found, &error.to_string()),

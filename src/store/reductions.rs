@@ -1,4 +1,4 @@
-//! What `minimize` has made of a crash, kept for as long as the crash is.
+//! The `minimize` checkpoints, which are kept as long as their crashes.
 
 use rusqlite::{OptionalExtension, params};
 use serde::Serialize;

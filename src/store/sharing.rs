@@ -1,4 +1,4 @@
-//! What a store gives to other hosts, and what it takes from them and from read-only stores.
+//! Shares jobs with other hosts, and fetches them from other hosts and read-only stores.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -15,7 +15,7 @@ use crate::job::{Outcome, Record};
 use crate::util::file_system::shared_kind;
 use crate::util::{Contents, Digest, Text};
 
-/// A store that is never written through this, and may be damaged or in use.
+/// Another store, opened read-only. It may be damaged or in use.
 pub struct Source {
     dir: PathBuf,
     database: Option<Store>,
@@ -79,7 +79,7 @@ pub fn local_dir(shared: &Path) -> io::Result<PathBuf> {
 }
 
 impl Store {
-    /// Has the store in this directory asked for what this one lacks.
+    /// Adds the store in this directory as a read-only fallback.
     pub fn also_read(&mut self, dir: &Path) -> Result<(), Error> {
         let source = Source::open(dir)?;
         if source.database.is_none() && !Exchange::of_store(dir).dir().is_dir() {
@@ -158,7 +158,7 @@ impl Store {
     /// Takes in the crashes that other hosts have recorded in this store.
     pub(super) fn receive_crashes(&self) -> Result<(), Error> {
         let Some(own) = self.exchange.as_ref().and(self.sources.first()) else { return Ok(()) };
-        // It was a store of one host before it came to be shared.
+        // The store had a database before it became shared.
         if let Some(database) = &own.database {
             let has_all = database
                 .crash_records()
@@ -172,7 +172,8 @@ impl Store {
 
     /// From the bundles in another store's directory.
     pub fn receive_crashes_from(&self, dir: &Path) -> Result<(), Error> {
-        let (started, mut received) = (super::jobs::now(), 0);
+        let started = super::jobs::now();
+        let mut received = 0;
         for file in Exchange::of_store(dir).crash_files() {
             let id = file.file_stem().unwrap_or_default().to_string_lossy();
             let is_here = self

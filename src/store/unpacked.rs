@@ -6,22 +6,23 @@ use std::path::PathBuf;
 
 use super::Store;
 use crate::deps::FileStat;
-use crate::util::Digest;
 use crate::util::write::{AtomicFile, PRIVATE_MODE};
+use crate::util::{CancelToken, Digest};
 
 const MAX_FILES: usize = 8;
 
 impl Store {
-    /// None if it cannot be had, which only costs time.
+    /// Returns `None` on any failure, which only makes the compile slower.
     pub fn unpacked(&self, digest: Digest, prepare: fn(&mut [u8])) -> Option<PathBuf> {
         let dir = self.dir.join("unpacked");
-        let (path, memo) = (dir.join(digest.to_string()), Digest::of_value(&("unpacked", digest)));
+        let path = dir.join(digest.to_string());
+        let memo = Digest::of_value(&("unpacked", digest));
         let is_there =
             || FileStat::of(&path).is_some_and(|now| self.memo(memo).ok().flatten() == Some(now));
         if is_there() {
             return Some(path);
         }
-        let _lock = self.lock_key(memo, std::time::Duration::from_secs(5));
+        let _lock = self.lock_key(memo, std::time::Duration::from_secs(5), &CancelToken::default());
         if !is_there() {
             fs::create_dir_all(&dir).ok()?;
             self.prune_unpacked(MAX_FILES - 1);

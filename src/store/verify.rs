@@ -29,7 +29,7 @@ pub enum Problem {
 }
 
 impl Store {
-    /// Sees one moment of the store, whatever other processes write meanwhile.
+    /// Reads one snapshot of the store, even while other processes write.
     pub fn verify(&self) -> Result<Verified, Error> {
         let mut verified = match self.check_all() {
             Err(error) if error.is_corruption() => Verified {

@@ -94,7 +94,7 @@ pub fn library_beside(library: &Path, stem: &str) -> Option<PathBuf> {
 pub struct Installation {
     pub root: PathBuf,
     pub origin: Origin,
-    /// If the user named the very file.
+    /// Set if the user named the library file itself.
     comgr: Option<PathBuf>,
 }
 

@@ -18,7 +18,7 @@ pub fn own_environment() -> Environment {
     environment_among(|name| std::env::var_os(name).map(Text::from))
 }
 
-/// For the jobs that we make up ourselves.
+/// The environment for jobs that we plan, as opposed to intercepted ones.
 pub fn compiler_environment(library: &Path) -> Environment {
     let mut environment = own_environment();
     // For a root of /usr, comgr adds `-isystem /usr/include`. That puts the C headers before the

@@ -23,7 +23,7 @@ pub struct BuiltinHeader {
     pub text: Arc<[u8]>,
     pub version: HipVersion,
     pub library: PathBuf,
-    /// Of the library, from before it was read.
+    /// The library's stat from before it was read.
     pub stat: Option<FileStat>,
 }
 
@@ -36,8 +36,8 @@ pub struct SystemHeaders {
 }
 
 impl Hip {
-    /// Headers from elsewhere serve only a comgr that has none of its own, since they may be of
-    /// another release. `ask` has a library tell its version.
+    /// Headers from another installation may be of another release, so they are used only if this
+    /// comgr has none. `ask` queries a library's version.
     pub fn find(toolchain: &Toolchain, ask: &dyn Fn(&Path) -> Option<String>) -> Self {
         let own = prefix_of(toolchain.library());
         let named = ["HIP_PATH", "ROCM_PATH"].into_iter().filter_map(path_variable);

@@ -1,4 +1,4 @@
-//! What is known of one comgr. It is identified by content, and recognised again by `stat`.
+//! The identity of one comgr: a hash of its content, revalidated by `stat`.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -18,7 +18,7 @@ const PIECE: usize = 32 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Toolchain {
     pub compiler: Compiler,
-    /// Each processor, with the features that it can set turned on.
+    /// Each processor, with each supported feature turned on.
     pub targets: Vec<Target>,
     /// comgr and the libraries that it loads.
     pub libraries: Vec<(Text, FileStat)>,
@@ -34,8 +34,8 @@ pub enum UnknownTarget {
     Feature { target: Target, feature: &'static str },
 }
 
-/// One digest of all the files' content, whatever their names and order. They are hundreds of
-/// megabytes, so this takes a faster hash than keys do, and every core.
+/// One digest of the files' contents, ignoring names and order. They total hundreds of megabytes,
+/// so this uses BLAKE3 on all cores.
 pub fn hash_files<'a>(paths: impl IntoIterator<Item = &'a Path>) -> io::Result<Digest> {
     let files = paths.into_iter().map(map_file).collect::<io::Result<Vec<_>>>()?;
     let mut hashes: Vec<Vec<[u8; 32]>> = std::thread::scope(|scope| {
@@ -90,7 +90,8 @@ impl Toolchain {
         let Some(known) = self.targets.iter().find(|known| known.processor == target.processor)
         else {
             let names: Vec<&str> = self.targets.iter().map(|known| &*known.processor).collect();
-            let (comgr, known) = (self.compiler.comgr.to_string(), names.join(" "));
+            let comgr = self.compiler.comgr.to_string();
+            let known = names.join(" ");
             return Err(UnknownTarget::Processor { target: target.clone(), comgr, known });
         };
         let features =

@@ -15,7 +15,7 @@ const LIBRARY_DIRS: [&str; 7] = [
     "usr/lib64",
     "usr/lib",
 ];
-/// How the names of the packages that hold ROCm's libraries begin.
+/// Name prefixes of the Python packages that contain ROCm's libraries.
 const WHEEL_PACKAGES: [&str; 2] = ["torch", "_rocm_sdk_"];
 
 pub fn path_variable(name: &str) -> Option<PathBuf> {
@@ -27,7 +27,7 @@ pub fn path_list_variable(name: &str) -> Vec<PathBuf> {
     path_variable(name).map(|list| std::env::split_paths(&list).collect()).unwrap_or_default()
 }
 
-/// The entries of `directory` whose names begin with `start`, highest version first.
+/// The entries of `dir` whose names begin with `start`, highest version first.
 pub fn entries_named(dir: &Path, start: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());

@@ -1,4 +1,4 @@
-//! What files tell of a library's version, for when the library need not or cannot be asked.
+//! Reads a library's version from file names and installed files, without loading it.
 
 use std::fs;
 use std::path::Path;
@@ -37,7 +37,7 @@ pub fn version_in_name(library: &Path) -> Option<String> {
     })
 }
 
-/// The best that is written in or around the library.
+/// The most precise version found in the library or its installation.
 pub fn version_in_files(library: &Path) -> Option<String> {
     let bytes = map_file(library).ok()?;
     let of_hip = is_hip(library).then(|| installed_hip(prefix_of(library))).flatten();

@@ -1,4 +1,4 @@
-//! From a backtrace to the component at fault.
+//! Identifies the faulty component from a backtrace.
 
 use super::finding::{Certainty, Evidence, Finding, Kind};
 use super::frame::{Format, Frame};
@@ -47,7 +47,7 @@ fn below_handler(trace: &Trace) -> &Frames {
         is_function(frame, rules::HANDLER_FUNCTIONS) || is_module(frame, rules::HANDLER_MODULES)
     };
     let by_name = top().rposition(|frame| is_function(frame, rules::SIGNAL_RETURNS));
-    // Where it has no name, the return is the first frame in the C library that the program did not start from.
+    // If it has no name, the signal return is the first libc frame other than the program's entry.
     let is_return =
         |frame: &Frame| frame.function.is_none() && is_module(frame, &["libc", "libpthread"]);
     let by_place = top()
@@ -181,8 +181,8 @@ pub fn blame(trace: &Trace, is_interrupted: bool) -> Finding {
     finding
 }
 
-/// LLVM works for comgr, for a compiler of its own, or for a graphics driver; and comgr does more
-/// than compile.
+/// LLVM may be used by comgr, by another compiler or by a graphics driver, and comgr does more than
+/// compile.
 fn judge_llvm(finding: &mut Finding, frames: &Frames, format: Format) {
     let named = |patterns| frames.iter().rfind(|(frame, _)| is_function(frame, patterns));
     let has_comgr = frames.iter().any(|(frame, _)| owners(frame) == [COMGR]);

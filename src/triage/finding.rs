@@ -1,4 +1,4 @@
-//! What is concluded of one bug.
+//! The conclusion about one bug in a log.
 
 use serde::Serialize;
 
@@ -47,7 +47,7 @@ pub struct Finding {
     pub count: u64,
     /// The faulting frame and the next few, if there was a backtrace.
     pub(super) top: Vec<Frame>,
-    /// LLVM's last words, as a signature.
+    /// LLVM's last error message, as a signature.
     pub(super) message: Option<String>,
     pub stored_crash: Option<String>,
     /// As `addr2line` takes it.
@@ -62,7 +62,7 @@ impl Evidence {
         }
     }
 
-    /// Nothing in a log may drive the terminal.
+    /// Removes control characters, so that a log cannot control the terminal.
     pub fn printable(text: &str) -> String {
         text.replace(char::is_control, " ")
     }
@@ -143,7 +143,7 @@ impl Finding {
         self.kind == other.kind && (self.component == other.component || is_one_error) && are_alike
     }
 
-    /// Takes in another sight of the same event or bug. The surer of the two gives the verdict.
+    /// Merges another occurrence of the same event or bug. The more certain one gives the verdict.
     pub(super) fn absorb(&mut self, mut other: Self) {
         let weight =
             |finding: &Self| (finding.certainty, finding.component.is_some(), finding.top.len());

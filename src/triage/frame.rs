@@ -48,7 +48,7 @@ impl Frame {
         self.file_name().map(module_name)
     }
 
-    /// Where in its page it lies, which is the same in every run of one build.
+    /// The offset within its page, which is the same in every run of one build.
     pub fn in_page(&self) -> Option<u64> {
         self.address.map(|address| address & 0xfff)
     }
@@ -67,7 +67,7 @@ pub fn hex(text: &str) -> Option<u64> {
     u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16).ok()
 }
 
-/// None for the ways in which tools say that they do not know.
+/// Returns `None` for placeholders such as `??`.
 pub fn known(name: &str) -> Option<String> {
     let name = name.trim();
     let is_unknown = name.is_empty()

@@ -22,7 +22,8 @@ pub fn resolve_address(finding: &mut Finding, named: Option<&Installation>) {
     else {
         return;
     };
-    let (usual, stem) = (installations(), file.split(".so").next().unwrap_or(file));
+    let usual = installations();
+    let stem = file.split(".so").next().unwrap_or(file);
     let mut libraries = named.into_iter().chain(&usual).filter_map(|place| place.library(stem));
     let start_of_code = |library: &Path| {
         let bytes = map_file(library).ok()?;

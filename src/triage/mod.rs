@@ -1,4 +1,4 @@
-//! Reads whatever a user pasted, and says whose crash it is.
+//! Analyzes a pasted log, and identifies the component that crashed.
 
 mod blame;
 mod finding;

@@ -48,8 +48,10 @@ static TELLING: LazyLock<AhoCorasick> = LazyLock::new(|| {
 /// The likeliest cause first.
 pub fn read(mut stream: Stream) -> io::Result<Vec<Finding>> {
     let mut sessions: BTreeMap<String, Session> = BTreeMap::new();
-    let (mut findings, mut remarks) = (Vec::new(), BTreeMap::new());
-    let (mut buffer, mut is_in_trace) = (Vec::new(), false);
+    let mut findings = Vec::new();
+    let mut remarks = BTreeMap::new();
+    let mut buffer = Vec::new();
+    let mut is_in_trace = false;
     // What came before a compressed log breaks off is still worth an answer.
     while let Some(line) = stream
         .next_line(&mut buffer)
@@ -87,7 +89,7 @@ pub fn read(mut stream: Stream) -> io::Result<Vec<Finding>> {
         .flat_map(Session::finish)
         .for_each(|finding| fold(&mut findings, finding));
 
-    // Other processes of a job die in the wake of the first.
+    // A job's other processes die as a consequence of the first.
     if findings.iter().any(|finding| {
         finding.certainty > Certainty::CannotTell && finding.kind != Kind::CompileError
     }) {

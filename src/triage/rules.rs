@@ -1,4 +1,4 @@
-//! All that triage knows of ROCm, as data. A pattern may have a `*` at either end.
+//! The triage rules, as data. A pattern may have a `*` at either end.
 
 use super::finding::{Certainty, Kind};
 
@@ -27,7 +27,7 @@ pub fn matches(text: &str, patterns: &[&str]) -> bool {
     })
 }
 
-/// The C and C++ runtimes only carry out what their caller asked.
+/// A crash in the C or C++ runtime is attributed to the caller.
 pub const RUNTIME_MODULES: &[&str] = &[
     "libc",
     "libpthread",
@@ -76,7 +76,7 @@ pub const RUNTIME_FUNCTIONS: &[&str] = &[
 pub const RUNTIME_SOURCES: &[&str] =
     &["*sysdeps/*", "./nptl/*", "./malloc/*", "./stdlib/*", "./elf/*", "*libstdc++-v3/*"];
 
-/// The kernel's way back from a handler; the fault is in the frame below.
+/// Signal return trampolines. The fault is in the frame below.
 pub const SIGNAL_RETURNS: &[&str] = &[
     "<signal handler called>",
     "__restore_rt",
@@ -142,8 +142,8 @@ pub const EXITS: &[&str] = &["__run_exit_handlers*", "__cxa_finalize*", "_dl_fin
 pub const GPU_FAULT_HANDLERS: &[&str] =
     &["*::VMFaultHandler*", "*::HwExceptionHandler*", "*roc::callbackQueue*"];
 
-/// Whose a frame is that names no library, by its function or its source. Code that several
-/// libraries hold is taken for that of the first of them to be found further down the stack.
+/// Identifies the library of a frame that names none, by its function or source file. Code that is
+/// in several libraries is attributed to the first of them found further down the stack.
 pub const OWNERS: &[(&[&str], &[&str])] = &[
     (&["amd_comgr_*", "COMGR::*", "*/comgr/src/*"], &[COMGR]),
     (&["*llvm::*", "*clang::*", "lld::*"], &["libLLVM"]),
@@ -200,9 +200,9 @@ pub const HINTS: &[(&[&str], &str)] = &[
     ),
 ];
 
-/// A line that tells by itself what happened.
+/// A log line that identifies the failure by itself.
 pub struct Message {
-    /// It must hold one of the first, and all of the second.
+    /// The line must contain one string of the first list, and all of the second.
     pub words: (&'static [&'static str], &'static [&'static str]),
     pub kind: Kind,
     pub component: Option<&'static str>,

@@ -1,4 +1,4 @@
-//! What one process has said so far, and the findings that its lines add up to.
+//! The parsing state of one process's lines, and the findings so far.
 
 use super::blame::{blame, is_waiting};
 use super::finding::{Certainty, Evidence, Finding, Kind};
@@ -21,12 +21,12 @@ pub struct Session {
     signal: String,
     stopped_thread: Option<String>,
     thread: Option<String>,
-    /// A message that the backtrace or the death after it may be about, and its last line.
+    /// A message that a following backtrace or exit may belong to, and its last line.
     message: Option<(Finding, u64)>,
-    /// A death that nothing has explained yet.
+    /// A process exit that nothing has explained yet.
     death: Option<Finding>,
     awaits_python_frame: bool,
-    /// What the logs of MIOpen and of comgr say that it was doing, and their last line.
+    /// What MIOpen's or comgr's log says the process was doing, and the last line of that.
     activity: Option<Activity>,
     last_logged: u64,
 }
@@ -57,7 +57,9 @@ impl Session {
                     self.died(line, text)
                 }
                 None if self.is_in_trace(line) => {
-                    self.trace.iter_mut().for_each(|trace| trace.continue_line(text))
+                    if let Some(trace) = &mut self.trace {
+                        trace.continue_line(text);
+                    }
                 }
                 None => {}
             },
@@ -316,7 +318,7 @@ impl Session {
     }
 }
 
-/// As opposed to quoting them.
+/// Whether the text contains the words outside of quotes.
 fn says(text: &str, words: &str) -> bool {
     text.split_once(words).is_some_and(|(before, _)| !before.ends_with(['"', '\'', '`']))
 }
@@ -329,7 +331,7 @@ impl Message {
 }
 
 impl Activity {
-    /// For a process that died doing this.
+    /// The finding for a process that died during this activity.
     fn finding(self) -> Finding {
         let (component, certainty, reason, evidence, name) = match self {
             Self::Action(evidence) => (

@@ -29,17 +29,17 @@ impl Digest {
         }
     }
 
-    /// Hashes a value's JSON, in which no two values run together.
+    /// Hashes a value's JSON, which is unambiguous.
     pub fn of_value(value: &impl Serialize) -> Self {
         Self::of(&serde_json::to_vec(value).expect("plain data has a JSON form"))
     }
 
-    /// Its first bytes.
+    /// Its first eight bytes, as a number.
     pub fn number(&self) -> u64 {
         u64::from_be_bytes(*self.0.first_chunk().expect("a digest is longer"))
     }
 
-    /// The prefix that people are shown.
+    /// The prefix that is shown to users.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])
     }

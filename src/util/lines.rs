@@ -1,4 +1,4 @@
-//! A log's bytes and lines, however it was compressed, encoded, coloured or wrapped.
+//! Reads a log's lines, handling compression, byte order marks, colors and Docker's JSON.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -30,7 +30,7 @@ pub struct Line<'a> {
     pub is_ended: bool,
 }
 
-/// What to call an input in a message.
+/// The name of an input in messages.
 pub fn name_of(path: &Path) -> Text {
     if path == Path::new("-") { "stdin".into() } else { path.into() }
 }
@@ -87,8 +87,8 @@ impl Stream {
                 line.drain(..MAX_LINE / 2);
             }
             line.extend_from_slice(&available[..end.unwrap_or(available.len())]);
-            let (ending, length) =
-                (end.map(|end| available[end]), end.map_or(available.len(), |end| end + 1));
+            let ending = end.map(|end| available[end]);
+            let length = end.map_or(available.len(), |end| end + 1);
             self.bytes.consume(length);
             if ending.is_some() || length == 0 {
                 break ending;

@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
+use std::time::Duration;
 use std::{fs, thread};
 
 use parking_lot::{Condvar, Mutex};
+
+use super::CancelToken;
 
 /// What a large kernel's compile may take.
 const MEMORY_PER_JOB: u64 = 1 << 30;
@@ -67,7 +70,8 @@ pub fn in_parallel<T, R: Send>(
     if threads <= 1 {
         return items.map(work).for_each(report);
     }
-    let (items, work) = (&Mutex::new(items.fuse()), &work);
+    let items = &Mutex::new(items.fuse());
+    let work = &work;
     let next = move || items.lock().next();
     let (sender, results) = mpsc::sync_channel(threads);
     thread::scope(|scope| {
@@ -83,12 +87,13 @@ pub fn in_parallel<T, R: Send>(
 /// Runs the two at once.
 pub fn both<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B) -> (A, B) {
     thread::scope(|scope| {
-        let (one, other) = (scope.spawn(one), other());
+        let one = scope.spawn(one);
+        let other = other();
         (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)
     })
 }
 
-/// Lets only so many threads through at once.
+/// A counting semaphore.
 pub struct Semaphore {
     free: Mutex<usize>,
     freed: Condvar,
@@ -101,11 +106,17 @@ impl Semaphore {
         Self { free: count.get().into(), freed: Condvar::new() }
     }
 
-    pub fn acquire(&self) -> Permit<'_> {
+    /// Returns `None` if cancelled while waiting.
+    pub fn acquire(&self, cancel: &CancelToken) -> Option<Permit<'_>> {
         let mut free = self.free.lock();
-        self.freed.wait_while(&mut free, |free| *free == 0);
+        while *free == 0 {
+            if cancel.is_cancelled() {
+                return None;
+            }
+            self.freed.wait_for(&mut free, Duration::from_millis(100));
+        }
         *free -= 1;
-        Permit(self)
+        Some(Permit(self))
     }
 }
 

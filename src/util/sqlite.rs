@@ -1,4 +1,4 @@
-//! What the store and MIOpen's caches both need of SQLite's files.
+//! SQLite helpers for both the store and MIOpen's caches.
 
 use std::path::{Path, PathBuf};
 

@@ -94,7 +94,7 @@ impl From<PathBuf> for Text {
     }
 }
 
-/// Escapes control characters, so that a name stays on its line and cannot drive the terminal.
+/// Escapes control characters, so that a name stays on one line and cannot control the terminal.
 impl fmt::Display for Text {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.lossy().chars().try_for_each(|c| {

@@ -1,6 +1,5 @@
 //! `build --replay`: compile what `run --record` saved.
 
-use std::num::NonZeroUsize;
 use std::path::Path;
 
 use serde_json::json;
@@ -9,19 +8,11 @@ use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::{describe, print};
 use crate::engine::Finished;
-use crate::intercept::{Chain, Recording, chains};
+use crate::intercept::{self, Recording, ReplayOptions, Replayed};
 use crate::job::Outcome;
-use crate::util::parallel::in_parallel;
-use crate::util::{Digest, Shard, Text};
+use crate::util::Text;
 
-pub fn replay(
-    common: &Common,
-    path: &Path,
-    dir: &Path,
-    retry: bool,
-    shard: Option<Shard>,
-    threads: NonZeroUsize,
-) -> Result<Exit, Failure> {
+pub fn replay(common: &Common, path: &Path, options: &ReplayOptions) -> Result<Exit, Failure> {
     let recording = Recording::open(path)?;
     if recording.is_cut_off {
         print::warning(format!("{} is cut off; what comes before is replayed", Text::from(path)));
@@ -30,7 +21,9 @@ pub fn replay(
     }
     let store = common.open_store()?;
     let (engine, origin_note) = common.engine(&store, None)?;
-    origin_note.into_iter().for_each(print::note);
+    if let Some(text) = origin_note {
+        print::note(text);
+    }
     let mut compilers = recording.steps.iter().flat_map(|step| &step.compiler);
     if let Some(then) = compilers.find(|then| then.content != engine.toolchain().compiler.content) {
         print::note(format!(
@@ -38,26 +31,16 @@ pub fn replay(
             then.comgr, then.library
         ));
     }
-    let compile = |chain: Chain<'_>| {
-        let job = chain.job();
-        let known = engine.toolchain().check(&job.target).map_err(Failure::from);
-        let finished = known.and_then(|()| Ok(chain.replay(&engine, dir, retry)?));
-        (
-            finished.map_err(|failure| failure.about(&describe::subject(&job))),
-            job,
-            chain.recorded_outcome().to_owned(),
-        )
-    };
     let mut exit = Exit::Done;
-    let is_ours =
-        |chain: &Chain| shard.is_none_or(|shard| shard.holds(Digest::of_value(&chain.job())));
-    in_parallel(
-        chains(&recording).into_iter().filter(is_ours),
-        threads,
-        compile,
-        |(finished, job, before)| {
-            let told = finished.map(|finished| print_result(common, &finished, &job, &before));
-            exit = exit.max(told.unwrap_or_else(Failure::report));
+    intercept::replay(
+        &engine,
+        &recording,
+        options,
+        |Replayed { job, recorded_outcome, result }| {
+            exit = exit.max(match result {
+                Ok(finished) => print_result(common, &finished, &job, recorded_outcome),
+                Err(error) => Failure::from(error).about(&describe::subject(&job)).report(),
+            });
         },
     );
     describe::warn_if_unconfined(&engine);

@@ -1,8 +1,8 @@
-//! What `build` writes and says as each job ends.
+//! Prints the result of each `build` job.
 
 use serde_json::json;
 
-use crate::build::{Destination, Plan};
+use crate::build::{Destination, Event, Plan};
 use crate::clang::code_object;
 use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
@@ -10,8 +10,9 @@ use crate::cli::{describe, print};
 use crate::engine::{self, Finished};
 use crate::job::{Crash, CrashKind, Outcome};
 use crate::sandbox;
+use crate::util::counted;
 
-/// A crash may follow pages of output, all of which `show --log` has.
+/// A crash may follow pages of output. `show --log` has all of it.
 const MAX_LINES_BEFORE_A_CRASH: usize = 20;
 
 pub struct Reporter<'a> {
@@ -20,24 +21,30 @@ pub struct Reporter<'a> {
 }
 
 impl Reporter<'_> {
-    pub fn finished(
-        &self,
-        plan: &Plan,
-        finished: &Finished,
-        destination: &Destination,
-    ) -> Result<Exit, Failure> {
+    pub fn report(&self, event: Event<Failure>) -> Exit {
+        match event {
+            Event::Finished { plan, finished, destination } => {
+                self.finished(plan, finished, destination)
+            }
+            Event::Unfinished { plan, error } => self.unfinished(plan, error).report(),
+            Event::Failed(failure) => failure.report(),
+        }
+    }
+
+    fn finished(&self, plan: &Plan, finished: &Finished, destination: &Destination) -> Exit {
         let Finished { record, result, .. } = finished;
         let job = &plan.request.job;
         let foreign_header =
             record.foreign_header(|header| plan.request.contents.get(&header).map(Vec::from));
         let kernels = result.as_deref().and_then(code_object::kernels);
-        result.iter().try_for_each(|result| destination.write(result))?;
 
         match &record.outcome {
             Outcome::Crashed(crash) => self.crash(plan, finished, crash, foreign_header.as_deref()),
             outcome => {
                 print::diagnostics(&finished.diagnostics);
-                foreign_header.iter().for_each(print::warning);
+                if let Some(text) = &foreign_header {
+                    print::warning(text);
+                }
                 if *outcome != Outcome::Ok {
                     self.rejection(plan, finished);
                 }
@@ -60,11 +67,11 @@ impl Reporter<'_> {
         } else if result.is_some() {
             self.success(plan, finished, destination, kernels.as_deref());
         }
-        Ok(Exit::from(&record.outcome))
+        Exit::from(&record.outcome)
     }
 
-    /// For a job that the environment kept from having an outcome.
-    pub fn unfinished(&self, plan: &Plan, error: engine::Error) -> Failure {
+    /// Reports a job that an environment error prevented from finishing.
+    fn unfinished(&self, plan: &Plan, error: engine::Error) -> Failure {
         let job = &plan.request.job;
         if self.common.json && matches!(error, engine::Error::Sandbox(sandbox::Error::Killed(_))) {
             let fields =
@@ -86,7 +93,7 @@ impl Reporter<'_> {
             Destination::File(_) => print::line(text),
         };
         let count = kernels
-            .map(|kernels| print::counted(kernels.len() as u64, "kernel") + ", ")
+            .map(|kernels| counted(kernels.len() as u64, "kernel") + ", ")
             .unwrap_or_default();
         let time = match finished.cached {
             true => "cached".into(),
@@ -103,12 +110,9 @@ impl Reporter<'_> {
                 .into_iter()
                 .flatten()
                 .for_each(|kernel| say(format!("  {}", describe::kernel(kernel))));
-            finished
-                .record
-                .manifest
-                .uncacheable
-                .iter()
-                .for_each(|uncacheable| say(format!("  never a hit: {uncacheable}")));
+            if let Some(uncacheable) = &finished.record.manifest.uncacheable {
+                say(format!("  never a hit: {uncacheable}"));
+            }
         }
     }
 
@@ -125,8 +129,8 @@ impl Reporter<'_> {
                 finished.record.compiler.clang.major
             ));
         }
-        let (subject, ending) =
-            (describe::subject(&plan.request.job), describe::ending(&finished.record));
+        let subject = describe::subject(&plan.request.job);
+        let ending = describe::ending(&finished.record);
         print::stderr_line(format!("{subject}: {ending} (job {})", finished.id.short()));
     }
 
@@ -148,7 +152,7 @@ impl Reporter<'_> {
             describe::subject(&plan.request.job),
             describe::ending(&finished.record)
         ));
-        // Further down there are only drivers and pass managers, which say nothing of the bug.
+        // Deeper frames are drivers and pass managers, which do not identify the bug.
         let mut top = crash.backtrace.iter().filter(|frame| !frame.is_runtime()).take(4);
         let named = top.find(|frame| frame.function.is_some());
         let mut lines = Vec::from_iter(describe::message(crash));
@@ -168,8 +172,7 @@ impl Reporter<'_> {
         }
         if finished.cached {
             lines.push(
-                "this has repeated, so it was answered from the store; --retry compiles again"
-                    .into(),
+                "this crash has repeated, so it came from the store; --retry compiles again".into(),
             );
         }
         let next = self.common.suggest(&format!("minimize {id} --out crash-{id:.6}"));

@@ -2,14 +2,12 @@
 
 use serde_json::json;
 
-use super::{Prewarm, engine_for};
+use super::Prewarm;
 use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::print;
-use crate::miopen::{
-    self, Audit, Consumer, KernelOutcome, KernelPlanner, SeenGpus, Worklist, cache_files,
-};
-use crate::util::Text;
+use crate::miopen::{Audit, KernelPlanner, Keys, cache_files};
+use crate::util::{Text, counted};
 
 impl Prewarm {
     pub(super) fn check(&self, common: &Common) -> Result<Exit, Failure> {
@@ -59,12 +57,10 @@ impl Prewarm {
                     )
                 }
                 None if audit.is_sound() => String::new(),
-                None => "; add --repair to mend it".into(),
+                None => "; add --repair to fix it".into(),
             };
-            let (rows, found) = (
-                print::counted(audit.rows, "kernel"),
-                print::counted(problems.len() as u64, "problem"),
-            );
+            let rows = counted(audit.rows, "kernel");
+            let found = counted(problems.len() as u64, "problem");
             print::line(format!("{file}: {rows}, {found}{remedy}"));
         }
         Ok(if audit.is_sound() || self.repair { Exit::Done } else { Exit::Usage })
@@ -72,43 +68,24 @@ impl Prewarm {
 
     /// Returns how many rows were rebuilt, and the backup. A dropped row only costs MIOpen a compile.
     fn repair_cache(&self, common: &Common, audit: &Audit) -> Result<(usize, Text), Failure> {
-        let worklist = Worklist::new().map_err(miopen::Error::from)?;
-        let rebuilt = self.rebuild(common, audit, &worklist).unwrap_or_else(|failure| {
+        let rebuilt = (!audit.bad_rows.is_empty()).then(|| self.rebuild(common, audit)).transpose();
+        let rebuilt = rebuilt.unwrap_or_else(|failure| {
             print::note(format!("the bad rows are not rebuilt: {failure}"));
-            0
+            None
         });
-        Ok((rebuilt, audit.repair(&worklist)?.into()))
+        let backup = audit.repair(rebuilt.as_ref().map(|(keys, _)| &keys.worklist))?;
+        Ok((rebuilt.map_or(0, |(_, count)| count), backup.into()))
     }
 
-    fn rebuild(
-        &self,
-        common: &Common,
-        audit: &Audit,
-        worklist: &Worklist,
-    ) -> Result<usize, Failure> {
-        if audit.bad_rows.is_empty() {
-            return Ok(0);
+    fn rebuild(&self, common: &Common, audit: &Audit) -> Result<(Keys, usize), Failure> {
+        let keys = audit.bad_keys(&self.gpu_choice(), &print::notice)?;
+        let miopen = self.open_miopen(common, &keys)?;
+        let engine = common.engine_for(&common.open_store()?, &miopen)?;
+        let planner = KernelPlanner::new(&engine, &miopen, common.compile_options(self.retry));
+        if let Some(mismatch) = planner.mismatch() {
+            print::warning(mismatch);
         }
-        let mut seen_gpus = SeenGpus::default();
-        audit.gpu.iter().for_each(|gpu| seen_gpus.add(gpu.target.clone(), gpu.cus.clone()));
-        for (key, _) in &audit.bad_rows {
-            key.target()
-                .iter()
-                .try_for_each(|target| worklist.add(&target.processor, key))
-                .map_err(miopen::Error::from)?;
-        }
-        let gpus = self.gpus(worklist, &seen_gpus)?;
-        let miopen = self.open_miopen(common, Consumer::of_cache(&audit.file).as_slice())?;
-        let store = common.open_store()?;
-        let engine = engine_for(common, &store, &miopen)?;
-        let (planner, mut rebuilt) = (KernelPlanner::new(&engine, &miopen), 0);
-        planner.mismatch().iter().for_each(print::warning);
-        worklist.assign(&gpus, None).map_err(miopen::Error::from)?;
-        self.builder(&planner, worklist, &gpus).run(|report| {
-            rebuilt += usize::from(
-                matches!(report.ending, KernelOutcome::Finished(finished) if finished.result.is_some()),
-            );
-        })?;
-        Ok(rebuilt.min(audit.bad_rows.len()))
+        let count = audit.rebuild(&planner, &keys, self.threads())?;
+        Ok((keys, count))
     }
 }

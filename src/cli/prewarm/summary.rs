@@ -1,4 +1,4 @@
-//! What `prewarm` says as each key ends, and in sum.
+//! Prints each failed key, the progress and the summary of `prewarm`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -13,9 +13,9 @@ use crate::cli::{describe, print};
 use crate::engine::Finished;
 use crate::job::Outcome;
 use crate::miopen::{KernelOutcome, Miopen, Report};
-use crate::util::Text;
+use crate::util::{Text, counted};
 
-/// A mismatched compiler fails every kernel, and the first few say why.
+/// A mismatched compiler fails every kernel, and the first few failures show why.
 const MAX_FAILURES_SHOWN: u32 = 20;
 const MAX_SOURCES_NAMED: usize = 5;
 
@@ -99,7 +99,8 @@ impl<'a> Summary<'a> {
         finished: &Finished,
         is_equivalent: bool,
     ) -> &'static str {
-        let (id, said) = (finished.id.short(), String::from_utf8_lossy(&finished.diagnostics));
+        let id = finished.id.short();
+        let said = String::from_utf8_lossy(&finished.diagnostics);
         let (label, cause, next) = match &finished.record.outcome {
             Outcome::Ok if !finished.cached => return "compiled",
             Outcome::Ok => {
@@ -118,7 +119,8 @@ impl<'a> Summary<'a> {
             }
         };
         let cause = cause.map(|cause| format!("\n  {cause}")).unwrap_or_default();
-        let (ending, next) = (describe::ending(&finished.record), self.common.suggest(&next));
+        let ending = describe::ending(&finished.record);
+        let next = self.common.suggest(&next);
         self.fail(format!("{subject}: {ending}{cause}\n  recorded as job {id}; next: {next}"));
         label
     }
@@ -153,8 +155,8 @@ impl<'a> Summary<'a> {
         }
         let counts: Vec<String> =
             self.counts.iter().map(|(label, count)| format!("{count} {label}")).collect();
-        let (total, seconds) =
-            (print::counted(self.total as u64, "kernel"), self.started.elapsed().as_secs_f64());
+        let total = counted(self.total as u64, "kernel");
+        let seconds = self.started.elapsed().as_secs_f64();
         (
             format!("{total} in {seconds:.1} s: {}", counts.join(", "))
                 .trim_end_matches(": ")

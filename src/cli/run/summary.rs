@@ -1,4 +1,4 @@
-//! What `run` says as things happen, and at the end. All of it goes to stderr.
+//! Prints the events and the final summary of `run`, all on stderr.
 
 use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
@@ -11,12 +11,13 @@ use crate::cli::common::Common;
 use crate::cli::{describe, print};
 use crate::intercept::{Bypass, Event};
 use crate::job::{Outcome, signal_name};
-use crate::util::{Digest, Text};
+use crate::util::{Digest, Text, counted};
 
 const MAX_CRASHES_NAMED: usize = 5;
 
 pub struct Summary<'a> {
     common: &'a Common,
+    has_exited: bool,
     compiled: u32,
     hits: u32,
     errors: u32,
@@ -37,6 +38,7 @@ impl<'a> Summary<'a> {
         let (crashes, bypassed, saved) = Default::default();
         Self {
             common,
+            has_exited: false,
             compiled: 0,
             hits: 0,
             errors: 0,
@@ -50,6 +52,12 @@ impl<'a> Summary<'a> {
 
     pub fn add(&mut self, event: Event) {
         match event {
+            // Children of the program may still be compiling.
+            _ if self.has_exited => {}
+            Event::Exited { status, under_way } => {
+                self.has_exited = true;
+                self.print(status, under_way);
+            }
             Event::Finished { finished, started } => match finished.record.outcome {
                 Outcome::Ok if finished.cached => {
                     self.hits += 1;
@@ -65,8 +73,9 @@ impl<'a> Summary<'a> {
                 let message = describe::message(crash)
                     .map(|message| format!("\n  {message}"))
                     .unwrap_or_default();
-                let (target, ending, id) =
-                    (&record.job.target, describe::ending(record), record.id().short());
+                let target = &record.job.target;
+                let ending = describe::ending(record);
+                let id = record.id().short();
                 say(format!("{subject} [{target}]: {ending}{message}\n  recorded as job {id}"));
             }
             Event::Rescued { record, how } => {
@@ -92,7 +101,7 @@ impl<'a> Summary<'a> {
         }
     }
 
-    pub fn print(self, status: ExitStatus, under_way: &[Text]) {
+    fn print(&self, status: ExitStatus, under_way: &[Text]) {
         let crashed = self.unrecorded + self.crashes.values().map(|(_, count)| count).sum::<u32>();
         let bypassed: u32 = self.bypassed.values().sum();
         if self.common.json {
@@ -103,11 +112,12 @@ impl<'a> Summary<'a> {
                 "signal": status.signal(), "under_way": under_way.iter().map(Text::lossy).collect::<Vec<_>>(),
             })]));
         }
-        let (hits, saved) = (print::counted(self.hits, "hit"), self.saved.as_secs_f64());
+        let hits = counted(self.hits, "hit");
+        let saved = self.saved.as_secs_f64();
         let mut counts =
             vec![format!("{} compiled", self.compiled), format!("{hits} ({saved:.1} s saved)")];
         counts.extend((self.errors > 0).then(|| format!("{} rejected", self.errors)));
-        counts.push(print::counted(crashed, "crash"));
+        counts.push(counted(crashed, "crash"));
         counts.extend((self.rescued > 0).then(|| format!("{} RESCUED", self.rescued)));
         let has_called = self.compiled + self.hits + self.errors + crashed + bypassed > 0;
         say(if has_called {
@@ -118,7 +128,7 @@ impl<'a> Summary<'a> {
         for (why, count) in &self.bypassed {
             say(format!(
                 "{} went to comgr directly, unprotected and uncached: {why}",
-                print::counted(*count, "call")
+                counted(*count, "call")
             ));
         }
         for (id, _) in self.crashes.values().take(MAX_CRASHES_NAMED) {

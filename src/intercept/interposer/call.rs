@@ -7,7 +7,7 @@ use crate::comgr::{Comgr, DataObject};
 use crate::libc::{self, Buffer};
 use crate::{marks, wire};
 
-/// Above every kind of data that comgr has.
+/// Greater than every comgr data kind.
 const DATA_KINDS: usize = 64;
 
 /// Disassembling, unbundling and unpackaging, with which the runtime loads code objects. They compile nothing.
@@ -15,7 +15,7 @@ fn is_left_to_comgr(major: usize, action: u32) -> bool {
     matches!((major, action), (2, 11..=13 | 18) | (3, 9..=11 | 15 | 17))
 }
 
-/// None if the real function must be called; the results have then not been touched.
+/// Returns `None`, with the results untouched, if the real function must be called.
 ///
 /// # Safety
 /// `real` is `amd_comgr_do_action`, and the rest are its arguments.
@@ -30,6 +30,8 @@ pub unsafe fn forward(
         return None;
     }
     let mut channel = Channel::open()?;
+    channel.put_number(wire::MAGIC)?;
+    channel.put_number(wire::VERSION)?;
     channel.put_number(real as u64)?;
     channel.put_number(action.into())?;
     put_info(&mut channel, &comgr, info, flags)?;
@@ -43,7 +45,7 @@ pub unsafe fn forward(
     Some(status as u32)
 }
 
-/// Without the zero that comgr counts as a part of it.
+/// Omits the terminating NUL, which comgr counts in the size.
 fn put_string(channel: &mut Channel, mut string: Buffer) -> Option<()> {
     let bytes = string.bytes();
     channel.put_text(bytes.strip_suffix(&[0]).unwrap_or(bytes))
@@ -112,7 +114,7 @@ fn put_data(channel: &mut Channel, comgr: &Comgr, set: usize) -> Option<()> {
             channel.put_number(1)?;
             channel.put_number(kind as u64)?;
             put_string(channel, comgr.bytes(c"amd_comgr_get_data_name", &[data_object.handle])?)?;
-            // comgr tells no size for data whose bytes were never set.
+            // comgr reports no size for data whose bytes were never set.
             let is_set = comgr.number(c"amd_comgr_get_data", &[data_object.handle]).is_some();
             let bytes = if is_set {
                 comgr.bytes(c"amd_comgr_get_data", &[data_object.handle])
@@ -125,7 +127,8 @@ fn put_data(channel: &mut Channel, comgr: &Comgr, set: usize) -> Option<()> {
     channel.put_number(0)
 }
 
-/// Adds nothing to the set until the whole answer has come; `add_earlier` then adds what came before.
+/// Adds nothing to the set until the whole reply has arrived. `add_earlier` adds the preceding
+/// items.
 fn receive_data(
     channel: &mut Channel,
     comgr: &Comgr,
@@ -140,6 +143,7 @@ fn receive_data(
 }
 
 fn receive_data_object<'a>(channel: &mut Channel, comgr: &'a Comgr) -> Option<DataObject<'a>> {
-    let (kind, mut name) = (channel.number()? as usize, channel.text()?);
+    let kind = channel.number()? as usize;
+let mut name = channel.text()?;
     comgr.new_data_object(kind, &mut name, channel.text()?.bytes())
 }

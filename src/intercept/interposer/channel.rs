@@ -32,7 +32,8 @@ impl Channel {
         let socket = Some(libc::socket(libc::AF_UNIX.into(), libc::SOCK_STREAM_CLOEXEC, 0))
             .filter(|it| *it >= 0)?;
         let channel = Self { socket, unsent, length: 0 };
-        let (mut peer, mut size) = ([0_u32; 3], 12);
+        let mut peer = [0_u32; 3];
+let mut size = 12;
         // SAFETY: the lengths are those of the address and of a `struct ucred`.
         let is_connected = unsafe {
             retried(|| libc::connect(socket, &address, size_of::<SocketAddress>() as u32) as isize)

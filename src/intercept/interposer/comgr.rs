@@ -28,13 +28,13 @@ impl Comgr {
         (status == 0).then_some(())
     }
 
-    /// Of a getter that writes a number, a flag or a handle through its last argument.
+    /// Calls a getter that writes a number, a flag or a handle through its last argument.
     pub fn number(&self, getter: &CStr, leading: &[usize]) -> Option<usize> {
         let mut value = 0;
         self.call(getter, leading, &[place(&mut value)]).map(|()| value)
     }
 
-    /// Of a getter that is asked for the size, and then for the bytes.
+    /// Calls a getter twice: for the size, and then for the bytes.
     pub fn bytes(&self, getter: &CStr, leading: &[usize]) -> Option<Buffer> {
         let mut size = 0;
         self.call(getter, leading, &[place(&mut size), 0])?;
@@ -44,7 +44,8 @@ impl Comgr {
     }
 
     pub fn major_version(&self) -> Option<usize> {
-        let (mut major, mut minor) = (0, 0_usize);
+        let mut major = 0;
+let mut minor = 0_usize;
         // It returns nothing, so its "status" means nothing.
         let _ = self.call(c"amd_comgr_get_version", &[place(&mut major), place(&mut minor)], &[]);
         Some(major).filter(|major| *major != 0)
@@ -64,7 +65,8 @@ impl Comgr {
             &[],
         )?;
         match bytes.len() {
-            // comgr refuses to set no bytes, and to get any that were never set. A slice of no file will do.
+            // comgr rejects both setting an empty buffer and getting unset bytes, so use an empty
+            // file slice.
             0 => self.call(
                 c"amd_comgr_set_data_from_file_slice",
                 &[data_object.handle, usize::MAX, 0, 0],

@@ -37,14 +37,15 @@ unsafe fn play(name: &CStr, arguments: [usize; 6], caller: usize) -> u32 {
     };
     // SAFETY: the loader's names are C strings.
     let file = |address| libc::file_at(address).map(|info| unsafe { CStr::from_ptr(info.file) });
-    // Our own look-up was audited, and found the other copy's hook, unless the program dropped that copy.
+    // Our own `dlsym` was audited and returned the audit copy's hook, unless the program removed
+    // that copy.
     let is_hook = file(next) == file(name.as_ptr() as usize);
     // SAFETY: the caller vouches for the arguments.
     unsafe { if is_hook { call_at(next, arguments) } else { role.play(next, arguments) } }
 }
 
-/// What the caller would have been bound to without us: a global comgr, or else the one that it
-/// brought along. After a tail call the caller is not known, and any comgr will have to do.
+/// The function that the caller would have bound to without us: a global comgr, or else its own
+/// dependency. After a tail call the caller is unknown, so any loaded comgr is used.
 fn real_function(name: &CStr, caller: usize) -> Option<usize> {
     // SAFETY: the name is a C string.
     let global = Some(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) })

@@ -1,4 +1,4 @@
-//! What stands between a caller and a function of comgr's.
+//! The hooks between a caller and comgr's functions.
 
 use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst};
 
@@ -27,7 +27,7 @@ const ROLES: [Role; 6] = [
     Role::UnknownSetter,
 ];
 
-/// Those whose effect can be read back, or is nothing to a result.
+/// Setters whose effect can be read back, or does not affect the result.
 const TRANSPARENT_SETTERS: [&[u8]; 8] = [
     b"language",
     b"logging",
@@ -39,7 +39,7 @@ const TRANSPARENT_SETTERS: [&[u8]; 8] = [
     b"package_entry_ids",
 ];
 
-/// As the fifth argument of `amd_comgr_do_action`, which has four, this says that `exports` called.
+/// `exports` passes this as a fifth argument of `amd_comgr_do_action`, which takes four.
 pub const FROM_EXPORT: usize = usize::from_le_bytes(*b"exported");
 
 impl Role {

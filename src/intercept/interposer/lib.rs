@@ -1,4 +1,4 @@
-//! The piece of `comgr-sandbox run` that lives inside the user's program.
+//! The part of `comgr-sandbox run` that is loaded into the user's program.
 //!
 //! It is loaded twice. As an audit library (`audit`) it sees each binding to comgr, `dlsym`'s
 //! included, and points it at a hook. As a preload (`exports`) it catches the callers that

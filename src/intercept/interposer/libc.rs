@@ -1,7 +1,7 @@
-//! What is used of glibc on x86-64.
+//! The parts of glibc on x86-64 that the interposer uses.
 //!
-//! An audit library has a C library of its own, which knows nothing of the program's `setenv` or
-//! `fork`. So the heap and the variables are taken from the program's.
+//! An audit library gets its own copy of libc, which does not see the program's `setenv` or `fork`.
+//! So the heap and the environment come from the program's libc.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::mem::transmute;
@@ -75,7 +75,7 @@ impl Loaded {
         Self::open(name.as_ptr())
     }
 
-    /// With no name, the program and all that it shares.
+    /// With a null name, opens the program's global scope.
     fn open(name: *const c_char) -> Option<Self> {
         // SAFETY: the name is null or a C string. Nothing new is loaded, so no code runs.
         let handle = unsafe { dlmopen(PROGRAMS_NAMESPACE, name, RTLD_LAZY_NOLOAD) };
@@ -103,7 +103,7 @@ fn programs(name: &CStr, known: &AtomicUsize) -> Option<usize> {
     Some(known.load(Relaxed))
 }
 
-/// Each `NAME=value`, with its zero.
+/// Each `NAME=value`, with its terminating NUL.
 pub fn variables() -> Option<impl Iterator<Item = &'static [u8]>> {
     static ENVIRON: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: `environ` is a list of C strings that ends in a null pointer, or is null itself.
@@ -120,7 +120,7 @@ pub fn variables() -> Option<impl Iterator<Item = &'static [u8]>> {
 static CALLOC: AtomicUsize = AtomicUsize::new(0);
 static FREE: AtomicUsize = AtomicUsize::new(0);
 
-/// Zeroed bytes on the heap, with one more zero after them.
+/// Zeroed heap memory, followed by a terminating NUL.
 pub struct Buffer(*mut u8, usize);
 
 impl Buffer {

@@ -1,10 +1,10 @@
-//! What was set on each action info and cannot be read back from it.
+//! Tracks the settings of each action info that cannot be read back from it.
 
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use crate::wire::HAS_UNKNOWN_SETTING;
 
-/// Beside the flags of `wire`. comgr's getters crash on a text that was never set.
+/// These extend the flags of `wire`. comgr's getters crash on a string that was never set.
 pub const HAS_ISA: u64 = 1 << 32;
 pub const HAS_WORKING_DIRECTORY: u64 = 1 << 33;
 
@@ -31,7 +31,7 @@ pub fn set(info: usize, flag: u64, is_on: bool) {
     let lock_key =
         || places(info).find(|(owner, _)| owner.compare_exchange(0, info, SeqCst, SeqCst).is_ok());
     match find(info).or_else(lock_key) {
-        // comgr refuses a null handle, and here it would stand for every free entry.
+        // comgr rejects a null handle, and here it would match every free entry.
         _ if info == 0 => {}
         Some((_, flags)) if is_on => _ = flags.fetch_or(flag, SeqCst),
         Some((_, flags)) => _ = flags.fetch_and(!flag, SeqCst),

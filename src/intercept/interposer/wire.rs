@@ -1,14 +1,19 @@
-//! What the interposer and the supervisor say. Both compile this file.
+//! The protocol between the interposer and the supervisor. Both compile this file.
 //!
-//! Each call has a connection of its own. A number is 8 bytes, little-endian; a text is its length
-//! and its bytes; a list has a 1 before each item and a 0 after the last. A datum is its kind, name
-//! and bytes. Kinds, languages and actions are comgr's own numbers.
+//! Each call uses one connection. A number is 8 bytes, little-endian. A string is its length and
+//! its bytes. A list has a 1 before each item and a 0 after the last. A data object is its kind,
+//! name and bytes. Kinds, languages and actions are comgr's own numbers.
 //!
-//! The call: the address of `amd_comgr_do_action`, the action, the flags, the language, the ISA,
+//! The call: [`MAGIC`], [`VERSION`], the address of `amd_comgr_do_action`, the action, the flags, the language, the ISA,
 //! comgr's working directory, the process's, then lists of options, block sizes, variables and data.
 //! The answer: [`CALL_COMGR`], or a status and a list of data.
 
 pub const SOCKET_VARIABLE: &str = "COMGR_SANDBOX_SOCKET";
+
+pub const MAGIC: u64 = u64::from_le_bytes(*b"comgrsbx");
+/// Raise this with any change to the messages. The two ends may be of different releases, and a
+/// call with another version gets [`CALL_COMGR`], which must keep its value.
+pub const VERSION: u64 = 1;
 
 /// The program wants a log among the results.
 pub const LOGS: u64 = 1;

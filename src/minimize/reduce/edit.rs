@@ -6,7 +6,7 @@ use super::syntax::{Span, Token, lex};
 
 #[derive(Clone, Debug, Default)]
 pub struct Edit {
-    /// In order, apart, and none empty.
+    /// Sorted, disjoint and non-empty.
     parts: Vec<(Span, Vec<Token>)>,
 }
 
@@ -48,7 +48,8 @@ impl Edit {
     /// `tokens[span]` as it would be after this edit.
     pub fn applied_to(&self, tokens: &[Token], span: Span) -> Vec<Token> {
         let mut result = Vec::with_capacity(span.len());
-        let (mut at, mut owes_space) = (span.start, false);
+        let mut at = span.start;
+        let mut owes_space = false;
         let mut push =
             |new: &mut dyn Iterator<Item = Token>, owes_space: &mut bool, is_exact: bool| {
                 if let Some(first) = new.next() {
@@ -61,7 +62,7 @@ impl Edit {
             self.parts.iter().filter(|(part, _)| span.start <= part.start && part.end <= span.end)
         {
             push(&mut tokens[at..part.start].iter().cloned(), &mut owes_space, false);
-            // What takes the place of these tokens takes their spacing too.
+            // A replacement inherits the spacing of the tokens that it replaces.
             owes_space |= tokens[part.start].is_spaced;
             push(&mut new.iter().map(Token::renewed), &mut owes_space, true);
             at = part.end;
@@ -95,7 +96,7 @@ impl FromIterator<Edit> for Edit {
     }
 }
 
-/// An edit that names its tokens by identity, and so outlives the edits made meanwhile.
+/// An edit that refers to tokens by ID, so that it stays valid after other edits.
 #[derive(Clone, Debug)]
 pub struct Patch {
     parts: Vec<(Vec<u64>, Vec<Token>)>,
@@ -111,7 +112,8 @@ impl Positions {
 }
 
 impl Patch {
-    /// The same edit on a later token list; none if it is moot, or would undo a part of another.
+    /// The same edit on a later token list, or `None` if it is obsolete or would undo part of
+    /// another.
     pub fn rebased(&self, positions: &Positions) -> Option<Edit> {
         let mut edits = Vec::new();
         for (ids, new) in &self.parts {
@@ -137,7 +139,7 @@ pub fn halving(edits: &[Edit]) -> Vec<Edit> {
 }
 
 pub fn runs(count: usize) -> impl Iterator<Item = Span> {
-    // Finer runs come within reach as the coarser ones shorten the list.
+    // Smaller runs are reached as the larger ones shorten the list.
     const MAX_RUNS_OF_A_LENGTH: usize = 2_048;
     let lengths =
         std::iter::successors(Some(count), |length| (*length > 1).then(|| length.div_ceil(2)));
@@ -176,44 +178,45 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+            #![proptest_config(crate::seeded())]
 
-        #[test]
-        fn merged_deletions_remove_just_what_either_does(one in any_edit(""), other in any_edit("")) {
-            let tokens = numbers();
-            let kept = (0..LENGTH).filter(|at| !one.removes(*at) && !other.removes(*at));
-            let expected: Vec<&str> = kept.map(|at| &*tokens[at].text).collect();
-            let at_once = apply(&one.clone().and(other.clone()), &tokens);
-            prop_assert_eq!(&texts(&at_once), &expected);
+            #[test]
+            fn merged_deletions_remove_just_what_either_does(one in any_edit(""), other in any_edit("")) {
+                let tokens = numbers();
+                let kept = (0..LENGTH).filter(|at| !one.removes(*at) && !other.removes(*at));
+                let expected: Vec<&str> = kept.map(|at| &*tokens[at].text).collect();
+                let at_once = apply(&one.clone().and(other.clone()), &tokens);
+                prop_assert_eq!(&texts(&at_once), &expected);
 
-            let first = apply(&one, &tokens);
-            let in_turn = apply(&other.anchored(&tokens).rebased(&Positions::of(&first)).unwrap_or_default(), &first);
-            prop_assert_eq!(texts(&in_turn), expected);
-        }
-
-        #[test]
-        fn edits_that_are_apart_merge_in_either_order(one in any_edit("[a-c ]{0,3}"), other in any_edit("[x-z ]{0,3}")) {
-            let tokens = numbers();
-            let in_turn = |first: &Edit, second: &Edit| {
-                let edited = apply(first, &tokens);
-                apply(&second.anchored(&tokens).rebased(&Positions::of(&edited)).unwrap_or_default(), &edited)
-            };
-            let at_once = apply(&one.clone().and(other.clone()), &tokens);
-            if (0..LENGTH).all(|at| !(one.removes(at) && other.removes(at))) {
-                let (forward, backward) = (in_turn(&one, &other), in_turn(&other, &one));
-                prop_assert_eq!(texts(&forward), texts(&at_once));
-                prop_assert_eq!(texts(&backward), texts(&at_once));
+                let first = apply(&one, &tokens);
+                let in_turn = apply(&other.anchored(&tokens).rebased(&Positions::of(&first)).unwrap_or_default(), &first);
+                prop_assert_eq!(texts(&in_turn), expected);
             }
-            // Even where they clash, no token comes back, moves or doubles.
-            let survivors: Vec<usize> = in_turn(&one, &other).iter().filter_map(|token| token.text.parse().ok()).collect();
-            prop_assert!(survivors.is_sorted_by(|a, b| a < b) && !survivors.iter().any(|at| one.removes(*at)));
-        }
 
-        #[test]
-        fn runs_begin_with_all_and_end_with_each(count in 1..100_usize) {
-            let runs: Vec<Span> = runs(count).collect();
-            prop_assert_eq!(&runs[0], &(0..count));
-            prop_assert!((0..count).all(|at| runs.contains(&(at..at + 1))));
+            #[test]
+            fn edits_that_are_apart_merge_in_either_order(one in any_edit("[a-c ]{0,3}"), other in any_edit("[x-z ]{0,3}")) {
+                let tokens = numbers();
+                let in_turn = |first: &Edit, second: &Edit| {
+                    let edited = apply(first, &tokens);
+                    apply(&second.anchored(&tokens).rebased(&Positions::of(&edited)).unwrap_or_default(), &edited)
+                };
+                let at_once = apply(&one.clone().and(other.clone()), &tokens);
+                if (0..LENGTH).all(|at| !(one.removes(at) && other.removes(at))) {
+                    let forward = in_turn(&one, &other);
+    let backward = in_turn(&other, &one);
+                    prop_assert_eq!(texts(&forward), texts(&at_once));
+                    prop_assert_eq!(texts(&backward), texts(&at_once));
+                }
+                // Even where they clash, no token comes back, moves or doubles.
+                let survivors: Vec<usize> = in_turn(&one, &other).iter().filter_map(|token| token.text.parse().ok()).collect();
+                prop_assert!(survivors.is_sorted_by(|a, b| a < b) && !survivors.iter().any(|at| one.removes(*at)));
+            }
+
+            #[test]
+            fn runs_begin_with_all_and_end_with_each(count in 1..100_usize) {
+                let runs: Vec<Span> = runs(count).collect();
+                prop_assert_eq!(&runs[0], &(0..count));
+                prop_assert!((0..count).all(|at| runs.contains(&(at..at + 1))));
+            }
         }
-    }
 }

@@ -1,4 +1,4 @@
-//! What earlier tests say of edits that have not been tested, so that most need not be.
+//! Uses the results of earlier tests to skip edits that cannot succeed.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,7 +9,7 @@ use super::syntax::Token;
 #[derive(Default)]
 pub struct EditHistory {
     tried: HashSet<u64>,
-    /// Edits after which the source compiled. They will not work later either.
+    /// Edits that removed the crash. They will not work later either.
     cures: HashSet<u64>,
     /// The deletions among those: some token in each is needed for the crash.
     needed: Vec<Patch>,
@@ -17,7 +17,7 @@ pub struct EditHistory {
     needed_now: Vec<Edit>,
 }
 
-/// Goes by the ends of each part, so that an edit is still itself when the code inside has shrunk.
+/// Hashes the ends of each part, so that an edit keeps its identity when the code inside shrinks.
 pub fn identity(edit: &Edit, tokens: &[Token]) -> u64 {
     let mut hasher = DefaultHasher::new();
     edit.spans()
@@ -53,7 +53,8 @@ impl EditHistory {
             self.needed.iter().filter_map(|deletion| deletion.rebased(positions)).collect();
     }
 
-    /// An edit that broke the source may be valid by now, and an inference may have been wrong.
+    /// Forgets failures: an edit that broke the source may be valid now, and an inference may be
+    /// wrong.
     pub fn doubt(&mut self) {
         *self = Self {
             tried: self.cures.clone(),

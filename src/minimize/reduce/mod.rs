@@ -1,4 +1,4 @@
-//! Shrinks a text for as long as a judge accepts it. Knows nothing of compilers.
+//! A test-case reducer that knows nothing about compilers.
 
 mod edit;
 mod history;

@@ -1,8 +1,8 @@
-//! Tests the passes' edits on several threads, keeps those that hold, and merges them.
+//! Tests edits on several threads, and merges the successful ones.
 //!
-//! After each success the passes are asked again from the first, so the coarse ones always go before
-//! the fine. An edit that succeeds on tokens that another has changed meanwhile is tested once more,
-//! merged with any others like it. So the result is always a text that was itself tested.
+//! After each success the passes restart from the first, so coarse edits always precede fine ones.
+//! An edit that succeeded on tokens that have since changed is retested, merged with any others
+//! like it. The result is therefore always a text that was itself tested.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -76,7 +76,7 @@ struct State<'a> {
     passes: &'a [Pass],
     next_pass: usize,
     proposed: VecDeque<Edit>,
-    /// Edits that held on earlier tokens, in the groups in which to test them again.
+    /// Edits that succeeded on earlier tokens, grouped for retesting.
     to_merge: Vec<Vec<Patch>>,
     history: EditHistory,
     running: usize,
@@ -209,21 +209,22 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+            #![proptest_config(crate::seeded())]
 
-        #[test]
-        fn the_result_holds_and_has_no_line_to_spare(
-            needs in prop::collection::vec(prop::collection::btree_set(0..40_u8, 1..4), 0..6),
-            threads in 1..6_usize,
-        ) {
-            let (needs, text) = (Needs(needs), (0..40).map(|line| format!("{line}\n")).collect::<String>());
-            let reduced = reduce(lines(&text), FOR_LINES, threads.try_into().unwrap(), &needs);
-            prop_assert!(reduced.is_finished && needs.holds(&reduced.tokens));
-            for spare in 0..reduced.tokens.len() {
-                let mut fewer = reduced.tokens.clone();
-                fewer.remove(spare);
-                prop_assert!(!needs.holds(&fewer));
+            #[test]
+            fn the_result_holds_and_has_no_line_to_spare(
+                needs in prop::collection::vec(prop::collection::btree_set(0..40_u8, 1..4), 0..6),
+                threads in 1..6_usize,
+            ) {
+                let needs = Needs(needs);
+    let text = (0..40).map(|line| format!("{line}\n")).collect::<String>();
+                let reduced = reduce(lines(&text), FOR_LINES, threads.try_into().unwrap(), &needs);
+                prop_assert!(reduced.is_finished && needs.holds(&reduced.tokens));
+                for spare in 0..reduced.tokens.len() {
+                    let mut fewer = reduced.tokens.clone();
+                    fewer.remove(spare);
+                    prop_assert!(!needs.holds(&fewer));
+                }
             }
         }
-    }
 }

@@ -1,4 +1,4 @@
-//! Markdown in which text from the user or the compiler stays text.
+//! Escapes text from the user or the compiler for Markdown.
 
 /// Longer than any run of backticks in the text.
 fn backticks(text: &str, fewest: usize) -> String {
@@ -16,7 +16,8 @@ pub fn block(language: &str, text: &str) -> String {
 }
 
 pub fn code(text: &str) -> String {
-    let (fence, pad) = (backticks(text, 1), if text.contains('`') { " " } else { "" });
+    let fence = backticks(text, 1);
+    let pad = if text.contains('`') { " " } else { "" };
     format!("{fence}{pad}{}{pad}{fence}", printable(text, &[]))
 }
 

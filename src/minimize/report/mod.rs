@@ -1,23 +1,21 @@
 //! `report.md`, ready to paste into LLVM's or ROCm's tracker.
 
+mod files;
 mod markdown;
-pub mod original;
+
+pub use files::{render, write_files};
 
 use super::cc1::shell_line;
-use super::report::markdown::{block, code, table};
-use super::stages::findings::Findings;
-use super::stages::ir::{Check, Ir};
-use super::stages::locate::Component;
-use super::stages::standalone::Attempt;
-use super::stages::variants::{Effect, Variant};
+use super::findings::{Attempt, Check, Component, Effect, Findings, Ir, Reproducer, Variant};
 use super::state::State;
 use crate::job::{Compiler, Crash, CrashKind, Stage};
+use markdown::{block, code, table};
 
 /// Trackers refuse a longer post, and the files are beside the report anyway.
 const MAX_LISTING: usize = 12_000;
 const MAX_STACK_LINES: usize = 45;
 
-pub struct Report<'a> {
+struct Report<'a> {
     pub crash: &'a Crash,
     pub compiler: &'a Compiler,
     pub state: &'a State,
@@ -43,8 +41,15 @@ impl Report<'_> {
         sections.concat().join("\n\n") + "\n"
     }
 
+    fn clang_command(&self) -> String {
+        let Reproducer { clang_name, command, bug } = &self.findings.reproducer;
+        let words = [clang_name.clone()].into_iter().chain(command.arguments(&self.state.setup));
+        bug.shell_prefix() + &shell_line(words)
+    }
+
     fn title(&self) -> String {
-        let (bug, component) = (&self.state.bug, self.findings.location.component);
+        let bug = &self.state.bug;
+        let component = self.findings.location.component;
         let tag = match component {
             Component::FrontEnd | Component::PrecompiledHeader => "clang",
             Component::Optimizer => "opt",
@@ -74,7 +79,8 @@ impl Report<'_> {
 
     fn summary(&self) -> Vec<String> {
         let Self { state, findings, compiler, .. } = self;
-        let (rate, limits) = (state.rate, state.bug.limits);
+        let rate = state.rate;
+        let limits = state.bug.limits;
         let flaky = if rate.is_flaky() && !state.bug.needs_poison {
             "; **it is flaky**, so run the reproducer several times"
         } else {
@@ -131,7 +137,7 @@ impl Report<'_> {
             }
             _ => {}
         }
-        if findings.needs_poison {
+        if findings.reproducer.bug.needs_poison {
             parts.push("**It depends on uninitialized or freed memory.** It comes reliably when glibc fills such memory with garbage, which `GLIBC_TUNABLES` below asks for.".into());
         }
         parts.extend(findings.foreign_header.iter().map(|cause| block("text", cause)));
@@ -144,7 +150,8 @@ impl Report<'_> {
     }
 
     fn source(&self) -> Vec<String> {
-        let (name, text) = (self.state.setup.file_name(), &self.state.text);
+        let name = self.state.setup.file_name();
+        let text = &self.state.text;
         let mut parts = vec!["## Source".into()];
         if !self.state.is_isolated {
             parts.push("The crash went away when the source was made self-contained, so it was **not reduced**, and the commands below may not show it. The files that crash are in `original/`.".into());
@@ -159,7 +166,8 @@ impl Report<'_> {
     }
 
     fn commands(&self) -> Vec<String> {
-        let Findings { clang_command, comgr_command, attempt, retest, .. } = self.findings;
+        let Findings { comgr_command, attempt, retest, .. } = self.findings;
+        let clang_command = &self.clang_command();
         let mut parts = vec![
             "## Command".into(),
             block("sh", clang_command),
@@ -180,7 +188,8 @@ impl Report<'_> {
     }
 
     fn ir(&self, ir: &Ir) -> Vec<String> {
-        let (tool, major) = (&ir.command[0], self.compiler.clang.major);
+        let tool = &ir.command[0];
+        let major = self.compiler.clang.major;
         let check = match ir.check {
             Check::NoTool => {
                 format!("No `{tool}` {major} is installed, so this command was not run.")

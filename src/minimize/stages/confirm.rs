@@ -9,14 +9,14 @@ use crate::minimize::bug::{Bug, Rate};
 use crate::sandbox::Run;
 use crate::util::parallel::map_in_parallel;
 
-/// A crash that has come every time is believed after this much compiling, or two runs.
+/// A crash that reproduces every time is confirmed after this much compile time, or two runs.
 const CONFIRM_TIME: Duration = Duration::from_millis(1_500);
 const MAX_STEADY_RUNS: u32 = 8;
 const FLAKY_RUNS: u32 = 20;
-/// A hang is chased under no longer a limit than this, unless the user gives one.
+/// The longest timeout used to reduce a hang, unless the user gives one.
 const MAX_HANG: Duration = Duration::from_secs(10);
 
-/// The recorded limits, but for those that the user has given.
+/// The recorded limits, overridden by any that the user gave.
 pub fn limits_for(
     record: &Record,
     crash: &Crash,
@@ -31,14 +31,19 @@ pub fn limits_for(
     Limits { time: time.unwrap_or(own_time), memory: memory.unwrap_or(record.limits.memory) }
 }
 
-/// The bug as this engine's comgr shows it. It has no crashes in its rate if it is gone.
+pub struct Confirmed {
+    pub bug: Bug,
+    pub rate: Rate,
+}
+
+/// The bug as it appears with this engine's comgr. If it is gone, the rate has zero crashes.
 pub fn confirm(
     engine: &Engine,
     record: &Record,
     crash: &Crash,
     limits: Limits,
     threads: NonZeroUsize,
-) -> Result<(Bug, Rate), Error> {
+) -> Result<Confirmed, Error> {
     let replay = |bug: &Bug, count: u32| -> Result<Vec<Run>, Error> {
         let job = bug.prepared(record.job.clone());
         let replay = |(): &()| engine.replay(record, &job, limits);
@@ -80,5 +85,5 @@ pub fn confirm(
         }
     }
     let rate = rate(&bug, &runs);
-    Ok((bug, rate))
+    Ok(Confirmed { bug, rate })
 }

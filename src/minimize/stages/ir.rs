@@ -1,4 +1,4 @@
-//! `reduced.ll`: the IR that kills the optimizer or the back end, and the command that shows it.
+//! `reduced.ll`: the IR that crashes the optimizer or the back end, and the command to run.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use regex_lite::Regex;
 
-use super::locate::Component;
 use crate::job::{Limits, Product};
 use crate::minimize::cc1::shell_line;
+use crate::minimize::findings::{Check, Component, Ir};
 use crate::minimize::oracle::Oracle;
 use crate::minimize::setup::{Depth, Setup};
 use crate::minimize::tools::{Ending, Program, Tools};
@@ -18,21 +18,6 @@ use crate::sandbox::Error;
 const FILE: &str = "reduced.ll";
 /// llvm-reduce keeps its best so far, so little is lost by ending it.
 const MAX_REDUCTION: Duration = Duration::from_secs(60);
-
-pub struct Ir {
-    pub text: String,
-    /// `opt` or `llc`, with its arguments.
-    pub command: Vec<String>,
-    pub check: Check,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Check {
-    NoTool,
-    DoesNotReproduce,
-    Reproduces,
-    ReducedFurther,
-}
 
 /// What the component was given.
 pub fn input_of(
@@ -118,7 +103,7 @@ pub fn reduce(
         ir.text = bare;
     }
     tools.scratch.write(FILE, ir.text.as_bytes())?;
-    // Each of llvm-reduce's many successes would take a whole limit.
+    // For a hang, each of llvm-reduce's many successful tests would take the whole timeout.
     let is_worth_it = ir.check == Check::Reproduces && !tools.bug.kind.is_limit() && !must_stop();
     if let Some(reducer) = is_worth_it.then(|| tools.find("llvm-reduce")).flatten() {
         let test = tools.scratch.write(

@@ -8,9 +8,9 @@ use crate::clang::scan::included_name;
 use crate::engine::{Engine, Error};
 use crate::job::{Limits, Product, Record};
 use crate::minimize::oracle::Oracle;
+use crate::minimize::original::{is_users_header, users_files};
 use crate::minimize::reduce::passes::headers::Extent;
-use crate::minimize::reduce::syntax::{Syntax, Token, count_tokens, lex, lines, render};
-use crate::minimize::report::original::{is_users_header, users_files};
+use crate::minimize::reduce::syntax::{Syntax, Token, count_tokens, lex, lines};
 use crate::minimize::setup::Setup;
 use crate::recipe::Pipeline;
 use crate::sandbox::Run;
@@ -66,7 +66,7 @@ impl Forms {
         &self.unexpanded
     }
 
-    /// The first form, from the cheapest to test, for which `crashes` has an answer.
+    /// The first form, cheapest first, for which `crashes` returns a value.
     pub fn first<T>(
         &self,
         oracle: &Oracle,
@@ -92,7 +92,9 @@ impl Forms {
 
 /// The markers say which tokens are the user's.
 fn without_line_markers(preprocessed: &str) -> Vec<Token> {
-    let (mut tokens, mut region, mut is_system) = (Vec::new(), String::new(), false);
+    let mut tokens = Vec::new();
+    let mut region = String::new();
+    let mut is_system = false;
     for line in preprocessed.lines().chain(["# 0 \"\""]) {
         let marker =
             line.strip_prefix("# ").filter(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
@@ -134,7 +136,7 @@ fn definitions(record: &Record, setup: &Setup) -> String {
 
 /// Puts the user's files in place of the lines that include them, and drops other includes.
 struct Inliner<'a> {
-    engine: &'a Engine<'a>,
+    engine: &'a Engine,
     record: &'a Record,
     seen: HashSet<Text>,
 }
@@ -167,9 +169,4 @@ impl Inliner<'_> {
         let (path, digest) = files.find(|(path, _)| path.as_path().ends_with(name.as_path()))?;
         self.seen.insert(path.clone()).then(|| self.engine.store().blob(digest).ok())?
     }
-}
-
-pub fn text_of(tokens: &[Token]) -> String {
-    // comgr takes no empty source.
-    Some(render(tokens)).filter(|text| !text.is_empty()).unwrap_or("\n".into())
 }

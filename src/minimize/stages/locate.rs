@@ -1,34 +1,12 @@
-//! Which part of the compiler is at fault, by the ladder in LLVM's guide to reporting bugs.
-
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
+//! Finds the faulty compiler component, following LLVM's guide to reporting bugs.
 
 use crate::clang::log;
 use crate::job::{Action, ActionKind, Job, Outcome, Stage};
+use crate::minimize::findings::{Component, Location};
 use crate::minimize::oracle::Oracle;
 use crate::minimize::setup::{Depth, Setup};
 use crate::recipe::Pipeline;
 use crate::util::Text;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Component {
-    FrontEnd,
-    Optimizer,
-    BackEnd,
-    Assembler,
-    Linker,
-    /// An empty source crashes too.
-    Option,
-    PrecompiledHeader,
-}
-
-pub struct Location {
-    pub component: Component,
-    /// What the verifier says, if the component wrote bad IR and a later one died of it.
-    pub invalid_ir: Option<String>,
-}
 
 /// `setup` is the shallowest that crashes.
 pub fn locate(oracle: &Oracle, setup: &Setup, text: &str) -> Location {
@@ -58,7 +36,7 @@ pub fn locate(oracle: &Oracle, setup: &Setup, text: &str) -> Location {
 /// comgr turns LLVM's verifier off in its compiles, but runs it on the bitcode that it links.
 fn complaint(oracle: &Oracle, setup: &Setup, text: &str) -> Option<String> {
     let verified = |mut job: Job| {
-        // As text, since reading bitcode mends some faults in silence.
+        // Use text, since the bitcode reader silently repairs some invalid IR.
         job.actions.last_mut()?.options.extend(Text::words("-Xclang -emit-llvm"));
         job.actions.push(Action::new(ActionKind::LinkBitcode, &[]));
         Some(job)
@@ -67,18 +45,4 @@ fn complaint(oracle: &Oracle, setup: &Setup, text: &str) -> Option<String> {
     let is_rejected = run.outputs.len() == 1 && run.outcome != Outcome::Ok;
     is_rejected
         .then(|| log::last_diagnostics(&run.log).lines().take(3).collect::<Vec<_>>().join("\n"))
-}
-
-impl fmt::Display for Component {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::FrontEnd => "front end",
-            Self::Optimizer => "optimizer",
-            Self::BackEnd => "back end",
-            Self::Assembler => "assembler",
-            Self::Linker => "linker",
-            Self::Option => "option",
-            Self::PrecompiledHeader => "precompiled header",
-        })
-    }
 }

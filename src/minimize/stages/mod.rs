@@ -1,8 +1,8 @@
 //! The steps from a recorded crash to the findings of a report, in the order that `session` runs them:
-//! `confirm`, `start`, `source` and `findings`. The other modules are parts of those.
+//! `confirm`, `start`, `source` and `investigate`. The other modules are parts of those.
 
 pub mod confirm;
-pub mod findings;
+pub mod investigate;
 pub mod ir;
 pub mod isolate;
 pub mod locate;

@@ -2,22 +2,23 @@
 
 use std::collections::HashSet;
 
-use super::isolate::text_of;
 use crate::clang::log;
 use crate::minimize::oracle::Oracle;
 use crate::minimize::reduce::passes::headers::{Extent, unreached};
 use crate::minimize::reduce::syntax::{Item, ItemKind, Syntax, Token, lex};
-use crate::minimize::setup::{Depth, Setup};
+use crate::minimize::setup::{Depth, Setup, text_of};
 
 const MAX_REPAIRS: usize = 8;
 
-/// Going by names misses some needs, such as a lookup by argument. The compiler's errors name those.
+/// Name-based slicing misses some uses, such as argument-dependent lookup. Compiler errors name
+/// those.
 pub fn slice(oracle: &Oracle, setup: &Setup, syntax: &Syntax, extent: Extent) -> Vec<Token> {
     let mut missed = HashSet::new();
     let mut tokens = reached(syntax, extent, &missed);
     for _ in 0..MAX_REPAIRS {
         let Some(run) = oracle.run(&setup.at(Depth::Syntax), &text_of(&tokens)) else { break };
-        let (said, known) = (log::last_diagnostics(&run.log), missed.len());
+        let said = log::last_diagnostics(&run.log);
+        let known = missed.len();
         let quoted = said
             .lines()
             .filter(|line| line.contains(" error: "))
@@ -39,7 +40,7 @@ fn reached(syntax: &Syntax, extent: Extent, missed: &HashSet<String>) -> Vec<Tok
         let mut names = item.names.iter().copied().chain(operands);
         item.kind != ItemKind::Namespace && names.any(|at| missed.contains(syntax.text(at)))
     };
-    // Passing for the user's own, they also outlast the slices that are made while reducing.
+    // Marking them as the user's also protects them from later slicing.
     let mut tokens = syntax.tokens.to_vec();
     for item in syntax.items.iter().filter(is_missed) {
         tokens[item.span.end - 1].is_system = false;

@@ -1,16 +1,15 @@
-//! Reduces the source, with the sandbox as its judge.
+//! Reduces the source, testing each candidate in the sandbox.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::isolate::text_of;
 use crate::job::{CrashKind, Limits};
 use crate::minimize::oracle::Oracle;
 use crate::minimize::reduce::syntax::Token;
 use crate::minimize::reduce::{Judge, Reduced, Verdict, reduce};
-use crate::minimize::setup::Setup;
+use crate::minimize::setup::{Setup, text_of};
 use crate::util::Digest;
 
 /// A candidate with more tokens than this may be slow without hanging.
@@ -19,7 +18,7 @@ const MAX_TOKENS_FOR_SHORT_LIMIT: usize = 20_000;
 pub trait Watcher: Sync {
     fn must_stop(&self) -> bool;
     fn tested(&self);
-    /// Tokens that hang only under the hurried limit are not proven.
+    /// Tokens that hang only under the shortened timeout are not proven.
     fn shrunk(&self, tokens: &[Token], is_proven: bool);
 }
 
@@ -28,7 +27,7 @@ struct Compiler<'a> {
     setup: &'a Setup,
     watcher: &'a dyn Watcher,
     verdicts: Mutex<HashMap<Digest, Verdict>>,
-    /// Each text accepted for a hang under the hurried limit, in order.
+    /// Each text accepted as a hang under the shortened timeout, in order.
     shortened: Mutex<Vec<Vec<Token>>>,
 }
 
@@ -49,7 +48,8 @@ pub fn shrink(
     let shortened = judge.shortened.into_inner();
     let still_hangs = |tokens: &Vec<Token>| oracle.crashes(setup, &text_of(tokens));
     if shortened.last().is_some_and(|last| !still_hangs(last)) {
-        // On the way it became merely slow. Go back to the last text that takes the whole limit.
+        // The hang turned into a slow compile. Go back to the last text that exceeds the full
+        // timeout.
         reduced.tokens =
             shortened[..shortened.partition_point(still_hangs)].last().cloned().unwrap_or(tokens);
     }
@@ -57,7 +57,7 @@ pub fn shrink(
 }
 
 impl Compiler<'_> {
-    /// Every success with a hang takes the whole limit, so a shorter one is used on the way.
+    /// Each successful test of a hang takes the whole timeout, so reduce with a shorter one.
     fn limits(&self, tokens: &[Token]) -> Limits {
         let limits = self.oracle.bug.limits;
         let short = (limits.time / 4).clamp(Duration::from_millis(500), Duration::from_secs(1));

@@ -4,19 +4,12 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use crate::minimize::cc1::{Cc1, Flag};
+use crate::minimize::findings::Attempt;
 use crate::minimize::reduce::{Verdict, shortest_list};
 use crate::minimize::setup::Setup;
 use crate::minimize::tools::{Ending, Program, Tools};
 use crate::sandbox::Error;
 use crate::toolchain::llvm_programs;
-
-/// One run of `repro.sh`.
-pub struct Attempt {
-    pub version: String,
-    pub ending: Ending,
-    pub is_same: bool,
-    pub output: String,
-}
 
 /// The fewest flags with which clang fails as comgr does; none if it does not.
 pub fn fewest_flags(

@@ -1,6 +1,6 @@
-//! From a confirmed crash to the cheapest self-contained test of it.
+//! Turns a confirmed crash into a self-contained source with a minimal setup.
 
-use super::isolate::{Forms, text_of};
+use super::isolate::Forms;
 use super::options::reduce_options;
 use super::variants::option_variants;
 use crate::engine::Error;
@@ -8,12 +8,31 @@ use crate::job::Record;
 use crate::minimize::bug::Rate;
 use crate::minimize::oracle::Oracle;
 use crate::minimize::reduce::syntax::Token;
-use crate::minimize::setup::{Depth, Setup};
+use crate::minimize::setup::{Depth, Setup, text_of};
 use crate::minimize::state::State;
 use crate::util::Text;
 
-/// Also returns the text as tokens, which know whether they are the user's.
-pub fn start(oracle: &Oracle, record: &Record, rate: Rate) -> Result<(State, Vec<Token>), Error> {
+pub struct Isolated<'a> {
+    pub oracle: Oracle<'a>,
+    pub state: State,
+    /// The state's text. Each token records whether it is the user's.
+    pub tokens: Vec<Token>,
+}
+
+/// If the source does not crash by itself, it may with heap poisoning.
+pub fn start<'a>(oracle: Oracle<'a>, record: &Record, rate: Rate) -> Result<Isolated<'a>, Error> {
+    let (state, tokens) = isolate(&oracle, record, rate)?;
+    if let Some(bug) = oracle.bug.poisoned().filter(|_| !state.is_isolated) {
+        let oracle = oracle.with_bug(bug);
+        let (state, tokens) = isolate(&oracle, record, rate)?;
+        if state.is_isolated {
+            return Ok(Isolated { oracle, state, tokens });
+        }
+    }
+    Ok(Isolated { oracle, state, tokens })
+}
+
+fn isolate(oracle: &Oracle, record: &Record, rate: Rate) -> Result<(State, Vec<Token>), Error> {
     let setup = Setup::of(&record.job, oracle.bug.stage);
     let forms = Forms::of(oracle.engine, record, &setup, oracle.bug.limits)?;
 

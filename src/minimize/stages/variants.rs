@@ -1,36 +1,18 @@
-//! What happens just beside the crash: at a lower level, on another target, with another comgr.
+//! Tries variants of the crashing job: a lower optimization level, another target, another comgr.
 
 use std::collections::HashSet;
-
-use serde::{Deserialize, Serialize};
 
 use crate::clang::log;
 use crate::engine::{Engine, Error};
 use crate::job::{Outcome, Target};
+use crate::minimize::findings::{Effect, Variant};
 use crate::minimize::oracle::Oracle;
 use crate::minimize::setup::{Depth, Setup};
 use crate::toolchain::{compiler_environment, discover_all};
 use crate::util::parallel::map_in_parallel;
 
-/// One of each family that people have.
+/// One processor from each common family.
 const PROCESSORS: [&str; 5] = ["gfx906", "gfx90a", "gfx942", "gfx1030", "gfx1100"];
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Variant {
-    pub change: String,
-    pub effect: Effect,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Effect {
-    Compiles,
-    SameCrash,
-    /// With its signature.
-    Crash(String),
-    /// With the first error.
-    Rejected(String),
-}
 
 fn effect(oracle: &Oracle, engine: &Engine, setup: &Setup, text: &str) -> Option<Effect> {
     let runs = (0..oracle.attempts)
@@ -54,7 +36,7 @@ fn effect(oracle: &Oracle, engine: &Engine, setup: &Setup, text: &str) -> Option
     effects.reduce(|worst, next| if worst == Effect::Compiles { next } else { worst })
 }
 
-/// Best run on the source before it is reduced, since these are the user's ways around the crash.
+/// Run this on the unreduced source, since the results are the user's workarounds.
 pub fn option_variants(oracle: &Oracle, setup: &Setup, text: &str) -> Vec<Variant> {
     let setup = setup.at(Depth::Whole);
     let levels =
@@ -91,10 +73,9 @@ pub fn other_compilers(oracle: &Oracle, setup: &Setup, text: &str) -> Result<Vec
 
     let mut seen = HashSet::from([own.content]);
     let mut variants = Vec::new();
-    // One that is gone, or does not load, has nothing to say.
-    for engine in libraries
-        .iter()
-        .filter_map(|library| Engine::new(oracle.engine.store(), library, oracle.bug.limits).ok())
+    // Skip any that is missing or does not load.
+    for engine in
+        libraries.iter().filter_map(|library| Engine::new(oracle.engine.store(), library).ok())
     {
         let toolchain = engine.toolchain();
         let environment = compiler_environment(toolchain.library());

@@ -27,10 +27,13 @@ impl Reader<'_> {
     pub(super) fn log(&mut self, stream: Stream) -> Result<(), Error> {
         let marks = ["binary for", "device name", ".ukdb", "MIOpen version"].map(Finder::new);
         let encoding_hint = stream.encoding_hint();
-        let (mut is_miopens, mut is_detailed) = (false, false);
-        let (mut has_user_find_db, mut began_without_it) = (false, false);
+        let mut is_miopens = false;
+        let mut is_detailed = false;
+        let mut has_user_find_db = false;
+        let mut began_without_it = false;
         let user_find_db = Finder::new(".ufdb");
-        let (mut torn, mut torn_lines) = (0_u64, Vec::new());
+        let mut torn = 0_u64;
+        let mut torn_lines = Vec::new();
         self.each_line(stream, |reader, line| {
             is_miopens = is_miopens || line.text.contains_str("MIOpen");
             is_detailed = is_detailed || (is_miopens && line.text.contains_str("Info2"));
@@ -98,10 +101,11 @@ fn facts(line: &Line) -> Vec<Fact> {
     let mut messages = text.split("MIOpen(").peekable();
     let mut facts = Vec::new();
     while let Some(message) = messages.next() {
-        let (message, is_last) = (message.trim_end(), messages.peek().is_none());
+        let message = message.trim_end();
+        let is_last = messages.peek().is_none();
         let after = |mark| message.split_once(mark).map(|(_, rest)| rest).filter(|_| is_last);
         if let Some((_, rest)) = message.split_once(KEY_MARK) {
-            // An assembly kernel's key may go on with features, so there a cut leaves no trace.
+            // An assembly kernel's key may end in features, so truncation cannot be detected there.
             let is_whole = |key: &Key| is_last && (line.is_ended || !key.name.ends_with(".s.o"));
             facts.push(key(rest).filter(is_whole).map_or(Fact::Torn, Fact::Key));
         } else if let Some(name) = after("Raw device name: ").filter(|_| line.is_ended) {

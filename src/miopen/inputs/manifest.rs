@@ -47,7 +47,9 @@ impl Reader<'_> {
             let (key, arch, cus) = entry(text).map_err(|defect| {
                 reader.bad(format!("has a bad entry on line {}: {defect}", line.number))
             })?;
-            arch.into_iter().for_each(|arch| reader.seen_gpus.add(arch, cus));
+            if let Some(arch) = arch {
+                reader.seen_gpus.add(arch, cus);
+            }
             reader.take(&key).map(drop)
         })
     }

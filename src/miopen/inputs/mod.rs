@@ -15,10 +15,10 @@ use crate::clang::ObjectTarget;
 use crate::util::Text;
 use crate::util::lines::{Line, Stream, name_of};
 
-/// A cache's objects say which features its GPU has; this many are enough to tell.
+/// This many objects are enough to infer the features of a cache's GPU.
 const SAMPLED_OBJECTS: u32 = 64;
 
-/// What an input said besides its keys.
+/// Information from an input other than its keys.
 #[derive(Default)]
 pub struct InputInfo {
     /// The builds of MIOpen that wrote a log.
@@ -108,8 +108,11 @@ impl Reader<'_> {
             .map_err(|error| self.bad(format!("is not a MIOpen kernel cache: {error}")))?;
         let name = self.path.as_path().file_name().unwrap_or_default().to_string_lossy();
         let named = Gpu::from_file_name(&name);
-        named.iter().for_each(|gpu| self.seen_gpus.add(gpu.target.clone(), gpu.cus.clone()));
-        let (mut samples, mut targetless) = (0, 0);
+        if let Some(gpu) = &named {
+            self.seen_gpus.add(gpu.target.clone(), gpu.cus.clone());
+        }
+        let mut samples = 0;
+        let mut targetless = 0;
         let read = kern_db::each_row(&cache, |row| {
             // OpenCL's objects leave SRAM ECC open.
             if samples < SAMPLED_OBJECTS && (samples == 0 || !row.key.name.ends_with(".cl.o")) {
@@ -142,7 +145,7 @@ impl Reader<'_> {
         }
     }
 
-    /// A compressed stream that breaks off still gives what came before.
+    /// A truncated compressed stream still yields the lines before the break.
     fn each_line(
         &mut self,
         mut stream: Stream,

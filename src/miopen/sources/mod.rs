@@ -14,7 +14,7 @@ use super::{Error, Version};
 use crate::clang::scan::included_name;
 use crate::job::{DataKind, HipVersion, Input};
 use crate::recipe::miopen::MiopenVersion;
-use crate::toolchain::{find_anywhere, find_library, library_beside};
+use crate::toolchain::{discover, find_anywhere, find_library, library_beside};
 use crate::util::{Contents, Text};
 use library::Library;
 use tree::Tree;
@@ -26,7 +26,7 @@ const GENERATED_HEADERS: [&str; 1] = ["rocrand_xorwow_inlined.h"];
 pub struct Miopen {
     pub path: PathBuf,
     pub version: Option<Version>,
-    /// A source tree's lacks the commit, until a log or a library has told it.
+    /// False for a source tree, until a log or a library supplies the commit.
     pub is_version_whole: bool,
     /// The library that these sources belong to.
     pub installed: Option<PathBuf>,
@@ -80,15 +80,15 @@ impl Miopen {
             (library.version(), library.hip_version(), Origin::Library(library))
         };
         let installed = matches!(origin, Origin::Library(_)).then(|| path.clone());
-        let (is_version_whole, kernels) = (installed.is_some(), Mutex::default());
+        let is_version_whole = installed.is_some();
+        let kernels = Mutex::default();
         Ok(Self { path, version, is_version_whole, installed, hip, origin, kernels })
     }
 
     /// The library beside this comgr, or else the first one found.
     pub fn find_installed(comgr: Option<&Path>) -> Option<PathBuf> {
-        comgr
-            .and_then(|comgr| library_beside(comgr, LIBRARY))
-            .or_else(|| find_anywhere(LIBRARY).ok())
+        let beside = discover(comgr).ok().and_then(|found| library_beside(&found.library, LIBRARY));
+        beside.or_else(|| find_anywhere(LIBRARY).ok())
     }
 
     pub(super) fn tree(&self) -> Option<&Tree> {
@@ -121,8 +121,9 @@ impl Miopen {
             Origin::Library(library) => library.source(name)?.to_vec(),
             Origin::Tree(tree) => tree.source(name)?,
         };
-        // MIOpen passes all its headers to every HIP kernel. Those that none names only cost time.
-        let (mut headers, mut generated_header) = (BTreeMap::new(), None);
+        // MIOpen passes all its headers to every HIP kernel. Omitting the unused ones saves time.
+        let mut headers = BTreeMap::new();
+        let mut generated_header = None;
         let mut pending = if name.ends_with(".cpp") { included_names(&source) } else { Vec::new() };
         while let Some(name) = pending.pop() {
             if headers.contains_key(&name) {

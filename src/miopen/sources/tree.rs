@@ -42,7 +42,8 @@ impl Tree {
             Some(root) => KERNEL_DIRS.iter().rev().map(|kernels| root.join(kernels)).collect(),
             None => vec![dir.into()],
         };
-        let (mut files, mut count) = (HashMap::new(), 0);
+        let mut files = HashMap::new();
+        let mut count = 0;
         while let Some(next) = pending.pop() {
             let mut entries: Vec<_> = fs::read_dir(next).into_iter().flatten().flatten().collect();
             entries.sort_by_key(fs::DirEntry::file_name);
@@ -54,7 +55,8 @@ impl Tree {
                 ));
             }
             for entry in entries {
-                let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+                let path = entry.path();
+                let name = entry.file_name().to_string_lossy().into_owned();
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     // Composable Kernel's host code has headers with the names of its kernels' ones.
                     pending.extend((name != "host" && !name.starts_with('.')).then_some(path));

@@ -1,4 +1,4 @@
-//! A worker's life: set up, be confined, run the actions, say that it is done.
+//! The worker's main function: sets up, confines itself, runs the actions and reports the result.
 
 use std::fs::{self, File};
 use std::io;
@@ -13,9 +13,9 @@ use crate::job::{Action, ActionKind, DataKind, Input, Job, Language};
 use crate::sandbox::protocol::{Event, JobDir, JobSpec, Reply};
 use crate::util::Text;
 
-/// comgr always compiles a copy in a directory of its own, where quoted includes do not resolve and
-/// `__FILE__` is wrong. So a source with a path is named among the options, as it would be to clang,
-/// and comgr's copy gets this suffix, for which the driver takes it as an unused linker input.
+/// comgr copies its input to a temporary directory, where quoted includes do not resolve and
+/// `__FILE__` is wrong. So a source with a path is passed as an option, as it would be to clang,
+/// and comgr's copy gets this suffix, which makes the driver treat it as an unused linker input.
 const UNUSED_SUFFIX: &[u8] = b".unused";
 
 #[derive(Debug, thiserror::Error)]
@@ -58,8 +58,8 @@ fn set_up(server: Pid, dir: &JobDir, log: OwnedFd) -> io::Result<JobSpec> {
     Ok(spec)
 }
 
-/// A server's workers all have its addresses. Without this, a crash that depends on how pointers
-/// hash would come in all of them or in none, and could not be seen to be flaky.
+/// Workers inherit the server's addresses. Without this shift, a crash that depends on pointer
+/// hashes would occur in all of them or none, and would not be detected as flaky.
 fn shift_heap() {
     let steps = std::process::id().wrapping_mul(0x9e37_79b9) >> 20;
     std::mem::forget(std::hint::black_box(Vec::<u8>::with_capacity(16 * steps as usize)));
@@ -94,7 +94,7 @@ fn run_actions<'a>(
         let kinds = match action.kind.output() {
             Some(kind) if data.all(kind)?.is_empty() => return Err(Status::Error.into()),
             Some(kind) => vec![kind],
-            // What an action only adds is worth keeping if a program asked for just that.
+            // Keep the files that an action only adds, if the program asked for just that action.
             None => {
                 Vec::from_iter(DataKind::ALL.into_iter().filter(|_| index + 1 == job.actions.len()))
             }

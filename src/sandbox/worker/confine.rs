@@ -1,4 +1,4 @@
-//! Takes from a worker what a compiler has no need of. None of it needs root.
+//! Restricts a worker's files, system calls and resources. None of this needs root.
 
 use std::io;
 use std::path::Path;

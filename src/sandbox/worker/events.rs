@@ -1,4 +1,4 @@
-//! A worker's line to the supervisor.
+//! Sends events from a worker to the supervisor.
 
 use std::fs::File;
 use std::io::Write;
@@ -26,13 +26,13 @@ pub fn send(event: &Event) {
         line.push(b'\n');
         pipe.write_all(&line)
     };
-    // To go on with an event missing could make a stale hit.
+    // A missing event could cause a stale hit, so stop.
     if written.is_err() {
         super::leave(1);
     }
 }
 
-/// Lets the supervisor go on while the kernel takes this process apart.
+/// Closes the pipes, so that the supervisor need not wait for this process to be torn down.
 pub fn hang_up() {
     for descriptor in [1, 2].into_iter().chain(PIPE.get().map(File::as_raw_fd)) {
         // SAFETY: the worker leaves at once, and uses none of them again.

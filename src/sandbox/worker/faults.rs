@@ -1,4 +1,4 @@
-//! A dying worker's last report: the signal, the state of its stack and memory, and a backtrace.
+//! Reports a worker's crash: the signal, the state of its stack and memory, and a backtrace.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -12,7 +12,7 @@ use super::{events, leave};
 use crate::sandbox::protocol::{Event, Fault, STACK_SIZE};
 use crate::sandbox::verdict::FAULT_SIGNALS;
 
-/// How the fork server asks a worker that is out of time where it is.
+/// The fork server sends this to get a backtrace from a worker that has timed out.
 pub const STOP_SIGNAL: Signal = Signal::XCPU;
 
 /// Enough to go round the longest recursion several times.
@@ -60,7 +60,7 @@ pub fn install() -> io::Result<()> {
     Ok(())
 }
 
-/// Gives the calling thread a second stack, on which to report that its first is full.
+/// Gives the calling thread an alternate signal stack, for reporting a stack overflow.
 pub fn guard_thread() -> io::Result<()> {
     let marker = 0_u8;
     STACK_TOP.set(&raw const marker as usize);

@@ -38,8 +38,8 @@ pub fn serve(library: &Path, workspace: &Path) -> io::Result<()> {
     // worker must not write through it. Old kernels lack the call, and then nothing happens.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
 
-    // Only while a library hangs in loading would we miss the end of the control socket. The
-    // signal comes when the supervisor's thread ends, so it cannot stay set.
+    // The parent death signal covers a library that hangs while loading. It fires when the
+    // supervisor's thread exits, so it must be cleared afterwards.
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     let loaded = load(library);
     process::set_parent_process_death_signal(None)?;
@@ -131,7 +131,7 @@ fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
     Ok(())
 }
 
-/// The next job; none once the supervisor is gone.
+/// The next job, or `None` once the supervisor is gone.
 fn receive(control: BorrowedFd) -> Option<Request> {
     let mut dir = [0; libc::PATH_MAX as usize];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];

@@ -1,9 +1,9 @@
-//! Our stand-ins for the C library functions through which the compiler learns about the world.
+//! Hooks for the libc functions through which the compiler reads files and the clock.
 //!
-//! clang's dependency file would not do: a crash writes none, and it leaves out the paths that were
-//! tried in vain, the assembler's files and the clock.
+//! clang's dependency file is not enough: a crash writes none, and it omits failed lookups, the
+//! assembler's files and the clock.
 //!
-//! Each hook takes what its original takes, and passes the pointers on as it got them.
+//! Each hook has the signature of its original, and passes pointers through unchanged.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
@@ -40,7 +40,7 @@ pub fn replacement(name: &[u8]) -> Option<usize> {
     Some(hook as usize)
 }
 
-/// Records the question, and gives the path to use in this one's place.
+/// Records the access, and returns the path to use instead.
 unsafe fn asked(op: FileOp, dir: c_int, path: CPath) -> CPath {
     if path.is_null() {
         return path;
@@ -54,7 +54,7 @@ unsafe fn asked(op: FileOp, dir: c_int, path: CPath) -> CPath {
     watch::query(op, text).map_or(path, CStr::as_ptr)
 }
 
-/// Gives the path to write in this one's place.
+/// Returns the path to write instead.
 unsafe fn written(path: CPath) -> CPath {
     // SAFETY: the caller was given a C string.
     if !path.is_null() && watch::is_never_read(unsafe { CStr::from_ptr(path) }) {
@@ -190,7 +190,7 @@ unsafe extern "C" fn dlopen(path: CPath, flags: c_int) -> *mut c_void {
     unsafe { libc::dlopen(path, flags) }
 }
 
-/// What another program read would go unseen. This holds even where there is no seccomp.
+/// A child process's file accesses would not be tracked. This also applies without seccomp.
 extern "C" fn refuse_fork() -> libc::pid_t {
     // SAFETY: each thread has its own `errno`.
     unsafe { *libc::__errno_location() = refuse_spawn() };

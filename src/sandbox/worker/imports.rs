@@ -16,7 +16,7 @@ use crate::sandbox::protocol::Module;
 use crate::util::Text;
 use crate::util::mapped::map_file;
 
-/// We call these ourselves, so they are not hooked. They are no part of a compiler's identity.
+/// We call these ourselves, so they are not hooked. They are not part of a compiler's identity.
 const C_RUNTIME: [&str; 4] = ["libc.so", "libm.so", "libgcc_s.so", "ld-linux"];
 
 pub fn loaded_modules() -> Vec<Module> {

@@ -1,5 +1,5 @@
-//! What runs in the fork server and in its workers, and what asks a library its version. No other
-//! process loads any of ROCm.
+//! The code that runs in the fork server, its workers and the version query. No other process loads
+//! a ROCm library.
 
 #![allow(unsafe_code)]
 
@@ -21,7 +21,7 @@ use super::protocol::{SERVER_ARGUMENT, VERSION_ARGUMENT};
 
 static CAN_SERVE: AtomicBool = AtomicBool::new(false);
 
-/// Otherwise, running this executable again would start the program anew.
+/// Whether `init` was called. If not, re-executing this program would restart it.
 pub fn can_serve() -> bool {
     CAN_SERVE.load(Ordering::Relaxed)
 }

@@ -1,4 +1,4 @@
-//! Loads one of ROCm's libraries, and prints the version that it gives of itself.
+//! Loads a ROCm library, and prints the version that it reports.
 
 use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};
 use std::path::Path;
@@ -45,7 +45,8 @@ unsafe fn function<T>(library: &Library, name: &str) -> Option<Symbol<T>> {
 
 unsafe fn of_comgr(library: &Library) -> Option<String> {
     type Get = extern "C" fn(&mut usize, &mut usize);
-    let (mut major, mut minor) = (0, 0);
+    let mut major = 0;
+    let mut minor = 0;
     // SAFETY: see `function`.
     (unsafe { function::<Get>(library, "amd_comgr_get_version") })?(&mut major, &mut minor);
     Some(format!("{major}.{minor}"))
@@ -56,7 +57,9 @@ unsafe fn of_hip_runtime(library: &Library) -> Option<String> {
     let mut packed = 0;
     // SAFETY: see `function`.
     (unsafe { function::<Get>(library, "hipRuntimeGetVersion") })?(&mut packed);
-    let (major, minor, patch) = (packed / 10_000_000, packed / 100_000 % 100, packed % 100_000);
+    let major = packed / 10_000_000;
+    let minor = packed / 100_000 % 100;
+    let patch = packed % 100_000;
     (major > 0).then(|| format!("{major}.{minor}.{patch}"))
 }
 
@@ -79,7 +82,9 @@ unsafe fn of_hiprtc(library: &Library) -> Option<String> {
         "#define QUOTE(x) #x\n#define TEXT(x) QUOTE(x)\n#pragma message \"{VERSION_LABEL}\" \
          TEXT(HIP_VERSION_MAJOR) \".\" TEXT(HIP_VERSION_MINOR) \".\" TEXT(HIP_VERSION_PATCH)\n#error\n"
     );
-    let (source, mut program, mut size) = (CString::new(source).ok()?, null_mut(), 0);
+    let source = CString::new(source).ok()?;
+    let mut program = null_mut();
+    let mut size = 0;
     // Without a target, hiprtc would look for a GPU.
     let options = [c"--offload-arch=gfx90a".as_ptr()];
     // SAFETY: see `function`. The texts outlive the calls, and the log has the size that hiprtc gave.
@@ -110,7 +115,9 @@ unsafe fn of_rocblas(library: &Library) -> Option<String> {
 
 unsafe fn of_rocprofiler_sdk(library: &Library) -> Option<String> {
     type Get = extern "C" fn(&mut u32, &mut u32, &mut u32) -> c_int;
-    let (mut major, mut minor, mut patch) = (0, 0, 0);
+    let mut major = 0;
+    let mut minor = 0;
+    let mut patch = 0;
     // SAFETY: see `function`.
     let get = unsafe { function::<Get>(library, "rocprofiler_get_version") }?;
     (get(&mut major, &mut minor, &mut patch) == 0).then(|| format!("{major}.{minor}.{patch}"))

@@ -1,4 +1,4 @@
-//! Reports each question that the compiler asks of the file system, and applies the overlay.
+//! Reports the compiler's file accesses, and applies the overlay.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, CString};
@@ -46,7 +46,7 @@ pub fn start(own_dir: &Path, spec: &JobSpec) {
     });
 }
 
-/// Returns the file that stands in for `path`, if one does.
+/// Records the access. Returns the overlay's replacement for `path`, if any.
 pub fn query(op: FileOp, path: &CStr) -> Option<&'static CStr> {
     let watch = WATCH.get()?;
     let path = Text::from(path.to_bytes());
@@ -59,8 +59,8 @@ pub fn query(op: FileOp, path: &CStr) -> Option<&'static CStr> {
     if let (FileOp::Read | FileOp::Stat, Some(stub)) = (op, watch.overlay.get(&path)) {
         return Some(stub);
     }
-    // All in our own directory follows from the job. But `#include "../../../../x.h"` is tried in
-    // comgr's directory too, and must not find what happens to lie around ours.
+    // Files in our own directory are determined by the job. But `#include "../../../../x.h"` is
+    // also tried from comgr's directory, and must not find unrelated files near ours.
     if let Ok(relative) = path.as_path().strip_prefix(&watch.own_dir) {
         return climbs_out(relative).then_some(c"");
     }

@@ -74,35 +74,36 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+            #![proptest_config(crate::seeded())]
 
-        #[test]
-        fn every_format_gives_the_same_frame(name in "lib[a-z_]{1,8}", function in "[a-z]{1,5}_[a-z]{1,5}", offset in 1..0xfff_u64) {
-            let (file, address) = (format!("/opt/my rocm/lib/{name}.so.1"), 0x7f00_0000_0000 + offset);
-            for line in [
-                format!("#2  {address:#018x} in {function} (a=0x0) from {file}"),
-                format!("    frame #2: {address:#018x} {name}.so.1`{function} + 12"),
-                format!("#2  {address:#018x} {function} ({name}.so.1 + {offset:#x})"),
-                format!(" #2 {address:#018x} {function} ({file}+{offset:#x})"),
-                format!(" 2  {file}({function}+0x1c) [{address:#x}]"),
-                format!(" 2 {offset:#018x} {function}()  {file}:0"),
-                format!("{file}({function}+0x1c)[{address:#x}]"),
-                format!("frame #2: {function} + 0x1c ({address:#x} in {file})"),
-                format!("backtrace  #2   {name}.so.1+{offset:#x} {function}"),
-                format!("  Binary file \"{file}\", at {function}+0x1c [{address:#x}]"),
-            ] {
-                let Some(Item::Frame(_, frame)) = parse(&line) else { panic!("{line}") };
-                prop_assert_eq!((frame.module(), frame.function.as_deref(), frame.in_page()), (Some(&*name), Some(&*function), Some(offset)), "{}", line);
+            #[test]
+            fn every_format_gives_the_same_frame(name in "lib[a-z_]{1,8}", function in "[a-z]{1,5}_[a-z]{1,5}", offset in 1..0xfff_u64) {
+                let file = format!("/opt/my rocm/lib/{name}.so.1");
+    let address = 0x7f00_0000_0000 + offset;
+                for line in [
+                    format!("#2  {address:#018x} in {function} (a=0x0) from {file}"),
+                    format!("    frame #2: {address:#018x} {name}.so.1`{function} + 12"),
+                    format!("#2  {address:#018x} {function} ({name}.so.1 + {offset:#x})"),
+                    format!(" #2 {address:#018x} {function} ({file}+{offset:#x})"),
+                    format!(" 2  {file}({function}+0x1c) [{address:#x}]"),
+                    format!(" 2 {offset:#018x} {function}()  {file}:0"),
+                    format!("{file}({function}+0x1c)[{address:#x}]"),
+                    format!("frame #2: {function} + 0x1c ({address:#x} in {file})"),
+                    format!("backtrace  #2   {name}.so.1+{offset:#x} {function}"),
+                    format!("  Binary file \"{file}\", at {function}+0x1c [{address:#x}]"),
+                ] {
+                    let Some(Item::Frame(_, frame)) = parse(&line) else { panic!("{line}") };
+                    prop_assert_eq!((frame.module(), frame.function.as_deref(), frame.in_page()), (Some(&*name), Some(&*function), Some(offset)), "{}", line);
+                }
+            }
+
+            #[test]
+            fn a_frame_is_never_made_of_more_than_its_line(
+                line in "(#1|frame #|0x1f|segfault at| ip | in | from | at |Thread |1|[ ()\\[\\]+`:,é\"]|a\\.so)*",
+            ) {
+                if let Some(Item::Frame(_, frame)) = parse(&line) {
+                    prop_assert!([frame.file, frame.function, frame.source].iter().flatten().all(|part| line.contains(part)));
+                }
             }
         }
-
-        #[test]
-        fn a_frame_is_never_made_of_more_than_its_line(
-            line in "(#1|frame #|0x1f|segfault at| ip | in | from | at |Thread |1|[ ()\\[\\]+`:,é\"]|a\\.so)*",
-        ) {
-            if let Some(Item::Frame(_, frame)) = parse(&line) {
-                prop_assert!([frame.file, frame.function, frame.source].iter().flatten().all(|part| line.contains(part)));
-            }
-        }
-    }
 }

@@ -2,9 +2,10 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -25,7 +26,23 @@ pub struct Ran {
 }
 
 impl Project {
+    /// Its store has no job, but already knows this comgr. That saves hashing it in every test.
     pub fn with(comgr: Comgr) -> Option<Self> {
+        static PROBED: [OnceLock<Vec<u8>>; 6] = [const { OnceLock::new() }; 6];
+        let project = Self::without_store(comgr)?;
+        let database = PROBED[comgr as usize].get_or_init(|| {
+            let other = Self::without_store(comgr).unwrap();
+            other.write("k.s", "s_endpgm");
+            other.run("build k.s --arch gfx999").refuses(2, "unknown target");
+            other.database().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+            fs::read(other.store().join("store.sqlite")).unwrap()
+        });
+        fs::DirBuilder::new().mode(0o700).create(project.store()).unwrap();
+        fs::write(project.store().join("store.sqlite"), database).unwrap();
+        Some(project)
+    }
+
+    pub fn without_store(comgr: Comgr) -> Option<Self> {
         let project =
             Self { comgr: comgr.installed()?, root: tempfile::tempdir_in("/tmp").unwrap() };
         fs::set_permissions(project.root.path(), fs::Permissions::from_mode(0o755)).unwrap();

@@ -1,10 +1,10 @@
-//! Writes out what a name stands for, and removes the name.
+//! Inlines aliases and constants, and removes their names.
 
 use super::super::edit::Edit;
 use super::super::syntax::{Item, ItemKind, Span, Syntax, Token, lex};
 use super::as_operand;
 
-/// What the item's one name stands for.
+/// The value of the item's only name.
 fn value(syntax: &Syntax, item: &Item) -> Option<Span> {
     let (&[name], end) = (&item.names[..], item.span.end - 1) else { return None };
     let is_plain_typedef =

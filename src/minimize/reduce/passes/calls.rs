@@ -57,7 +57,8 @@ pub fn inlining(syntax: &Syntax) -> Vec<Edit> {
         syntax.of_kind(ItemKind::Function).rev().filter(|function| !syntax.is_kernel(function))
     {
         let (Some(body), Some(calls)) = (function.body, calls(syntax, function)) else { continue };
-        let (inside, removal) = (syntax.inside(body), Edit::delete(function.span.clone()));
+        let inside = syntax.inside(body);
+        let removal = Edit::delete(function.span.clone());
         if let [only] = syntax.children(function).collect::<Vec<_>>()[..]
             && only.kind == ItemKind::Other
         {
@@ -85,7 +86,7 @@ pub fn inlining(syntax: &Syntax) -> Vec<Edit> {
     edits
 }
 
-/// Puts the call's arguments for the parameters, and its object before the fields.
+/// Substitutes the call's arguments for the parameters, and qualifies fields with its object.
 fn bindings(syntax: &Syntax, function: &Item, call: &Call, body: Span) -> Edit {
     let bind =
         |open: Option<usize>, arguments: &[Span], wrap: fn(Vec<Token>) -> Vec<Token>| -> Edit {
@@ -175,7 +176,7 @@ pub fn function_as_kernel(syntax: &Syntax) -> Vec<Edit> {
             let tokens =
                 [syntax.copy(own.start..own.start + 1), separated(parameters, ","), lex(")"), body]
                     .concat();
-            // The function itself is swept up next, with those that called it.
+            // The next sweep removes the function and its callers.
             let emptied = Edit::delete(syntax.inside(function.body.unwrap_or_default()));
             edits.push(Edit::replace(own.clone(), tokens).and(emptied));
         }

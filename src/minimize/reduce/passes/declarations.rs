@@ -7,7 +7,7 @@ fn is_member(syntax: &Syntax, item: &Item) -> bool {
     !item.is_local && syntax.parent(item).is_some_and(|parent| parent.kind != ItemKind::Namespace)
 }
 
-/// What has an effect though nothing names it.
+/// Declarations that have an effect even if nothing refers to them.
 fn acts_by_itself(syntax: &Syntax, item: &Item) -> bool {
     let is_instantiation = syntax.text(item.span.start) == "template" && item.template.is_none();
     let is_special_member = is_member(syntax, item)
@@ -68,7 +68,7 @@ pub fn all_kernels_but_one(syntax: &Syntax) -> Vec<Edit> {
     runs(entries.len()).skip(1).take(14).map(keeping).collect()
 }
 
-/// Overloads, specializations, fields, and whatever else a sweep by names must keep.
+/// Overloads, specializations, fields, and anything else that a name-based sweep must keep.
 pub fn one_by_one(syntax: &Syntax) -> Vec<Edit> {
     let is_replaceable = |item: &Item| {
         item.names.iter().all(|name| {

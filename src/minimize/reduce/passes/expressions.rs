@@ -27,7 +27,8 @@ struct Expression {
 fn expressions(syntax: &Syntax) -> Vec<Expression> {
     let mut found = Vec::new();
     for item in syntax.items.iter().rev() {
-        let (start, end) = (item.span.start, item.span.end - 1);
+        let start = item.span.start;
+        let end = item.span.end - 1;
         let root = match item.kind {
             ItemKind::Other if item.is_local => {
                 start + usize::from(syntax.text(start) == "return")..end
@@ -189,7 +190,7 @@ fn inner_parts(syntax: &Syntax, span: Span) -> Vec<Span> {
     parts
 }
 
-/// For where a constant would be folded away: a variable that is at hand, or 1 in place of 0.
+/// Where a constant would be folded away, use a variable in scope, or 1 instead of 0.
 pub fn leaves(syntax: &Syntax) -> Vec<Edit> {
     let mut edits = Vec::new();
     for Expression { span, .. } in expressions(syntax) {

@@ -1,4 +1,4 @@
-//! Removes all at once what the user's code does not reach in the system's headers.
+//! Removes, in one edit, the parts of system headers that the user's code does not reach.
 
 use super::super::edit::Edit;
 use super::super::syntax::{Item, ItemKind, Liveness, Reach, Syntax};
@@ -22,7 +22,8 @@ pub fn slicing(syntax: &Syntax) -> Vec<Edit> {
 
 pub fn unreached(syntax: &Syntax, extent: Extent) -> Edit {
     let is_root = |item: &Item| {
-        let (first, last) = (&syntax.tokens[item.span.start], &syntax.tokens[item.span.end - 1]);
+        let first = &syntax.tokens[item.span.start];
+        let last = &syntax.tokens[item.span.end - 1];
         let name = syntax.name_of(item);
         match syntax.parent(item).filter(|parent| parent.kind != ItemKind::Namespace) {
             Some(parent) => {

@@ -8,7 +8,8 @@ const OPENERS: [&str; 7] =
 
 /// Removes a block that must go whole, or only its first and last line.
 pub fn blocks(syntax: &Syntax) -> Vec<Edit> {
-    let (mut edits, mut open) = (Vec::new(), Vec::new());
+    let mut edits = Vec::new();
+    let mut open = Vec::new();
     for (at, line) in syntax.tokens.iter().map(|line| line.text.trim()).enumerate() {
         let first_word = line.split_whitespace().next().unwrap_or_default();
         if line.ends_with('{') || first_word.starts_with(".if") || OPENERS.contains(&first_word) {

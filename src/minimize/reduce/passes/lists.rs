@@ -10,7 +10,8 @@ pub fn parameters(syntax: &Syntax) -> Vec<Edit> {
     let mut edits = Vec::new();
     for function in syntax.of_kind(ItemKind::Function).rev() {
         let Some(own) = function.parameters else { continue };
-        let (parameters, lists) = (syntax.list(own), argument_lists(syntax, function, own));
+        let parameters = syntax.list(own);
+        let lists = argument_lists(syntax, function, own);
         let without = |index| {
             lists.iter().map(|open| without_element(syntax, *open, index)).collect::<Edit>()
         };
@@ -39,7 +40,8 @@ pub fn parameters(syntax: &Syntax) -> Vec<Edit> {
 
 /// The opening bracket of the function's own parameters, and of each call with as many arguments.
 fn argument_lists(syntax: &Syntax, function: &Item, own: usize) -> Vec<usize> {
-    // Constructors and call operators go by their type's name, and by those of its variables.
+    // Constructors and call operators are called through the name of their type or of its
+    // variables.
     let record = syntax.parent(function).and_then(|record| syntax.name_of(record));
     let name = syntax.name_of(function).or(record).unwrap_or_default();
     let past_arguments =

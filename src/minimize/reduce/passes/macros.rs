@@ -10,9 +10,12 @@ fn words(syntax: &Syntax, directive: &Item) -> Vec<Token> {
 }
 
 pub fn directives(syntax: &Syntax) -> Vec<Edit> {
-    let (mut edits, mut alone, mut open) = (Vec::new(), Vec::new(), Vec::<Vec<usize>>::new());
+    let mut edits = Vec::new();
+    let mut alone = Vec::new();
+    let mut open = Vec::<Vec<usize>>::new();
     for directive in syntax.of_kind(ItemKind::Directive) {
-        let (at, words) = (directive.span.start, words(syntax, directive));
+        let at = directive.span.start;
+        let words = words(syntax, directive);
         let word = |index: usize| words.get(index).map_or("", |word| &*word.text);
         match word(0) {
             "if" | "ifdef" | "ifndef" => open.push(vec![at]),

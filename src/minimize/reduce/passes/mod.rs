@@ -50,8 +50,8 @@ pub const FOR_SOURCE: &[Pass] = &[
 
 pub const FOR_LINES: &[Pass] = &[lines::blocks, lines::runs_of_lines];
 
-/// While the system's headers are this large, every test is slow and nearly all of them is needed
-/// only by the user's code. So that goes first.
+/// While the system headers are this large, every test is slow and the user's code keeps most of
+/// them alive. So the user's code is reduced first.
 const MANY_SYSTEM_TOKENS: usize = 200;
 const LARGE_EDIT: usize = 300;
 
@@ -81,7 +81,7 @@ pub fn first_to_propose(
     is_header_heavy.then(|| first(&is_users_or_a_slice)).flatten().or_else(|| first(&|_, _| true))
 }
 
-/// Every accepted edit lowers this weight, which is why reducing ends.
+/// Every accepted edit lowers this weight, which guarantees termination.
 fn is_simpler(edit: &Edit, tokens: &[Token]) -> bool {
     let weight = |token: &Token| match token.kind {
         TokenKind::Line => 100 + 40 * token.text.len(),
@@ -105,7 +105,7 @@ fn orphans_a_name(edit: &Edit, syntax: &Syntax) -> bool {
                     && ![".", "->", "::", "("].contains(&syntax.before(*next))
             })
     };
-    // In a large edit some guess is always wrong, and the test is worth its time anyway.
+    // A large edit always contains some wrong guess, and is worth testing anyway.
     edit.inserted().next().is_none()
         && edit.spans().map(Span::len).sum::<usize>() < LARGE_EDIT
         && edit.spans().flat_map(Span::clone).any(|at| syntax.could_declare(at) && is_orphaned(at))
@@ -120,7 +120,7 @@ fn substitution(syntax: &Syntax, span: Span, name: &str, value: &[Token]) -> Edi
     uses.map(|at| Edit::replace(*at..at + 1, value.to_vec())).collect()
 }
 
-/// In parentheses, unless it is as safe without.
+/// Adds parentheses unless they are unnecessary.
 fn as_operand(mut tokens: Vec<Token>) -> Vec<Token> {
     let syntax = Syntax::of(&tokens);
     let binds_tightly = |at: usize| {

@@ -60,7 +60,7 @@ fn without_run(syntax: &Syntax, owner: &Item, run: &[&Item]) -> Edit {
     deleted.into_iter().map(Edit::delete).collect()
 }
 
-/// Puts in a statement's place a part of it: a branch, a loop's body, a condition, a lambda's body.
+/// Replaces a statement by a part of it: a branch, a loop body, a condition or a lambda body.
 pub fn unwrapping(syntax: &Syntax) -> Vec<Edit> {
     let mut edits = Vec::new();
     for (owner, statements) in blocks(syntax).into_iter().filter(|(owner, _)| owner.is_local) {
@@ -96,13 +96,14 @@ pub fn unwrapping(syntax: &Syntax) -> Vec<Edit> {
     edits
 }
 
-/// Cuts a variable off from how its value was computed.
+/// Removes the computation of a variable's value.
 pub fn initializers(syntax: &Syntax) -> Vec<Edit> {
     let mut edits = Vec::new();
     for variable in
         syntax.of_kind(ItemKind::Variable).rev().filter(|variable| variable.names.len() == 1)
     {
-        let (span, name) = (variable.span.clone(), variable.names[0]);
+        let span = variable.span.clone();
+        let name = variable.names[0];
         let initializer = variable.equals.unwrap_or(name + 1)..span.end - 1;
         if initializer.is_empty() || syntax.text(initializer.start) == "[" {
             continue;

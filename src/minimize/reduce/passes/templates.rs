@@ -46,7 +46,7 @@ pub fn specializations(syntax: &Syntax) -> Vec<Edit> {
     edits
 }
 
-/// Puts one value in a parameter's place, and takes the argument out of every use.
+/// Substitutes one value for a parameter, and removes the argument from every use.
 pub fn parameters(syntax: &Syntax) -> Vec<Edit> {
     let mut edits = Vec::new();
     for item in syntax.items.iter().rev() {

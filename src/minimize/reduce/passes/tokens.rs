@@ -1,4 +1,4 @@
-//! Edits that know nothing of what the code means.
+//! Token-level edits that ignore the code's meaning.
 
 use std::collections::BTreeMap;
 
@@ -67,7 +67,8 @@ pub fn brackets(syntax: &Syntax) -> Vec<Edit> {
             .item_at(at)
             .is_some_and(|item| [item.parameters, item.body, item.template].contains(&Some(at)));
         if syntax.partner(at) > at && !is_structure {
-            let (group, inside) = (syntax.group(at), syntax.inside(at));
+            let group = syntax.group(at);
+            let inside = syntax.inside(at);
             edits.extend([
                 Edit::delete(group.clone()),
                 Edit::delete(inside.clone()),
@@ -105,10 +106,11 @@ pub fn short_runs(syntax: &Syntax) -> Vec<Edit> {
     edits
 }
 
-/// Whether the tokens on either side of the run are ever neighbours.
+/// Whether the tokens on either side of the run can ever be adjacent.
 fn could_join(syntax: &Syntax, run: &Span) -> bool {
     let kind = |at: usize| syntax.tokens.get(at).map(|token| token.kind);
-    let (left, right) = (syntax.before(run.start), syntax.text(run.end));
+    let left = syntax.before(run.start);
+    let right = syntax.text(run.end);
     let awaits_operand = kind(run.start.wrapping_sub(1)) == Some(TokenKind::Punctuator)
         && ![")", "]", "}", "{", "(", "[", ">", ";", ":", "*", "&", "++", "--", "..."]
             .contains(&left);

@@ -1,12 +1,12 @@
-//! Which declarations are needed, going by names alone: all that bear a used name are kept.
+//! Name-based liveness: every declaration of a used name is kept.
 
 use std::collections::{HashMap, HashSet};
 
 use super::overloads::Classes;
 use super::{Item, ItemKind, Span, Syntax};
 
-/// A name with how far its use reaches. `a.apply()` is no reason to keep a function `apply`, nor
-/// the user's `transform` to keep `std::transform`, which brings much of the library with it.
+/// A name and the scope of its use. `a.apply()` does not keep a free function `apply`, and the
+/// user's `transform` does not keep `std::transform`, which would keep much of the library.
 type Name<'a> = (&'a str, Reach);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
@@ -42,8 +42,9 @@ impl<'a> Liveness<'a> {
         plain_reach: Reach,
         is_root: &'a dyn Fn(&Item) -> bool,
     ) -> Vec<Span> {
-        let (is_live, used, waiting) =
-            (vec![false; syntax.items.len()], HashSet::new(), HashMap::new());
+        let is_live = vec![false; syntax.items.len()];
+        let used = HashSet::new();
+        let waiting = HashMap::new();
         let namespaces =
             syntax.of_kind(ItemKind::Namespace).filter_map(|item| syntax.name_of(item)).collect();
         let mut liveness = Self {

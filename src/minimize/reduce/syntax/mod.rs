@@ -1,7 +1,7 @@
-//! A forgiving reading of C++ and OpenCL: tokens, bracket pairs, and an outline of the items.
+//! An approximate parser for C++ and OpenCL: tokens, bracket pairs and an outline of the items.
 //!
-//! It guesses wherever a real parser would need types. That is safe because all that is built on it
-//! only proposes edits, and the compiler judges each.
+//! It guesses wherever a real parser would need types. That is safe because it is only used to
+//! propose edits, and the compiler checks each one.
 
 mod brackets;
 mod format;

@@ -3,7 +3,7 @@
 use super::words::{introduces_record, takes_operand};
 use super::{Span, Syntax, TokenKind};
 
-/// What lies deeper is left to the passes that need no outline.
+/// Deeper nesting is left to the passes that need no outline.
 const DEEPEST: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -67,9 +67,12 @@ impl Outliner<'_> {
         if span.is_empty() || self.depth > DEEPEST {
             return span.end;
         }
-        let (syntax, index) = (self.syntax, self.items.len());
+        let syntax = self.syntax;
+        let index = self.items.len();
         self.items.push(Item { parent, is_local, ..Item::default() });
-        parent.iter().for_each(|parent| self.items[*parent].children.push(index));
+        if let Some(parent) = &parent {
+            self.items[*parent].children.push(index);
+        }
         self.depth += 1;
         let is_label = syntax.text(span.start + 1) == ":" || syntax.text(span.start) == "case";
         let (kind, end) = match syntax.text(span.start) {
@@ -154,7 +157,8 @@ impl<'a> Head<'a> {
 
     /// Returns whether the item ends with this token or group.
     fn step(&mut self, at: usize, start: usize) -> bool {
-        let (syntax, kind) = (self.syntax, self.item.kind);
+        let syntax = self.syntax;
+        let kind = self.item.kind;
         let is_open = self.wants_name && kind == ItemKind::Other;
         match syntax.text(at) {
             "<" if syntax.before(at) == "template" && is_open => self.item.template = Some(at),
@@ -197,7 +201,8 @@ impl<'a> Head<'a> {
     }
 
     fn name(&mut self, at: usize, start: usize) {
-        let (syntax, item) = (self.syntax, &mut *self.item);
+        let syntax = self.syntax;
+        let item = &mut *self.item;
         let mut next = if syntax.opens(at + 1, "<") { syntax.after(at + 1) } else { at + 1 };
         while ["__attribute__", "__asm__"].contains(&syntax.text(next)) {
             next = syntax.after(next + 1);

@@ -1,5 +1,6 @@
-//! Which classes an overload or a specialization is about. Without them it is of no use, however
-//! often its name is: `swap` and `hash` would otherwise bring in the whole standard library.
+//! Finds the classes that an overload or specialization requires. Without them it is unusable,
+//! however often its name appears. `swap` and `hash` would otherwise keep the whole standard
+//! library.
 
 use std::collections::HashMap;
 

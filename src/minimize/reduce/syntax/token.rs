@@ -69,7 +69,7 @@ pub fn lines(text: &str) -> Vec<Token> {
     lines.map(|line| Token::new(line, TokenKind::Line, true)).collect()
 }
 
-/// The size that users are told, in which a line counts for the tokens in it.
+/// The size reported to users, in which a line token counts as the tokens in it.
 pub fn count_tokens(tokens: &[Token]) -> usize {
     let size = |token: &Token| match token.kind {
         TokenKind::Line => lex(&format!("; {}", token.text)).len() - 1,
@@ -80,8 +80,10 @@ pub fn count_tokens(tokens: &[Token]) -> usize {
 
 pub fn lex(text: &str) -> Vec<Token> {
     let text = text.replace("\r\n", "\n").replace("\\\n", "");
-    let (mut rest, mut tokens) = (&*text, Vec::new());
-    let (mut is_spaced, mut starts_line) = (true, true);
+    let mut rest = &*text;
+    let mut tokens = Vec::new();
+    let mut is_spaced = true;
+    let mut starts_line = true;
     while let Some(first) = rest.chars().next() {
         let blank = if first.is_whitespace() { first.len_utf8() } else { comment_length(rest) };
         if blank > 0 {
@@ -113,7 +115,8 @@ fn comment_length(text: &str) -> usize {
 
 /// Ends before a comment that runs to the end of the line or past it.
 fn directive_length(text: &str) -> usize {
-    let (line, mut at) = (line_length(text), 0);
+    let line = line_length(text);
+    let mut at = 0;
     while at < line {
         match comment_length(&text[at..]) {
             0 => at += first_token(&text[at..line]).0,
@@ -164,7 +167,8 @@ fn literal_length(text: &str, is_raw: bool) -> usize {
         let closer = format!("){}\"", &text[1..open]);
         return text[open..].find(&closer).map_or(line, |end| open + end + closer.len());
     }
-    let (bytes, mut at) = (text.as_bytes(), 1);
+    let bytes = text.as_bytes();
+    let mut at = 1;
     while at < line && bytes[at] != bytes[0] {
         at += if bytes[at] == b'\\' { 2 } else { 1 };
     }

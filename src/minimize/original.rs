@@ -36,12 +36,13 @@ pub fn users_files<'a>(
     passed.map(|input| (&input.name, input.content)).chain(read)
 }
 
-/// Of the headers that are passed to comgr by name.
+/// Applies to headers that are passed to comgr by name.
 pub fn is_users_header(name: &str) -> bool {
     ![BUILTIN_HEADER, STUB_HEADER].contains(&name)
 }
 
-/// The source and its headers under the directory that holds them all, the precompiled header, and the log.
+/// The source and its headers relative to their common directory, the precompiled header, and the
+/// log.
 pub fn files(
     record: &Record,
     toolchain: &Toolchain,
@@ -78,7 +79,7 @@ pub fn files(
 
 pub const PRECOMPILED_HEADER: &str = "header.pch";
 
-/// Without `..`, so that it cannot lead out of the directory that it is put in.
+/// Removes `..`, so that the path cannot escape the output directory.
 fn absolute(record: &Record, path: &Text) -> PathBuf {
     let mut plain = PathBuf::from("/");
     for component in record.working_dir.as_path().join(path.as_path()).components() {

@@ -1,0 +1,67 @@
+//! Submits the uncached kernels to Slurm, and waits for them.
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+
+use super::Error;
+use super::array::{Array, Event};
+use super::plan::Plan;
+use super::slurm::Slurm;
+use super::work_dir::WorkDir;
+use crate::job::Shortcuts;
+use crate::miopen::{Builder, KernelPlanner};
+use crate::util::{CancelToken, Text};
+
+pub struct SlurmOptions<'a> {
+    pub cpus_per_task: Option<NonZeroUsize>,
+    pub shards: Option<u32>,
+    pub sbatch_options: &'a [OsString],
+    pub cancel: &'a CancelToken,
+}
+
+/// Afterwards the results are cache hits, provided that the store reads the work directory.
+pub fn distribute(
+    builder: &Builder,
+    work: &WorkDir,
+    options: &SlurmOptions,
+    report: &dyn Fn(Event),
+) -> Result<(), Error> {
+    let mut sbatch_options = Vec::new();
+    if let Some(cpus) = options.cpus_per_task {
+        sbatch_options.push(format!("--cpus-per-task={cpus}").into());
+    }
+    sbatch_options.extend_from_slice(options.sbatch_options);
+    let mut slurm = Slurm::new(work.job_name(), sbatch_options)?;
+    // A submitter that was killed has left its array running.
+    if work.has_submitted() {
+        slurm.cluster = work.cluster();
+        slurm.cancel()?;
+        slurm.cluster = None;
+    }
+    let store = builder.planner.engine.store();
+    store.receive_crashes_from(work.path())?;
+    let split = Plan::write(work, builder, options.shards)?;
+    if split.keys.is_empty() {
+        return Ok(());
+    }
+    let script = split.write_script(work, &task_options(builder.planner))?;
+    let array = Array { work, split: &split, script: &script, cancel: options.cancel, report };
+    let ended = array.run(&mut slurm);
+    store.receive_crashes_from(work.path())?;
+    ended
+}
+
+fn task_options(planner: &KernelPlanner) -> Vec<Text> {
+    let limits = planner.options.limits;
+    let seconds = limits.time.as_secs_f64();
+    let miopen = std::path::absolute(&planner.miopen.path).unwrap_or(planner.miopen.path.clone());
+    let mut options = Text::words(&format!("--timeout {seconds} --memory {}", limits.memory.0));
+    options.extend(["--comgr".into(), planner.engine.toolchain().compiler.library.clone()]);
+    options.extend(["--miopen".into(), miopen.into()]);
+    match planner.options.shortcuts {
+        Shortcuts::All => {}
+        Shortcuts::NoPch => options.push("--no-pch".into()),
+        Shortcuts::None => options.push("--no-shortcuts".into()),
+    }
+    options
+}

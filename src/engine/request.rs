@@ -1,0 +1,78 @@
+//! A job, with everything else that the engine needs to run it.
+
+use std::path::PathBuf;
+
+use crate::job::{Input, Job, Language, Limits, Shortcut, Shortcuts};
+use crate::recipe::BUILTIN_HEADER;
+use crate::sandbox::Task;
+use crate::util::{CancelToken, Contents, Text};
+
+/// How to run a job. None of this is part of its key.
+#[derive(Clone, Default)]
+pub struct CompileOptions {
+    pub limits: Limits,
+    pub shortcuts: Shortcuts,
+    /// Compile even on a cache hit.
+    pub retry: bool,
+    /// Treat a crash as a cache hit after one occurrence instead of two.
+    pub trusts_first_crash: bool,
+    /// A cancelled job ends in an error, and is not stored.
+    pub cancel: CancelToken,
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub job: Job,
+    /// The contents of the job's inputs.
+    pub contents: Contents,
+    /// The base of the job's relative paths.
+    pub working_dir: PathBuf,
+    /// If given, the only directories that the compiler may read.
+    pub readable: Option<Vec<Text>>,
+    pub options: CompileOptions,
+}
+
+impl Request {
+    pub fn new(
+        job: Job,
+        contents: Contents,
+        working_dir: impl Into<PathBuf>,
+        options: &CompileOptions,
+    ) -> Self {
+        Self {
+            job,
+            contents,
+            working_dir: working_dir.into(),
+            readable: None,
+            options: options.clone(),
+        }
+    }
+
+    pub(super) fn task(&self) -> Task<'_> {
+        let CompileOptions { limits, shortcuts, cancel, .. } = &self.options;
+        Task {
+            readable: self.readable.as_deref(),
+            is_recorded: true,
+            skips_unused_libraries: *shortcuts != Shortcuts::None
+                && self.job.unsafe_option().is_none(),
+            cancel: Some(cancel),
+            ..Task::new(&self.job, &self.contents, &self.working_dir, *limits)
+        }
+    }
+
+    pub(super) fn may_take(&self, shortcut: Shortcut) -> bool {
+        self.options.shortcuts.allow(shortcut) && self.job.unsafe_option().is_none()
+    }
+
+    /// A relative estimate of the compile time. C++ is much slower per byte than other languages.
+    pub fn cost(&self) -> u32 {
+        let size = |input: &Input| self.contents.get(&input.content).map_or(0, <[u8]>::len);
+        let own = self.job.inputs.iter().filter(|input| input.name != *BUILTIN_HEADER);
+        let kilobytes = (own.map(size).sum::<usize>() >> 10).min(1 << 20) as u32;
+        match self.job.language {
+            Some(Language::Hip) => 300 + 10 * kilobytes,
+            Some(_) => 100 + kilobytes,
+            None => 10 + kilobytes / 10,
+        }
+    }
+}

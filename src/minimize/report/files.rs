@@ -1,0 +1,74 @@
+//! Renders the output files. This runs no process.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::Report;
+use crate::engine::{Engine, Error};
+use crate::job::{Compiler, Crash, Record, Stage};
+use crate::minimize::findings::{Findings, Reproducer};
+use crate::minimize::original;
+use crate::minimize::scrub::Scrubber;
+use crate::minimize::state::{Minimized, State};
+use crate::util::write::{dir_of, prepare_dir, write_output};
+
+pub fn render(
+    crash: &Crash,
+    compiler: &Compiler,
+    state: &State,
+    findings: &Findings,
+    scrubber: &Scrubber,
+) -> Minimized {
+    let mut verdict = findings.verdict(state, compiler).replace("**", "");
+    let reproduces = match &findings.attempt {
+        Some(attempt) => Some(attempt.is_same),
+        None => (state.bug.stage == Stage::Link).then_some(false),
+    };
+    let remark = match reproduces {
+        Some(true) => "Set CLANG to try another compiler.".into(),
+        _ => format!("{verdict}\nSee report.md for the command that needs only comgr."),
+    };
+    let Reproducer { clang_name, command, bug } = &findings.reproducer;
+    let script = command.script(&state.setup, bug, clang_name, &remark);
+    let report = Report { crash, compiler, state, findings }.markdown();
+
+    let mut files = BTreeMap::new();
+    if let Some(ir) = &findings.ir {
+        files.insert("reduced.ll".into(), ir.text.clone());
+    }
+    files.insert(state.setup.file_name().into(), state.text.clone());
+    files.insert("repro.sh".into(), scrubber.scrub(&script));
+    files.insert("report.md".into(), scrubber.scrub(&report));
+    if let Some(retest) = &findings.retest {
+        verdict += &format!(" Retested with clang {}: it {}.", retest.version, retest.ending);
+    }
+    Minimized {
+        component: findings.location.component,
+        reproduces,
+        verdict,
+        comgr_command: findings.comgr_command.clone(),
+        files,
+    }
+}
+
+/// Writes the rendered files, and the user's own under `original/`.
+pub fn write_files(
+    engine: &Engine,
+    record: &Record,
+    result: &Minimized,
+    dir: &Path,
+) -> Result<(), Error> {
+    for (name, bytes) in original::files(record, engine.toolchain(), engine.store())? {
+        let path = dir.join("original").join(name);
+        prepare_dir(dir_of(&path))?;
+        write_output(&path, &bytes)?;
+    }
+    for (name, text) in &result.files {
+        write_output(&dir.join(name), text.as_bytes())?;
+    }
+    // Where the file system has no modes, `sh repro.sh` still works.
+    let _ = fs::set_permissions(dir.join("repro.sh"), fs::Permissions::from_mode(0o755));
+    Ok(())
+}
