@@ -14,7 +14,7 @@ pub fn against_cvise() -> Option<()> {
     let (cvise, _) = installed_program("cvise").zip(installed_program("clang-15"))?;
     let workers = std::thread::available_parallelism().unwrap().to_string();
     for case in Case::all().into_iter().filter(|case| case.name.starts_with("big-")) {
-        let project = Project::with(Comgr::V2_4)?;
+        let project = Project::without_store(Comgr::V2_4)?;
         let id = case.build(&project, "").id();
         let ours = project.run(&format!("minimize {id} --out out --json")).exits(0).row();
         let seconds = ours["seconds"].as_f64().unwrap();

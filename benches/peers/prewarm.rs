@@ -5,7 +5,7 @@ use crate::support::{Comgr, Project, Ran};
 use crate::{compare, seconds};
 
 pub fn against_jit() -> Option<()> {
-    let (project, mixed) = (Project::with(Comgr::V3_0)?, workload("mixed.txt"));
+    let (project, mixed) = (Project::without_store(Comgr::V3_0)?, workload("mixed.txt"));
     let jit = |cache: &str| project.rig(&["jit", cache, "gfx1030", &mixed]);
     project.write("mixed.log", Ran::of(jit("logged").env("MIOPEN_LOG_LEVEL", "6")).exits(0).stderr);
     compare("prewarm mixed.txt, empty store", "MIOpen compiling", 3, |round| {

@@ -32,7 +32,7 @@ fn time_inside(project: &Project, line: &str) -> f64 {
 }
 
 pub fn hit() -> Option<()> {
-    let (_, project) = installed_program("ccache").zip(Project::with(Comgr::V2_4))?;
+    let (_, project) = installed_program("ccache").zip(Project::without_store(Comgr::V2_4))?;
     fs::copy(corpus("naive_conv.cpp"), project.path("k.hip")).unwrap();
     let flags = "--rocm-path=/usr --rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode --cuda-device-only -x hip -O3 -c";
     let peer = format!(
@@ -52,7 +52,7 @@ pub fn hit() -> Option<()> {
 }
 
 pub fn new_kernel() -> Option<()> {
-    let project = Project::with(Comgr::V2_8)?;
+    let project = Project::without_store(Comgr::V2_8)?;
     let client = project.hiprtc_client();
     time(&project, &format!("{PROGRAM} build {} {TARGET}", small_kernels(&project, 2)));
     compare("a new small kernel, header precompiled", "a program calling hiprtc", 21, |round| {
@@ -66,7 +66,7 @@ pub fn new_kernel() -> Option<()> {
 }
 
 pub fn many_kernels() -> Option<()> {
-    let project = Project::with(Comgr::V2_8)?;
+    let project = Project::without_store(Comgr::V2_8)?;
     let (client, kernels) = (project.hiprtc_client(), small_kernels(&project, 40));
     compare("40 small kernels, empty store", "hiprtc in a loop", 3, |round| {
         let ours =
@@ -77,7 +77,7 @@ pub fn many_kernels() -> Option<()> {
 }
 
 pub fn large_kernel() -> Option<()> {
-    let project = Project::with(Comgr::V2_8)?;
+    let project = Project::without_store(Comgr::V2_8)?;
     let body: String = (0..160)
         .map(|size| format!("template __global__ void convolve<{}>(float *, const float *, const float *, int);\n", size + 1))
         .collect();
@@ -97,7 +97,7 @@ pub fn large_kernel() -> Option<()> {
 }
 
 pub fn large_store() -> Option<()> {
-    let project = Project::with(Comgr::V2_8)?;
+    let project = Project::without_store(Comgr::V2_8)?;
     let kernel = small_kernel(&project, 0);
     let build = |store: &str| format!("{PROGRAM} build {kernel} {TARGET} --store {store}");
     for (store, jobs) in [("small", 100), ("large", 100_000)] {
@@ -122,7 +122,7 @@ pub fn large_store() -> Option<()> {
 }
 
 pub fn run() -> Option<()> {
-    let project = Project::with(Comgr::V2_8)?;
+    let project = Project::without_store(Comgr::V2_8)?;
     let (client, kernels) = (project.hiprtc_client(), small_kernels(&project, 12));
     let under_run = |store: &str, line: &str| format!("{PROGRAM} run --store {store} -- {line}");
     let (serial, threaded) =
