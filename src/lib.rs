@@ -6,11 +6,11 @@
 //!
 //! fn main() -> Result<(), Box<dyn std::error::Error>> {
 //!     comgr_sandbox::init();
-//!     let directory = tempfile::tempdir()?;
-//!     let file = directory.path().join("scale.hip");
+//!     let folder = tempfile::tempdir()?;
+//!     let file = folder.path().join("scale.hip");
 //!     std::fs::write(&file, "__global__ void scale(float *x) { *x *= FACTOR; }")?;
 //!
-//!     let store = Store::open(directory.path().join("store"))?;
+//!     let store = Store::open(folder.path().join("store"))?;
 //!     let compiler = Compiler::new(&store, None)?;
 //!     let built = compiler.build(&file, "gfx90a", &["-DFACTOR=2"])?;
 //!     assert!(matches!(built.outcome, Outcome::Ok(elf) if elf.starts_with(b"\x7fELF")));

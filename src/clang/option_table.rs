@@ -83,7 +83,7 @@ const TABLE: &[(Properties, &str)] = {
             -ftemplate-backtrace-limit= -fconstexpr-depth= -fconstexpr-steps= -fbracket-depth=
             -fvisibility= --gpu-max-threads-per-block="),
         (plain(Joined), "-Wa, -Wl,"),
-        (plain(Joined).dropped(), "-O -Wp, -I- -isystem-after -include-"),
+        (plain(Joined).dropped(), "-O -Wp, -include-"),
         (plain(JoinedOrSeparate).dropped(), "-imacros -include-pch"),
         (plain(Separate), "-L -MF -MQ -MT -Xarch_device -Xarch_host -Xassembler -Xclang
             -Xlinker -Xoffload-linker -Xpreprocessor -isysroot -ivfsoverlay -mllvm -o -target -x
@@ -168,6 +168,7 @@ mod tests {
             "-imacros m.h",
             "-include-pch h.pch",
             "-I-",
+            "-isystem-after",
             "-fnewly-invented",
             "other.hip",
         ] {

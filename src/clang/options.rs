@@ -48,6 +48,10 @@ impl<'a> Group<'a> {
     }
 
     pub fn allows_shortcuts(self) -> bool {
+        // `-I-` and `-isystem-after` are other options.
+        if self.0.len() == 1 && self.search_dir().is_some_and(|(_, dir)| dir.starts_with(b"-")) {
+            return false;
+        }
         option_table::find(self.flag()).is_some_and(|(_, it)| it.allows_shortcuts)
             || matches!(self.0, [flag, value] if option_table::is_safe_value(flag, value))
     }
@@ -88,9 +92,9 @@ mod tests {
 
     #[test]
     fn a_value_that_looks_like_an_option_is_not_one() {
-        let options = Text::words("-Xclang -Ihidden -I a -Ib -D -Ic -isystem d -include e.h");
+        let options = Text::words("-Xclang -Ihidden -I a -I-b -D -Ic -isystem d -include e.h");
         let dirs: Vec<_> = groups(&options).filter_map(Group::search_dir).collect();
-        assert_eq!(dirs, [(&b"-I"[..], &b"a"[..]), (b"-I", b"b"), (b"-isystem", b"d")]);
+        assert_eq!(dirs, [(&b"-I"[..], &b"a"[..]), (b"-I", b"-b"), (b"-isystem", b"d")]);
     }
 
     proptest! {

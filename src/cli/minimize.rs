@@ -83,6 +83,7 @@ impl Minimize {
         };
         let options = Options {
             out: self.out.clone(),
+            shortcuts: common.compile_options(false).shortcuts,
             threads: self.jobs.unwrap_or_else(available_cores),
             deadline: self.time_limit.map(|limit| started + limit),
             timeout: common.timeout,

@@ -122,12 +122,13 @@ impl Prewarm {
         if let Some(work) = &work {
             self.distribute(work, &prewarm.builder)?;
         }
-        let published = prewarm.run(|report, file| summary.add(report, file))?;
+        let published = prewarm.run(|report, file| summary.add(report, file));
+        describe::warn_if_unconfined(&engine);
+        let (line, exit) = summary.finish(&miopen);
+        let published = published?;
         if let Some(work) = work {
             work.remove();
         }
-        describe::warn_if_unconfined(&engine);
-        let (line, exit) = summary.finish(&miopen);
         let say = |text| if common.json { print::stderr_line(text) } else { print::line(text) };
         say(line);
         for (file, rows) in published.files {

@@ -28,7 +28,9 @@ const MEMORY: &str = "--mem-per-cpu=2G";
 const MEMORY_VARIABLES: [&str; 3] =
     ["SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"];
 /// Substrings of sbatch's errors for an array that is too large.
-const TOO_MANY: [&str; 3] = ["Invalid job array specification", "job submit limit", "MaxSubmitJob"];
+const TOO_MANY: [&str; 2] = ["Invalid job array specification", "MaxSubmitJob"];
+/// sbatch prints this for any accounting limit, after the limit's name if it has one.
+const ANY_LIMIT: &str = "job submit limit";
 /// These would hide our jobs, ask questions, or make sbatch wait.
 const OWN_VARIABLES: [&str; 4] = ["SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT"];
 
@@ -82,6 +84,8 @@ impl Slurm {
             // Some sites reject any memory request, and small nodes cannot satisfy this one.
             self.asks_for_memory = false;
             self.submit(script, indexes)
+        } else if indexes.len() > 1 && is_about(&ANY_LIMIT) && !is_about(&"PerJob") {
+            Err(Error::TooManyShards(said.clone()))
         } else {
             submitted
         }

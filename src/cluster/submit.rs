@@ -16,7 +16,8 @@ pub struct SlurmOptions<'a> {
     pub cpus_per_task: Option<NonZeroUsize>,
     pub shards: Option<u32>,
     pub sbatch_options: &'a [OsString],
-    pub cancel: &'a CancelToken,
+    /// Called just before the first submission. Until then, a signal may simply end the program.
+    pub catch_signals: fn() -> CancelToken,
 }
 
 /// Afterwards the results are cache hits, provided that the store reads the work directory.
@@ -45,8 +46,11 @@ pub fn distribute(
         return Ok(());
     }
     let script = split.write_script(work, &task_options(builder.planner))?;
-    let array = Array { work, split: &split, script: &script, cancel: options.cancel, report };
+    let cancel = (options.catch_signals)();
+    let array = Array { work, split: &split, script: &script, cancel: &cancel, report };
     let ended = array.run(&mut slurm);
+    // Nothing is left to clean up, so the next signal may end the program.
+    cancel.cancel();
     store.receive_crashes_from(work.path())?;
     ended
 }

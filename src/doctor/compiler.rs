@@ -7,7 +7,7 @@ use super::libraries::Library;
 use super::{Fact, Warning};
 use crate::clang::log;
 use crate::engine::{Engine, Error};
-use crate::job::{DataKind, Input, Limits, Product, Target};
+use crate::job::{DataKind, Input, Limits, Product, Shortcuts, Target};
 use crate::recipe::Pipeline;
 use crate::store::Store;
 use crate::toolchain::{Toolchain, compiler_environment};
@@ -122,6 +122,7 @@ fn compile(
         &job.stopping_at(product).expect("the job has a front end"),
         &contents,
         limits,
+        Shortcuts::None,
     )?;
     Ok(run.result().map(drop).ok_or_else(|| log::reason(&run.outcome, &run.log)))
 }

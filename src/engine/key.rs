@@ -9,9 +9,13 @@ use crate::util::{Digest, Text};
 const KEY_VERSION: u32 = 2;
 
 pub fn key(job: &Job, compiler: &Compiler, is_hermetic: bool) -> Digest {
+    versioned_key(KEY_VERSION, job, compiler, is_hermetic)
+}
+
+fn versioned_key(version: u32, job: &Job, compiler: &Compiler, is_hermetic: bool) -> Digest {
     // comgr searches for headers relative to its library, so its directory is part of the key.
     let place = compiler.library.as_path().parent().map(Text::from);
-    Digest::of_value(&(KEY_VERSION, compiler.content, place, is_hermetic, without_roots(job)))
+    Digest::of_value(&(version, compiler.content, place, is_hermetic, without_roots(job)))
 }
 
 /// A directory from which the compiler builds the paths that it accesses.
@@ -67,6 +71,18 @@ mod tests {
                 "e9fe27d08240bc651df2def41cbd6ad4c9d5ac5074b9e6477ed698f2997d2d09"
             ]
         );
+    }
+
+    /// That release could store a wrong object.
+    #[test]
+    fn a_result_of_the_first_release_has_a_key_that_no_job_gets_now() {
+        let dir = tempfile::tempdir().unwrap();
+        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/corpus/formats/0.1.0/store.sqlite");
+        std::fs::copy(sample, dir.path().join("store.sqlite")).unwrap();
+        let store = crate::store::Store::open(dir.path(), Default::default()).unwrap();
+        let Record { key: stored, job, compiler, .. } = store.find("046cf45d70bc").unwrap().record;
+        assert_eq!(versioned_key(1, &job, &compiler, false), stored);
+        assert_ne!(key(&job, &compiler, false), stored);
     }
 
     fn job(dir: &str, options: &[String]) -> Job {

@@ -29,7 +29,7 @@ use parking_lot::Mutex;
 use tracing::debug;
 
 use crate::clang::log;
-use crate::job::{Job, Limits, Record, Shortcut};
+use crate::job::{Job, Limits, Record, Shortcut, Shortcuts};
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
 use crate::store::{self, Store};
 use crate::toolchain::Toolchain;
@@ -179,9 +179,16 @@ impl Engine {
     }
 
     /// Runs a self-contained job without reading or writing the store.
-    pub fn trial(&self, job: &Job, contents: &Contents, limits: Limits) -> Result<Run, Error> {
+    pub fn trial(
+        &self,
+        job: &Job,
+        contents: &Contents,
+        limits: Limits,
+        shortcuts: Shortcuts,
+    ) -> Result<Run, Error> {
         let task = Task::new(job, contents, Path::new("/"), limits);
-        self.run(Task { skips_unused_libraries: job.unsafe_option().is_none(), ..task })
+        let skips_unused_libraries = shortcuts != Shortcuts::None && job.unsafe_option().is_none();
+        self.run(Task { skips_unused_libraries, ..task })
     }
 
     pub fn key(&self, request: &Request) -> Digest {

@@ -109,10 +109,6 @@ impl Engine {
             unless_damaged(self.store.blob(digest))?.map(|bytes| contents.add(bytes));
         }
         let task = Task::new(job, &contents, record.working_dir.as_path(), limits);
-        self.run(Task {
-            replay: Some(&record.manifest),
-            skips_unused_libraries: job.unsafe_option().is_none(),
-            ..task
-        })
+        self.run(Task { replay: Some(&record.manifest), ..task })
     }
 }

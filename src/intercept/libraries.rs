@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use bstr::ByteSlice;
 use object::{Object, ObjectSymbol};
@@ -28,6 +29,9 @@ const KNOWN_SETTERS: [&str; 11] = [
     "package_entry_ids",
 ];
 
+/// Retrying a library that does not load takes at most about a twentieth of the program's time.
+const BACKOFF: u32 = 20;
+
 pub struct Library {
     pub engine: Arc<Engine>,
     /// If so, a caller that is linked to it could use a setter that we do not see.
@@ -39,6 +43,8 @@ pub struct Library {
 pub struct Libraries {
     pub pool: EnginePool,
     known: Mutex<HashMap<Loaded, Arc<Library>>>,
+    /// Each failed load, with the time before which it is not tried again.
+    failed: Mutex<HashMap<Loaded, (String, Instant)>>,
 }
 
 /// The compiler libraries that a process has mapped.
@@ -82,7 +88,7 @@ impl Loaded {
 
 impl Libraries {
     pub fn new(pool: EnginePool) -> Self {
-        Self { pool, known: Mutex::default() }
+        Self { pool, known: Mutex::default(), failed: Mutex::default() }
     }
 
     /// The comgr at this address in this process, or why a worker cannot use it.
@@ -96,11 +102,21 @@ impl Libraries {
         {
             return Ok(library);
         }
+        if let Some((reason, retry_at)) = self.failed.lock().get(&loaded)
+            && Instant::now() < *retry_at
+        {
+            return Err(reason.clone());
+        }
+        let started = Instant::now();
         let library = self.load(&loaded, loaded.loader_path.clone()).or_else(|reason| {
             // The program may have found LLVM through its own search path.
             let llvm_dirs = loaded.llvm.iter().filter_map(|path| path.parent()).map(Text::from);
             let dirs = llvm_dirs.chain(loaded.loader_path.clone()).map(|dir| dir.to_vec());
             self.load(&loaded, Some(bstr::join(":", dirs)[..].into())).map_err(|_| reason)
+        });
+        let library = library.inspect_err(|reason| {
+            let retry_at = Instant::now() + BACKOFF * started.elapsed();
+            self.failed.lock().insert(loaded.clone(), (reason.clone(), retry_at));
         })?;
         self.known.lock().insert(loaded, library.clone());
         Ok(library)

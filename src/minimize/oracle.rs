@@ -10,7 +10,7 @@ use super::bug::{Bug, Rate};
 use super::reduce::Verdict;
 use super::setup::Setup;
 use crate::engine::{self, Engine};
-use crate::job::{Job, Limits, Outcome};
+use crate::job::{Job, Limits, Outcome, Shortcuts};
 use crate::sandbox::Run;
 use crate::util::Contents;
 use crate::util::parallel::map_in_parallel;
@@ -23,6 +23,7 @@ pub struct Oracle<'a> {
     pub attempts: u32,
     /// Holds the precompiled header, if there is one.
     contents: Contents,
+    shortcuts: Shortcuts,
     tests: Arc<AtomicU64>,
     /// The first environment error. After one, every verdict is `Stop`.
     fault: Mutex<Option<engine::Error>>,
@@ -35,6 +36,7 @@ impl<'a> Oracle<'a> {
         rate: Rate,
         threads: NonZeroUsize,
         contents: Contents,
+        shortcuts: Shortcuts,
     ) -> Self {
         Self {
             engine,
@@ -42,6 +44,7 @@ impl<'a> Oracle<'a> {
             bug,
             threads,
             contents,
+            shortcuts,
             tests: Arc::default(),
             fault: Mutex::default(),
         }
@@ -79,7 +82,7 @@ impl<'a> Oracle<'a> {
         let job =
             alter(setup.job(contents.add(text.as_bytes()), engine.toolchain().compiler.comgr))?;
         self.tests.fetch_add(1, Ordering::Relaxed);
-        let run = engine.trial(&self.bug.prepared(job), &contents, limits);
+        let run = engine.trial(&self.bug.prepared(job), &contents, limits, self.shortcuts);
         run.map_err(|error| _ = self.fault.lock().get_or_insert(error)).ok()
     }
 

@@ -20,7 +20,7 @@ use super::stages::source::{Watcher, shrink};
 use super::stages::start::{Isolated, start};
 use super::state::{Minimized, State};
 use crate::engine::Engine;
-use crate::job::{Crash, Limits, Record, Size};
+use crate::job::{Crash, Limits, Record, Shortcuts, Size};
 use crate::store::ReductionSize;
 use crate::util::write::prepare_dir;
 use crate::util::{CancelToken, Contents, Digest};
@@ -30,6 +30,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub out: PathBuf,
+    pub shortcuts: Shortcuts,
     pub threads: NonZeroUsize,
     pub deadline: Option<Instant>,
     /// For each compile, in place of the recorded one.
@@ -107,7 +108,14 @@ impl Session<'_> {
         if let Some(header) = self.record.job.precompiled_header() {
             contents.add(self.engine.store().blob(header.content)?);
         }
-        Ok(Oracle::new(self.engine, bug, rate, self.options.threads, contents))
+        Ok(Oracle::new(
+            self.engine,
+            bug,
+            rate,
+            self.options.threads,
+            contents,
+            self.options.shortcuts,
+        ))
     }
 
     fn confirm_and_isolate(&self, limits: Limits) -> Result<Isolated<'_>, Error> {

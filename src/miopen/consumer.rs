@@ -105,11 +105,14 @@ impl Miopen {
         if let Some((tree, theirs)) = self.tree().zip(version.commit())
             && let Some(head) = tree.commit()
         {
-            return (!head.starts_with(theirs) && !tree.has_kernels_of(theirs))
-                .then(|| format!(" at commit {head:.10}"));
-        }
-        if let Some((own, theirs)) = own.and_then(Version::commit).zip(version.commit()) {
-            return (!own.starts_with(theirs) && !theirs.starts_with(own)).then(String::new);
+            if !head.starts_with(theirs) && !tree.has_kernels_of(theirs) {
+                return Some(format!(" at commit {head:.10}"));
+            }
+        } else if let Some((own, theirs)) = own.and_then(Version::commit).zip(version.commit())
+            && !own.starts_with(theirs)
+            && !theirs.starts_with(own)
+        {
+            return Some(String::new());
         }
         let (own, theirs) = self.hip.zip(*hip)?;
         (!own.is_same_release(theirs)).then(|| format!(", built with HIP {own} and not {theirs}"))

@@ -47,6 +47,8 @@ fn a_log_of_another_version_is_refused() {
     project.prewarm("b.log").exits(0).says("make sure that it is the same");
     project.write("c.log", project.text("b.log").replace("abc1234", "def5678"));
     project.prewarm("b.log c.log").exits(2).says("c.log is of MIOpen 3.5.1.def5678");
+    project.write("c.log", project.text("b.log").replace("7.2.53211", "7.1.25424"));
+    project.prewarm("b.log c.log").exits(2).says("built with HIP 7.2.53211 and not 7.1.25424");
 }
 
 #[test]

@@ -13,17 +13,14 @@ use crate::util::{Shard, Text, counted};
 
 impl Prewarm {
     pub(super) fn distribute(&self, work: &WorkDir, builder: &Builder) -> Result<(), Failure> {
-        let cancel = interruption();
         let options = SlurmOptions {
             cpus_per_task: self.jobs,
             shards: self.shards,
             sbatch_options: &self.sbatch_options,
-            cancel: &cancel,
+            catch_signals: interruption,
         };
         let progress = ProgressLine::new();
         cluster::distribute(builder, work, &options, &|event| print_event(event, &progress))?;
-        // Nothing is left to clean up, so the next Ctrl-C may end the program.
-        cancel.cancel();
         Ok(())
     }
 
