@@ -69,8 +69,7 @@ fn put_info(channel: &mut Channel, comgr: &Comgr, info: usize, mut flags: u64) -
 
     let mut dir = Buffer::new(4096)?;
     // SAFETY: the buffer has this size, and on success holds a C string.
-    let dir =
-        unsafe { CStr::from_ptr(libc::getcwd(dir.bytes().as_mut_ptr(), 4096).as_ref()?) };
+    let dir = unsafe { CStr::from_ptr(libc::getcwd(dir.bytes().as_mut_ptr(), 4096).as_ref()?) };
     channel.put_text(dir.to_bytes())?;
 
     for index in 0..count.unwrap_or(1) {
@@ -144,6 +143,6 @@ fn receive_data(
 
 fn receive_data_object<'a>(channel: &mut Channel, comgr: &'a Comgr) -> Option<DataObject<'a>> {
     let kind = channel.number()? as usize;
-let mut name = channel.text()?;
+    let mut name = channel.text()?;
     comgr.new_data_object(kind, &mut name, channel.text()?.bytes())
 }

@@ -33,7 +33,7 @@ impl Channel {
             .filter(|it| *it >= 0)?;
         let channel = Self { socket, unsent, length: 0 };
         let mut peer = [0_u32; 3];
-let mut size = 12;
+        let mut size = 12;
         // SAFETY: the lengths are those of the address and of a `struct ucred`.
         let is_connected = unsafe {
             retried(|| libc::connect(socket, &address, size_of::<SocketAddress>() as u32) as isize)

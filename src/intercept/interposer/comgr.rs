@@ -45,7 +45,7 @@ impl Comgr {
 
     pub fn major_version(&self) -> Option<usize> {
         let mut major = 0;
-let mut minor = 0_usize;
+        let mut minor = 0_usize;
         // It returns nothing, so its "status" means nothing.
         let _ = self.call(c"amd_comgr_get_version", &[place(&mut major), place(&mut minor)], &[]);
         Some(major).filter(|major| *major != 0)
@@ -57,8 +57,14 @@ let mut minor = 0_usize;
     }
 
     /// The name is followed by a zero, as in every [`Buffer`].
-    pub fn new_data_object(&self, kind: usize, name: &mut Buffer, bytes: &[u8]) -> Option<DataObject<'_>> {
-        let data_object = DataObject { comgr: self, handle: self.number(c"amd_comgr_create_data", &[kind])? };
+    pub fn new_data_object(
+        &self,
+        kind: usize,
+        name: &mut Buffer,
+        bytes: &[u8],
+    ) -> Option<DataObject<'_>> {
+        let data_object =
+            DataObject { comgr: self, handle: self.number(c"amd_comgr_create_data", &[kind])? };
         self.call(
             c"amd_comgr_set_data_name",
             &[data_object.handle, name.bytes().as_ptr() as usize],
