@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CString, OsString};
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -17,6 +17,7 @@ use rustix::mount::{
 };
 
 use crate::util::Text;
+use crate::util::file_system::{can_be_overlaid, shared_kind};
 
 pub const SHARED_MEMORY: &str = "/dev/shm";
 const NO_OVERLAYS: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
@@ -61,6 +62,12 @@ pub fn discard_writes(scratch: &Path, command: &[OsString]) -> io::Result<Vec<Pa
     mount("tmpfs", &memory, "tmpfs", MountFlags::empty(), c"size=25%,mode=700")?;
     let memory = File::open(memory)?;
     let mut writable: Vec<PathBuf> = Vec::new();
+    let (likely, unsafe_dirs): (Vec<_>, Vec<_>) =
+        likely.into_iter().partition(|dir| can_be_overlaid(dir));
+    // With no command, the confinement is only being tried.
+    if !command.is_empty() {
+        name_read_only(&unsafe_dirs);
+    }
     for (number, dir) in likely.into_iter().enumerate() {
         // An overlay would hide the mounts below it.
         let has_mounts = mounts
@@ -87,6 +94,17 @@ pub fn discard_writes(scratch: &Path, command: &[OsString]) -> io::Result<Vec<Pa
     // The old one lies under the overlay. If it has been deleted, nothing can be written there.
     let _ = working_dir.and_then(std::env::set_current_dir);
     Ok(writable)
+}
+
+fn name_read_only(dirs: &[PathBuf]) {
+    let is_outermost = |dir: &&PathBuf| dirs.iter().all(|it| it == *dir || !dir.starts_with(it));
+    for dir in dirs.iter().filter(is_outermost) {
+        let (kind, dir) = (shared_kind(dir).unwrap_or("its file system"), Text::from(&**dir));
+        let _ = writeln!(
+            io::stderr(),
+            "note: the program cannot write to {dir}, because an overlay on {kind} is not known to be safe"
+        );
+    }
 }
 
 /// The working directory, the usual temporary ones, and any that a variable or an argument names.

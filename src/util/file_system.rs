@@ -1,4 +1,4 @@
-//! Detects file systems that several hosts share.
+//! Tells the kinds of file system apart.
 
 use std::ffi::CString;
 use std::fs::DirBuilder;
@@ -6,8 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+const NFS: u32 = 0x6969;
+/// ext2 to ext4, XFS, Btrfs and overlayfs.
+const LOCAL_DISKS: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0x794c_7630];
+/// tmpfs and ramfs.
+const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
 const SHARED: [(u32, &str); 12] = [
-    (0x6969, "NFS"),
+    (NFS, "NFS"),
     (0x0bd0_0bd0, "Lustre"),
     (0x4750_4653, "GPFS"),
     (0x1983_0326, "BeeGFS"),
@@ -21,19 +26,29 @@ const SHARED: [(u32, &str); 12] = [
     (0x1803_1977, "WekaFS"),
 ];
 
-/// The name of the file system that holds the path, or will hold it, if it is a shared one.
-/// SQLite's locks are not safe on those.
-pub fn shared_kind(path: &Path) -> Option<&'static str> {
+/// `statfs`'s number for the file system that holds the path, or will hold it.
+fn magic(path: &Path) -> Option<u32> {
     let path = std::path::absolute(path).ok()?;
     let existing =
         CString::new(path.ancestors().find(|dir| dir.exists())?.as_os_str().as_bytes()).ok()?;
     #[allow(unsafe_code)]
     // SAFETY: the structure is plain numbers, and the path is a C string.
-    let magic = unsafe {
+    unsafe {
         let mut found: libc::statfs = std::mem::zeroed();
-        (libc::statfs(existing.as_ptr(), &mut found) == 0).then_some(found.f_type as u32)?
-    };
+        (libc::statfs(existing.as_ptr(), &mut found) == 0).then_some(found.f_type as u32)
+    }
+}
+
+/// The name of the path's file system, if several hosts share it. SQLite's locks are not safe there.
+pub fn shared_kind(path: &Path) -> Option<&'static str> {
+    let magic = magic(path)?;
     SHARED.iter().find(|(known, _)| *known == magic).map(|(_, name)| *name)
+}
+
+/// Whether the directory is known to be safe as a lower layer of overlayfs. On GPFS and others the
+/// mount succeeds, and then reads fail or the kernel panics.
+pub fn can_be_overlaid(dir: &Path) -> bool {
+    magic(dir).is_some_and(|it| it == NFS || LOCAL_DISKS.contains(&it) || IN_MEMORY.contains(&it))
 }
 
 /// Creates the directory if need be. `None` if another user could have put something there.

@@ -67,6 +67,22 @@ fn writes_are_discarded_and_the_network_is_its_own() {
 }
 
 #[test]
+fn only_file_systems_that_are_known_to_be_safe_get_an_overlay() {
+    let Some(project) = Project::any().filter(|it| it.mounting("").is_some()) else { return };
+    let script = "for kind in nfs gpfs novel; do
+            mkdir $kind; mount -t tmpfs none $kind; echo old >$kind/file
+        done
+        \"$0\" capture --once --gpu MI50 --out a.capture -- sh look nfs/file gpfs/file novel/file";
+    let look = "for file; do (echo new >$file); echo $file: $(cat $file); done";
+    project.write("look", look);
+    let mut command = project.mounting(script).unwrap();
+    let ran = Ran::of(command.env("LD_PRELOAD", project.pretend_nfs()));
+    let ran = ran.says("nfs/file: new").says("gpfs/file: old").says("novel/file: old");
+    let ran = ran.says("gpfs, because an overlay on GPFS").says("novel, because an overlay on its");
+    assert_eq!(ran.stderr.matches("cannot write to").count(), 2, "{}", ran.stderr);
+}
+
+#[test]
 fn without_namespaces_writes_and_sockets_are_refused() {
     let Some(project) = Project::any() else { return };
     let ran = attack(&project, &lacking(&project, "unshare", "unshare")).exits(2);
