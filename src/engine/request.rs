@@ -19,7 +19,7 @@ pub struct CompileOptions {
     /// Whether more jobs with the same options are coming, so that even the first precompiles its
     /// header.
     pub is_one_of_many: bool,
-    /// The command line of the program that asked, for `jobs`.
+    /// The name of the program that asked, for `jobs`.
     pub program: Option<Text>,
     /// A cancelled job ends in an error, and is not stored.
     pub cancel: CancelToken,

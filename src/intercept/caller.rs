@@ -9,8 +9,8 @@ use bstr::ByteSlice;
 use serde::Serialize;
 
 use crate::util::Text;
+use crate::util::program_name::{has_script_extension, program_name};
 
-const MAX_COMMAND_LINE: usize = 200;
 /// A worker cannot exceed these hard limits of its server.
 const INHERITED_LIMITS: [&str; 5] =
     ["Max cpu time", "Max file size", "Max data size", "Max stack size", "Max address space"];
@@ -74,11 +74,16 @@ pub fn read_proc(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     File::open(path)?.read_to_end(&mut bytes).map(|_| bytes)
 }
 
-/// Its start, which is enough to recognise the program.
-pub fn command_line(pid: i32) -> Option<Text> {
+/// The executable and its script, without the other arguments.
+pub fn program(pid: i32) -> Option<Text> {
     let words = read_proc(format!("/proc/{pid}/cmdline")).ok()?;
-    let line = words.trim_end_with(|c| c == '\0').replace("\0", " ");
-    Some(line[..line.len().min(MAX_COMMAND_LINE)].into())
+    let is_script = |word: &Text, _| {
+        let path = Path::new(&format!("/proc/{pid}/cwd")).join(word.as_path());
+        let mut start = [0; 2];
+        let mut read = || File::open(&path).and_then(|mut file| file.read_exact(&mut start));
+        path.is_file() && (has_script_extension(word) || (read().is_ok() && start == *b"#!"))
+    };
+    Some(program_name(&Vec::from_iter(words.split_str("\0")), is_script))
 }
 
 /// The name that the kernel has for it. It is still there after the process has exited.

@@ -105,7 +105,7 @@ impl Handler {
         let compile_options = CompileOptions {
             limits: options.limits,
             shortcuts: options.shortcuts,
-            program: caller::command_line(pid),
+            program: caller::program(pid),
             cancel: context.cancel.clone(),
             ..CompileOptions::default()
         };

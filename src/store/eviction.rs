@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
-use super::{Error, Store, blobs};
+use super::{Error, Store, blobs, lineage, usage};
 use crate::job::Size;
 
 pub struct Stats {
@@ -59,7 +59,7 @@ impl Store {
     fn shrink(&self) -> Result<Evicted, Error> {
         let mut connection = self.writer()?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        self.apply_hits(&transaction)?;
+        usage::apply_hits(&transaction, &self.dir)?;
         let mut evicted = evict(&transaction, self.settings.max_size, None)?;
         transaction.commit()?;
         evicted.results +=
@@ -80,8 +80,9 @@ fn used_size(connection: &Connection) -> rusqlite::Result<Size> {
     select.query_row([], |row| Ok(Size(row.get::<_, i64>(0)? as u64)))
 }
 
-/// Removes the least recently used jobs, crashes last. The new job is kept, so that the ID just
-/// shown to the user stays valid. It evicts a crash only if it is a crash itself.
+/// Removes the least recently used jobs, crashes last, and the steps that led to a crash only after
+/// it. The new job is kept, so that the ID just shown to the user stays valid. It evicts a crash only
+/// if it is a crash itself.
 pub fn evict(
     connection: &Connection,
     max_size: Size,
@@ -90,15 +91,23 @@ pub fn evict(
     let mut evicted = Evicted::default();
     let spared = new_job.and_then(|new_job| new_job.job);
     let spares_crashes = new_job.is_some_and(|new_job| !new_job.is_crash);
+    let mut steps_of_crashes = None;
     while used_size(connection)? > max_size {
+        let kept = match &steps_of_crashes {
+            Some(steps) => steps,
+            None => steps_of_crashes.insert(lineage::steps_of_crashes(connection)?),
+        };
         let mut oldest = connection.prepare_cached(
-            "SELECT number, signature IS NOT NULL FROM jobs WHERE number IS NOT ?
+            "SELECT number, signature IS NOT NULL FROM jobs
+             WHERE number IS NOT ? AND number NOT IN (SELECT value FROM json_each(?))
              ORDER BY signature IS NOT NULL, last_used LIMIT 1",
         )?;
-        match oldest.query_row(params![spared], |row| <(i64, bool)>::try_from(row)).optional()? {
+        let found = oldest.query_row(params![spared, kept], |row| <(i64, bool)>::try_from(row));
+        match found.optional()? {
             Some((job, is_crash)) if !(is_crash && spares_crashes) => {
                 delete_job(connection, job)?;
                 *if is_crash { &mut evicted.crashes } else { &mut evicted.results } += 1;
+                steps_of_crashes.take_if(|_| is_crash);
             }
             _ => break,
         }

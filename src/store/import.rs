@@ -9,7 +9,7 @@ use super::bundle::{self, Defect, Entry, Job};
 use super::export::Moved;
 use super::jobs::{essential_blobs, insert_job};
 use super::now;
-use super::{Error, Store, blobs, eviction};
+use super::{Error, Store, blobs, eviction, usage};
 use crate::job::{Record, Size};
 use crate::util::Digest;
 
@@ -66,7 +66,7 @@ impl Store {
         let last_old: i64 =
             transaction
                 .query_row("SELECT ifnull(max(number), 0) FROM blobs", [], |row| row.get(0))?;
-        self.apply_hits(&transaction)?;
+        usage::apply_hits(&transaction, &self.dir)?;
         let mut moved = Moved::default();
         let started = now();
         let digest = bundle::read(File::open(path).map_err(Defect::from)?, |entry| {

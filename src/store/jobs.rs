@@ -38,7 +38,7 @@ pub(super) fn essential_blobs(record: &Record) -> impl Iterator<Item = (Digest, 
 impl Store {
     /// Stores one run, all or nothing, and makes room for it.
     ///
-    /// `program` is the command line of the program that asked for the job.
+    /// `program` is the name of the program that asked for the job.
     pub fn put(
         &self,
         program: Option<&Text>,
@@ -99,7 +99,7 @@ impl Store {
         let durability = if record.outcome.crash().is_some() { "FULL" } else { "NORMAL" };
         connection.pragma_update(None, "synchronous", durability)?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        self.apply_hits(&transaction)?;
+        usage::apply_hits(&transaction, &self.dir)?;
         let counted = "record = excluded.record, runs = runs + 1, streak = streak + 1";
         let (job, _) = insert_job(&transaction, record, record_digest, (1, 1), counted)?;
         usage::set_program(&transaction, job, program)?;

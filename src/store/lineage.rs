@@ -1,5 +1,7 @@
 //! Joins the single calls of a program that compiles in stages into one job.
 
+use rusqlite::Connection;
+
 use super::{Error, Store};
 use crate::job::{Job, Record, same_data};
 use crate::util::{Contents, Digest};
@@ -63,4 +65,22 @@ impl Store {
             .filter_map(|digest| self.record(Digest(digest)).ok())
             .find(is_parent))
     }
+}
+
+/// The numbers of the successful jobs that led to a stored crash, as a JSON array. The source of a
+/// crash in a later stage is only in those. A job leads to another that has all its outputs as inputs.
+pub fn steps_of_crashes(connection: &Connection) -> rusqlite::Result<String> {
+    let select = "WITH RECURSIVE needed(job) AS (
+            SELECT number FROM jobs WHERE signature IS NOT NULL
+            UNION
+            SELECT step.number FROM needed
+            JOIN job_blobs AS input ON input.job = needed.job AND input.role = 'input'
+            JOIN jobs AS step ON step.number IN (
+                SELECT number FROM job_blobs AS output JOIN jobs ON number = output.job
+                WHERE output.blob = input.blob AND output.role = 'output' AND NOT EXISTS (
+                    SELECT blob FROM job_blobs WHERE job = output.job AND role = 'output'
+                    EXCEPT SELECT blob FROM job_blobs WHERE job = input.job AND role = 'input')
+                ORDER BY last_used DESC LIMIT ?))
+        SELECT json_group_array(job) FROM needed JOIN jobs ON number = job WHERE signature IS NULL";
+    connection.prepare_cached(select)?.query_row([MAX_PRODUCERS], |row| row.get(0))
 }

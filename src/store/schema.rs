@@ -1,4 +1,4 @@
-//! Opens the database, and creates its tables.
+//! Opens the database, and creates or migrates its tables.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -6,14 +6,13 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-use super::Error;
+use super::{Error, migration};
 use crate::util::file_system::shared_kind;
 use crate::util::sqlite::{self, Access};
 
 /// Raise this with any change to the tables or to a record's JSON, and migrate from each before.
 /// A field or table that may be absent, and that an older version may ignore, needs no new version.
-const VERSION: u32 = 1;
-const NEWEST_TABLE: &str = "job_actions";
+const VERSION: u32 = 2;
 const APPLICATION_ID: u32 = u32::from_be_bytes(*b"cmgS");
 
 pub fn open(path: &Path, max_wait: Duration) -> Result<Connection, Error> {
@@ -27,7 +26,7 @@ pub fn open(path: &Path, max_wait: Duration) -> Result<Connection, Error> {
     connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL")?;
     let deadline = Instant::now() + max_wait;
     loop {
-        match prepare(&mut connection) {
+        match prepare(&mut connection, path) {
             // Switching to WAL fails at once, not after the timeout, if another process does too.
             Err(Error::Sqlite(error)) if is_busy(&error) && Instant::now() < deadline => {
                 std::thread::sleep(Duration::from_millis(5));
@@ -40,7 +39,11 @@ pub fn open(path: &Path, max_wait: Duration) -> Result<Connection, Error> {
 /// Takes no lock and writes no journal, unless a process on this host has the database open.
 pub fn open_to_read(path: &Path) -> Result<Connection, Error> {
     let connection = read_only(path)?;
-    is_created(&connection)?.then_some(connection).ok_or(Error::NoStore)
+    version(&connection)?.map(|_| connection).ok_or(Error::NoStore)
+}
+
+pub fn is_outdated(path: &Path) -> Result<bool, Error> {
+    Ok(version(&read_only(path)?)?.is_some_and(|found| found < VERSION))
 }
 
 pub fn open_to_salvage(path: &Path) -> Result<Connection, Error> {
@@ -62,30 +65,41 @@ fn is_busy(error: &rusqlite::Error) -> bool {
     error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
-fn prepare(connection: &mut Connection) -> Result<(), Error> {
-    if connection.table_exists(None, NEWEST_TABLE)? && is_created(connection)? {
-        return Ok(());
-    }
-    if !is_created(connection)? {
-        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?;
+fn prepare(connection: &mut Connection, path: &Path) -> Result<(), Error> {
+    match version(connection)? {
+        Some(VERSION) => return Ok(()),
+        Some(_) => {}
+        None => connection
+            .execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?,
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    if !is_created(&transaction)? {
-        transaction.execute_batch(include_str!("schema.sql"))?;
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", VERSION)?;
+    // Another process may have been first.
+    let found = version(&transaction)?;
+    match found {
+        Some(VERSION) => return Ok(()),
+        Some(_) => migration::from_version_1(&transaction, path)?,
+        None => {
+            transaction.execute_batch(include_str!("schema.sql"))?;
+            transaction.execute_batch(include_str!("usage_tables.sql"))?;
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        }
     }
-    transaction.execute_batch(include_str!("optional_tables.sql"))?;
-    Ok(transaction.commit()?)
+    transaction.pragma_update(None, "user_version", VERSION)?;
+    transaction.commit()?;
+    if found.is_some() {
+        migration::erase_old_pages(connection, path);
+    }
+    Ok(())
 }
 
-fn is_created(connection: &Connection) -> Result<bool, Error> {
+/// `None` for an empty database.
+fn version(connection: &Connection) -> Result<Option<u32>, Error> {
     let query = "SELECT *, EXISTS (SELECT 1 FROM sqlite_schema)
                  FROM pragma_application_id, pragma_user_version";
     match connection.query_row(query, [], |row| <(u32, u32, bool)>::try_from(row))? {
-        (APPLICATION_ID, VERSION, _) => Ok(true),
+        (APPLICATION_ID, version @ 1..=VERSION, _) => Ok(Some(version)),
         (APPLICATION_ID, version, _) if version > VERSION => Err(Error::Newer(version)),
-        (0, 0, false) => Ok(false),
+        (0, 0, false) => Ok(None),
         _ => Err(Error::Foreign),
     }
 }

@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::time::Duration;
 
 use bstr::ByteSlice;
@@ -18,7 +19,7 @@ use crate::util::container::json_line;
 use crate::util::write::PRIVATE_MODE;
 use crate::util::{Digest, Text};
 
-const HITS_FILE: &str = "hits";
+pub const HITS_FILE: &str = "hits";
 /// Past this size, a hit applies the file itself if nobody is writing.
 const MAX_HITS_FILE: u64 = 256 << 10;
 const MAX_RELATED: u32 = 500;
@@ -55,26 +56,8 @@ impl Store {
 
     fn commit_hits(&self, writer: &mut Connection) -> rusqlite::Result<()> {
         let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        self.apply_hits(&transaction)?;
+        apply_hits(&transaction, &self.dir)?;
         transaction.commit()
-    }
-
-    /// Call this in a write transaction, which keeps others from applying the same file.
-    pub(super) fn apply_hits(&self, transaction: &Connection) -> rusqlite::Result<()> {
-        let path = self.dir.join(HITS_FILE);
-        let mut lines = Vec::new();
-        let take =
-            |mut file: File| fs::remove_file(&path).and_then(|()| file.read_to_end(&mut lines));
-        let _ = File::open(&path).and_then(take);
-        let touch = "UPDATE jobs SET last_used = max(last_used, ?) WHERE id = ?";
-        let count = "UPDATE job_usage SET hits = hits + 1, program = ifnull(?, program)
-                     WHERE job = (SELECT number FROM jobs WHERE id = ?)";
-        for Hit { id, time, program } in lines.lines().flat_map(serde_json::from_slice) {
-            let id = id.to_string();
-            transaction.prepare_cached(touch)?.execute(params![time, id])?;
-            transaction.prepare_cached(count)?.execute(params![program.as_deref(), id])?;
-        }
-        Ok(())
     }
 
     /// Up to `count` of the `wanted` jobs, the most recently used first.
@@ -124,6 +107,23 @@ impl Store {
         })?;
         Ok(digests.into_iter().filter_map(|digest| self.record(Digest(digest)).ok()).collect())
     }
+}
+
+/// Call this in a write transaction, which keeps others from applying the same file.
+pub fn apply_hits(transaction: &Connection, dir: &Path) -> rusqlite::Result<()> {
+    let path = dir.join(HITS_FILE);
+    let mut lines = Vec::new();
+    let take = |mut file: File| fs::remove_file(&path).and_then(|()| file.read_to_end(&mut lines));
+    let _ = File::open(&path).and_then(take);
+    let touch = "UPDATE jobs SET last_used = max(last_used, ?) WHERE id = ?";
+    let count = "UPDATE job_usage SET hits = hits + 1, program = ifnull(?, program)
+                     WHERE job = (SELECT number FROM jobs WHERE id = ?)";
+    for Hit { id, time, program } in lines.lines().flat_map(serde_json::from_slice) {
+        let id = id.to_string();
+        transaction.prepare_cached(touch)?.execute(params![time, id])?;
+        transaction.prepare_cached(count)?.execute(params![program.as_deref(), id])?;
+    }
+    Ok(())
 }
 
 fn file_name(record: &Record) -> Text {

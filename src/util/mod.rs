@@ -9,6 +9,7 @@ pub mod mapped;
 mod open_dirs;
 pub mod parallel;
 pub mod process;
+pub mod program_name;
 mod recent;
 mod shard;
 pub mod sqlite;

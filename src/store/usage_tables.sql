@@ -1,9 +1,9 @@
--- The first release ignores these tables, so the jobs that it stores have no rows in them.
+-- Version 1 may lack these tables, or some of their rows.
 
 CREATE TABLE IF NOT EXISTS job_usage (
     job     INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
     source  BLOB NOT NULL,              -- its file name
-    program BLOB,                       -- the command line of the last program that asked
+    program BLOB,                       -- the name of the last program that asked
     hits    INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX IF NOT EXISTS job_usage_by_source ON job_usage (source);
