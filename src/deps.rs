@@ -10,10 +10,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+use crate::util::file_system::is_on_local_disk;
 use crate::util::{Digest, Text};
 
-/// Smaller files are always hashed, which is safer and costs little.
-const LARGE_FILE: u64 = 64 << 10;
+/// Far longer than the kernel leaves a page dirty, which is half a minute by default.
+const WRITTEN_BACK: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -36,7 +37,7 @@ pub struct Dependency {
     /// the header search distinguish a link from a copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub same_as: Option<usize>,
-    /// Set for a large file, which need not be hashed again while its stat is unchanged.
+    /// Set for a file that need not be hashed again while its stat is unchanged.
     #[serde(rename = "stamp", default, skip_serializing_if = "Option::is_none")]
     pub stat: Option<FileStat>,
 }
@@ -93,21 +94,28 @@ impl FileStat {
 
     /// None unless [`Self::can_replace_hash`].
     pub fn trusted(path: &Path) -> Option<Self> {
-        Self::of(path).filter(Self::can_replace_hash)
+        Self::of(path).filter(|stat| stat.can_replace_hash(path))
     }
 
-    /// Whether the file is large and old enough to be identified by its stat alone.
-    pub fn can_replace_hash(&self) -> bool {
-        self.size >= LARGE_FILE && self.is_stable()
+    /// Whether any later change of this file's content must change its stat.
+    ///
+    /// A write through a mapping updates the times only if its page is clean, which it is again once
+    /// it has been written to disk. In memory that never happens, and a network file system may show
+    /// another host's edit late.
+    pub fn can_replace_hash(&self, path: &Path) -> bool {
+        self.is_older_than(WRITTEN_BACK) && is_on_local_disk(path)
     }
 
-    /// Whether any further edit must change this stat. Two edits within one tick of the file
+    /// Whether any further `write` must change this stat. Two edits within one tick of the file
     /// system's clock leave the same times, and whole seconds indicate a coarse clock.
     pub fn is_stable(&self) -> bool {
+        self.is_older_than(Duration::from_millis(if self.changed.1 == 0 { 2_000 } else { 20 }))
+    }
+
+    fn is_older_than(&self, age: Duration) -> bool {
         let (seconds, nanoseconds) = self.changed;
-        let tick = Duration::from_millis(if nanoseconds == 0 { 2_000 } else { 20 });
         let changed = UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32);
-        SystemTime::now() > changed + tick
+        SystemTime::now() > changed + age
     }
 }
 

@@ -6,7 +6,7 @@ use crate::util::{Digest, Text};
 
 /// Raise this when the same job and manifest could give a different result, or stored results may
 /// be wrong. Older jobs stay in the store, but are never hits.
-const KEY_VERSION: u32 = 2;
+const KEY_VERSION: u32 = 3;
 
 pub fn key(job: &Job, compiler: &Compiler, is_hermetic: bool) -> Digest {
     versioned_key(KEY_VERSION, job, compiler, is_hermetic)

@@ -7,13 +7,10 @@ use std::path::Path;
 use super::protocol::Event;
 use crate::deps::{Aliases, Dependency, FileOp, FileStat, FileState, Manifest, Uncacheable};
 use crate::job::{Job, Outcome};
-use crate::util::{Contents, Digest, Text};
+use crate::util::{Contents, Digest};
 
 /// A larger file is still hashed, but is not copied into the store.
 const MAX_KEPT_FILE: u64 = 64 << 20;
-
-/// Only a package manager changes the files here, so their stat identifies them.
-const INSTALLED: [&str; 3] = ["/usr/include", "/usr/lib", "/opt/rocm"];
 
 /// Also adds the files that were read to `contents`.
 pub fn manifest(
@@ -36,16 +33,8 @@ pub fn manifest(
             }
             Event::Accessed { path, op, state, stat } => {
                 let file = working_dir.join(path.as_path());
-                // Check this before reading: a second edit within one clock tick would not change
-                // the stat.
                 let trusted = stat.filter(|stat| {
-                    // clang spells GCC's headers as `/../lib/gcc/…/../../../../include`.
-                    let is_installed = || {
-                        let real = file.canonicalize().map(Text::from).unwrap_or_default();
-                        INSTALLED.iter().any(|root| real.starts_with(root.as_bytes()))
-                    };
-                    matches!(state, FileState::Content(_))
-                        && (stat.can_replace_hash() || (stat.is_stable() && is_installed()))
+                    matches!(state, FileState::Content(_)) && stat.can_replace_hash(&file)
                 });
                 let is_unchanged = match state {
                     FileState::Unstable => false,

@@ -45,6 +45,10 @@ pub fn shared_kind(path: &Path) -> Option<&'static str> {
     SHARED.iter().find(|(known, _)| *known == magic).map(|(_, name)| *name)
 }
 
+pub fn is_on_local_disk(path: &Path) -> bool {
+    magic(path).is_some_and(|it| LOCAL_DISKS.contains(&it))
+}
+
 /// Whether the directory is known to be safe as a lower layer of overlayfs. On GPFS and others the
 /// mount succeeds, and then reads fail or the kernel panics.
 pub fn can_be_overlaid(dir: &Path) -> bool {
