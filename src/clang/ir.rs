@@ -51,14 +51,29 @@ fn other_uses_of_locations(ir: &[u8]) -> HashMap<&[u8], usize> {
 /// With a directive such as `.incbin`, the back end reads files that the IR does not show.
 pub fn has_assembler_directive(ir: &[u8]) -> bool {
     // IR escapes every quote within a string.
-    ir.lines()
-        .filter_map(|line| line.split_once_str(" asm "))
-        .any(|(_, rest)| rest.split_str("\"").nth(1).is_some_and(|text| text.contains(&b'.')))
+    let has_dot = |rest: &[u8]| rest.split_str("\"").nth(1).is_some_and(|it| it.contains(&b'.'));
+    ir.lines().any(|line| match line.split_once_str(" asm ") {
+        Some((_, rest)) => has_dot(rest),
+        // The newest LLVM prints module assembly as indented strings, below `module asm(...)`.
+        None => {
+            line.starts_with(b" ") && line.trim_ascii_start().starts_with(b"\"") && has_dot(line)
+        }
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_directive_is_found_in_each_form_of_assembly() {
+        for start in
+            ["call void asm sideeffect ", "module asm ", "module asm(target_cpu: \"a\")\n    "]
+        {
+            let has_one = |text| has_assembler_directive(format!("{start}\"{text}\"\n").as_bytes());
+            assert!(has_one(".incbin \\22x\\22") && !has_one("s_nop 0"), "{start}");
+        }
+    }
 
     #[test]
     fn only_nodes_that_place_diagnostics_may_differ() {

@@ -19,5 +19,5 @@ pub use product::Product;
 pub use record::{Compiler, Output, Record, same_data};
 pub use shortcut::{Shortcut, Shortcuts};
 pub use signature::{normalize, signature};
-pub use target::Target;
+pub use target::{Target, is_amdgpu_triple};
 pub use version::{ClangVersion, ComgrVersion, HipVersion};

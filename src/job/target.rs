@@ -19,6 +19,11 @@ pub struct Target {
 #[error("{0:?} is not a target ID such as gfx90a or gfx90a:sramecc+:xnack-")]
 pub struct BadTarget(String);
 
+/// LLVM is renaming `amdgcn` to `amdgpu` with a subarchitecture, as in `amdgpu9.0a-amd-amdhsa`.
+pub fn is_amdgpu_triple(triple: &str) -> bool {
+    triple.starts_with("amdgcn") || triple.starts_with("amdgpu")
+}
+
 impl Target {
     /// The default when no GPU is specified or found.
     pub fn fallback() -> Self {
@@ -83,7 +88,12 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self, BadTarget> {
         let bad = || BadTarget(text.into());
-        let mut parts = text.strip_prefix(TRIPLE).unwrap_or(text).split(':');
+        // An ISA name has a triple and an environment before the ID.
+        let id = match Vec::from_iter(text.splitn(5, '-'))[..] {
+            [arch, "amd", "amdhsa", _, id] if is_amdgpu_triple(arch) => id,
+            _ => text,
+        };
+        let mut parts = id.split(':');
         let processor = parts.next().unwrap_or_default();
         let model = processor.strip_prefix("gfx").filter(|model| !model.is_empty());
         if !model.ok_or_else(bad)?.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
@@ -139,6 +149,12 @@ mod tests {
     fn features_are_put_in_canonical_order() {
         let target: Target = "gfx90a:xnack-:sramecc+".parse().unwrap();
         assert_eq!(target.to_string(), "gfx90a:sramecc+:xnack-");
+    }
+
+    #[test]
+    fn an_isa_name_may_have_the_new_triple() {
+        let target: Target = "amdgpu11-amd-amdhsa--gfx11-generic".parse().unwrap();
+        assert_eq!(target.isa_name(), "amdgcn-amd-amdhsa--gfx11-generic");
     }
 
     #[test]

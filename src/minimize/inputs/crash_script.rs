@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::{bad, unreadable};
-use crate::job::Target;
+use crate::job::{Target, is_amdgpu_triple};
 use crate::minimize::Error;
 use crate::minimize::cc1::{Flag, flags_of};
 use crate::util::lines::Stream;
@@ -117,12 +117,13 @@ impl CrashScript {
             flags.iter().filter(move |flag| flag[0] == name).filter_map(|flag| flag.get(1))
         };
         let triple = values("-triple").next_back().map_or("the host", String::as_str);
-        if !triple.starts_with("amdgcn") || !["hip", "cl", "ir"].contains(&&*language) {
+        if !is_amdgpu_triple(triple) || !["hip", "cl", "ir"].contains(&&*language) {
             return Err(format!(
                 "compiles {language} for {triple}; comgr takes only HIP, OpenCL and IR for amdgcn. --test reduces any file"
             ));
         }
-        let processor = values("-target-cpu").next_back().ok_or("names no -target-cpu")?;
+        let processor = values("-target-cpu").next_back().cloned().or(processor_in(triple));
+        let processor = processor.ok_or("names no -target-cpu")?;
         let features = values("-target-feature").filter_map(|it| target_id_feature(it));
         let target = format!("{processor}{}", String::from_iter(features))
             .parse()
@@ -178,6 +179,12 @@ fn target_id_feature(feature: &str) -> Option<String> {
     ["xnack", "sramecc"].contains(&name).then(|| format!(":{name}{sign}"))
 }
 
+/// A triple such as `amdgpu9.0a-amd-amdhsa` names one.
+fn processor_in(triple: &str) -> Option<String> {
+    let (major, rest) = triple.strip_prefix("amdgpu")?.split('-').next()?.split_once('.')?;
+    (rest.len() == 2).then(|| format!("gfx{major}{rest}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -197,6 +204,9 @@ mod tests {
             options: Text::words(r#"-x hip -O0 -D A="$(b)" -O2 -mllvm -global-isel"#),
             cc1_options: Text::words("-Xclang -target-feature -Xclang +cumode"),
         };
+        let renamed =
+            SCRIPT.replace("amdgcn", "amdgpu9.0a").replace(r#""-target-cpu" "gfx90a""#, "");
+        assert_eq!(CrashScript::parse(&renamed).as_ref(), Ok(&expected));
         assert_eq!(CrashScript::parse(SCRIPT), Ok(expected));
         assert!(
             CrashScript::parse(&SCRIPT.replace("amdgcn-amd", "x86_64"))
