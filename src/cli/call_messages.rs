@@ -48,9 +48,9 @@ fn message(event: &Event, options: &CallOptions, suggests: Option<&Common>) -> O
         Event::NotRescued { record, other } => {
             let reason = match other {
                 Some(Compiler { comgr, library, .. }) => {
-                    format!("no option helps, but comgr {comgr} ({library}) compiles it")
+                    format!("no safe option helps, but comgr {comgr} ({library}) compiles it")
                 }
-                None => "no other way to compile it works".into(),
+                None => "no safe way to compile it works".into(),
             };
             format!("job {} cannot be rescued: {reason}", record.id().short())
         }

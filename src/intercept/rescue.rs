@@ -1,4 +1,4 @@
-//! Retries a failed job in ways that preserve its meaning.
+//! Retries a failed job in other ways, except those that are known to miscompile.
 
 use crate::engine::{CompileOptions, Engine, Error, Finished, Replay, Request};
 use crate::job::{Action, ActionKind, Compiler, DataKind, Job, Language, Outcome, Record};
@@ -62,7 +62,8 @@ fn workaround(
     let pass = if crash.kind.is_limit() { None } else { search.failing_pass()? };
     let releases = std::iter::once_with(|| search.comgr_changes()).flatten();
     let mut found = None;
-    for change in search.option_changes(pass.as_ref()).into_iter().chain(releases) {
+    let safe = search.option_changes(pass.as_ref()).into_iter().filter(|it| !it.is_unsafe());
+    for change in safe.chain(releases) {
         if search.attempt(&change)?.is_some_and(|run| run.outcome == Outcome::Ok) {
             found = Some(change);
             break;

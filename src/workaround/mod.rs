@@ -1,4 +1,4 @@
-//! Finds the pass in which a job fails, and other ways to compile it that keep its meaning.
+//! Finds the pass in which a job fails, and other ways to compile it.
 
 mod options;
 mod releases;
@@ -77,6 +77,13 @@ impl<'a> Search<'a> {
 
     pub fn others(&self) -> &[Engine] {
         self.others.get_or_init(|| releases::other_engines(self.engine, &self.replay.cancel))
+    }
+}
+
+impl Change {
+    /// Whether it is known to turn some crashes into wrong code.
+    pub fn is_unsafe(&self) -> bool {
+        matches!(self, Self::Options(added) if options::are_unsafe(added))
     }
 }
 

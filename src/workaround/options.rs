@@ -1,4 +1,4 @@
-//! Options that change how a kernel is compiled, and not what it computes.
+//! Options that change how a kernel is compiled, and ought not to change what it computes.
 
 use crate::clang::options::groups;
 use crate::job::{Action, ClangVersion, Job, Stage};
@@ -7,6 +7,11 @@ use crate::util::Text;
 const LEVELS: [&str; 4] = ["-O3", "-O2", "-Os", "-O1"];
 /// The first LLVM that can skip any optional pass by name.
 const HAS_OPT_DISABLE: u32 = 22;
+
+const GLOBAL_ISEL: &str = "-mllvm -global-isel";
+/// The experimental instruction selector and unoptimized code are little tested on AMD GPUs. Where
+/// the default crashes, they may compile the same construct wrongly.
+const UNSAFE: [&str; 2] = [GLOBAL_ISEL, "-O0"];
 
 /// A part of a pass's name, and what turns that pass off or replaces it.
 const SWITCHES: &[(&str, &str)] = &[
@@ -65,6 +70,10 @@ pub fn with_options(job: &Job, options: &[Text]) -> Job {
     job
 }
 
+pub fn are_unsafe(options: &[Text]) -> bool {
+    UNSAFE.iter().any(|it| Text::words(it) == options)
+}
+
 pub fn candidates(job: &Job, pass: Option<&str>, clang: ClangVersion) -> Vec<Vec<Text>> {
     if !job.actions.iter().any(runs_passes) {
         return Vec::new();
@@ -78,7 +87,7 @@ pub fn candidates(job: &Job, pass: Option<&str>, clang: ClangVersion) -> Vec<Vec
             value.strip_prefix(b"--global-isel").or(value.strip_prefix(b"-global-isel"))
         })
         .any(|value| matches!(value, b"" | b"=1" | b"=true"));
-    let selector = if uses_global_isel { "-mllvm -global-isel=0" } else { "-mllvm -global-isel" };
+    let selector = if uses_global_isel { "-mllvm -global-isel=0" } else { GLOBAL_ISEL };
 
     let switch = pass.and_then(|pass| SWITCHES.iter().find(|(name, _)| pass.contains(name)));
     let by_name = pass.filter(|pass| {

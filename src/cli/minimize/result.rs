@@ -16,7 +16,8 @@ use crate::workaround::Change;
 fn workaround_fields(change: &Change) -> Value {
     match change {
         Change::Options(options) => {
-            json!({ "options": Vec::from_iter(options.iter().map(Text::lossy)) })
+            let options = Vec::from_iter(options.iter().map(Text::lossy));
+            json!({ "options": options, "unsafe": change.is_unsafe() })
         }
         Change::Comgr(it) => {
             json!({ "comgr": it.library.lossy(), "version": it.comgr.to_string(), "clang": it.clang.to_string() })
@@ -26,6 +27,7 @@ fn workaround_fields(change: &Change) -> Value {
 
 fn workaround_text(change: &Change) -> String {
     match change {
+        Change::Options(_) if change.is_unsafe() => format!("{change} (unsafe: may miscompile)"),
         Change::Options(_) => Text::from(change.to_string()).to_string(),
         Change::Comgr(compiler) => format!("{change} at {}", compiler.library),
     }

@@ -62,6 +62,17 @@ pub fn print(common: &Common, summary: &RunSummary, status: ExitStatus) {
         Some(source) => format!(
             "the program died of {signal} while {source} was compiling; the compiler was in another process"
         ),
+        None if crashes > rescued => format!(
+            "the program died of {signal} after the compiler had crashed; it may not have survived the failed compile"
+        ),
+        None if errors > 0 => format!(
+            "the program died of {signal} after a compile had failed; it may not have survived that error"
+        ),
+        None if rescued > 0 => {
+            format!(
+                "the program died of {signal} after it was given rescued code, which may be the cause"
+            )
+        }
         None if tally.served_elsewhere > 0 => {
             format!("the program died of {signal}; the server may have been compiling for it")
         }

@@ -359,6 +359,9 @@ fn stack_dump(output: &str) -> String {
 fn variants(heading: &str, lead: &str, variants: &[Variant]) -> Vec<String> {
     let row = |Variant { change, effect }: &Variant| {
         let effect = match effect {
+            Effect::Compiles if change.is_unsafe() => {
+                "compiles, but **unsafe**: may miscompile".into()
+            }
             Effect::Compiles => "**compiles**".into(),
             Effect::SameCrash => "the same crash".into(),
             Effect::Crash(signature) => format!("crashes: {}", code(signature)),
