@@ -96,7 +96,10 @@ impl<'a> Compiler<'a> {
             precompiled_header: None,
             working_dir,
             hermetic: false,
-            options: CompileOptions::default(),
+            options: CompileOptions {
+                variables: toolchain::own_variables().into(),
+                ..CompileOptions::default()
+            },
         };
         if settings.flags.targets.iter().any(|other| *other != target) {
             return Err(error("the options name another target than `arch`"));
@@ -109,6 +112,7 @@ impl<'a> Compiler<'a> {
             Planner::new(&self.0, &settings).and_then(|planner| planner.plan(&source, &target));
         let finished = self.0.compile(&plan.map_err(error)?.request).map_err(error)?;
         let finished = as_under_clang(&self.0, finished).map_err(error)?;
+        let messages = finished.messages();
         let outcome = match finished.record.outcome {
             job::Outcome::Ok => Outcome::Ok(finished.result.unwrap_or_default()),
             job::Outcome::Error(_) => Outcome::Error,
@@ -118,7 +122,7 @@ impl<'a> Compiler<'a> {
                 _ => Outcome::Crash(crash.signature),
             },
         };
-        let diagnostics = String::from_utf8_lossy(&finished.diagnostics).into_owned();
+        let diagnostics = String::from_utf8_lossy(&messages).into_owned();
         Ok(Built { id: finished.id.to_string(), outcome, cached: finished.cached, diagnostics })
     }
 }

@@ -1,6 +1,6 @@
 //! The paths that a compile accessed, and their state at the time.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -23,6 +23,9 @@ pub struct Manifest {
     /// Why the dependencies do not determine the outcome. Such a job is never a hit.
     #[serde(rename = "gap")]
     pub uncacheable: Option<Uncacheable>,
+    /// The variables that the compiler asked for. Those that were set are in the job.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub variables: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,6 +79,8 @@ pub enum Uncacheable {
     Unstable(Text),
     #[error("the compiler used {0}, whose effects are not tracked")]
     Untracked(String),
+    #[error("it writes other files besides its result")]
+    SideOutputs,
 }
 
 /// The `stat` fields that reveal nearly any change to a file without reading it.
@@ -217,7 +222,15 @@ impl Manifest {
     pub fn without_stats(&self) -> Self {
         let dependencies =
             self.dependencies.iter().map(|it| Dependency { stat: None, ..it.clone() });
-        Self { dependencies: dependencies.collect(), uncacheable: self.uncacheable.clone() }
+        self.with_dependencies(dependencies.collect())
+    }
+
+    pub fn with_dependencies(&self, dependencies: Vec<Dependency>) -> Self {
+        Self {
+            dependencies,
+            uncacheable: self.uncacheable.clone(),
+            variables: self.variables.clone(),
+        }
     }
 
     /// Adds the dependencies of another compile whose result this one used.
@@ -229,6 +242,7 @@ impl Manifest {
             .iter()
             .filter(|it| seen.insert((it.op, it.path.clone(), it.state.clone())));
         self.dependencies.extend(new.cloned());
+        self.variables.extend(other.variables.iter().cloned());
         let mut aliases = Aliases::default();
         for (index, dependency) in self.dependencies.iter_mut().enumerate() {
             let stat = (dependency.state != FileState::Absent)

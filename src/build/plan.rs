@@ -88,7 +88,7 @@ impl<'a> Planner<'a> {
             }
             None => None,
         };
-        let environment = compiler_environment(toolchain.library());
+        let environment = compiler_environment(toolchain);
         Ok(Self {
             engine,
             toolchain,

@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use super::option_table::{self, Properties};
-use crate::job::{Action, ActionKind, Job};
+use crate::job::{Action, ActionKind, Input, Job};
 use crate::util::Text;
 
 pub fn takes_separate_value(option: &[u8]) -> bool {
@@ -86,6 +86,9 @@ impl Job {
 
     /// The first option that disables the shortcuts, if any does.
     pub fn unsafe_option(&self) -> Option<Text> {
+        if !self.is_understood() || self.actions.iter().any(|it| it.isa_name.is_some()) {
+            return Some("an unknown action, language or ISA name".into());
+        }
         let appended = self.environment.get("AMD_COMGR_DRIVER_OPTIONS_APPEND");
         let appended: Vec<Text> = appended
             .iter()
@@ -97,6 +100,24 @@ impl Job {
         let lists = self.actions.iter().filter(is_for_clang).map(Action::plain_options);
         let mut options = lists.chain([&appended[..]]).flat_map(groups);
         options.find(|group| !group.allows_shortcuts()).map(|group| group.flag().clone())
+    }
+
+    /// Whether the job's options may ask for this file: an unknown one names it, or it lies in the
+    /// working directory and is named after the source. No other file is written for the compiler.
+    pub fn may_ask_for(&self, file: &Text) -> bool {
+        let names_it = |word: &Text| {
+            let before = word.strip_suffix(&**file);
+            before.is_some_and(|it| matches!(it, [] | [.., b'=' | b','] | b"-MF" | b"-MJ"))
+        };
+        let all = self.actions.iter().flat_map(|action| groups(&action.options));
+        let mut unknown = all.filter(|it| !it.allows_shortcuts()).flat_map(|it| it.0).peekable();
+        let is_named_after = |source: &Input| {
+            let stem = source.name.as_path().file_stem().unwrap_or_default().as_encoded_bytes();
+            let rest = file.strip_prefix(stem).filter(|_| !file.contains(&b'/'));
+            matches!(rest, Some([b'.' | b'-', ..])) && !source.name.ends_with(file)
+        };
+        (unknown.peek().is_some() && self.source().is_some_and(is_named_after))
+            || unknown.any(names_it)
     }
 }
 

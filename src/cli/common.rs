@@ -15,7 +15,7 @@ use crate::intercept::{CallOptions, Variables};
 use crate::job::{Compiler, Limits, Shortcuts, Size};
 use crate::miopen::Miopen;
 use crate::store::{self, Store};
-use crate::toolchain::{Found, Installation, Origin, comgr_beside, discover};
+use crate::toolchain::{Found, Installation, Origin, comgr_beside, discover, own_variables};
 use crate::util::Text;
 use crate::util::write::Unwritable;
 
@@ -95,7 +95,14 @@ impl Common {
             (false, true) => Shortcuts::NoPch,
             (false, false) => Shortcuts::All,
         };
-        CompileOptions { limits: self.limits(), shortcuts, retry, ..CompileOptions::default() }
+        let variables = own_variables().into();
+        CompileOptions {
+            limits: self.limits(),
+            shortcuts,
+            retry,
+            variables,
+            ..CompileOptions::default()
+        }
     }
 
     /// With no option of `run`'s own.

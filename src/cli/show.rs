@@ -41,7 +41,7 @@ impl Show {
         let store = common.open_store()?;
         let entry = store.find(&self.id)?;
         let record = &entry.record;
-        let log = store.blob(record.log)?;
+        let log = store.whole_log(record)?;
         let temps = self
             .temps
             .as_deref()

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::work_dir::SCRIPT;
 use super::{Error, WorkDir};
+use crate::job::Environment;
 use crate::job::{HipVersion, Target};
 use crate::miopen::{self, Builder, Capture, KernelPlanner, ShardKeys, Version, manifest_line};
-use crate::toolchain::own_environment;
 use crate::util::{Digest, Shard, Text};
 
 const KEYS: &str = "keys.jsonl";
@@ -140,13 +140,18 @@ fn capture_path(work: &WorkDir, index: usize) -> PathBuf {
 }
 
 impl Split {
-    /// `options` are for each shard's `prewarm`.
-    pub fn write_script(&self, work: &WorkDir, options: &[Text]) -> Result<PathBuf, Error> {
+    /// `options` and `variables` are for each shard's `prewarm`.
+    pub fn write_script(
+        &self,
+        work: &WorkDir,
+        options: &[Text],
+        variables: Environment,
+    ) -> Result<PathBuf, Error> {
         let program = Text::from(std::env::current_exe().map_err(|error| work.io_error(error))?);
         let loader_path =
             std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH".into(), path.into()));
         // A site may configure sbatch to export no variables.
-        let variables = own_environment().into_iter().chain(loader_path);
+        let variables = variables.into_iter().chain(loader_path);
         let mut script = b"#!/bin/sh\n".to_vec();
         script.extend(variables.flat_map(|(name, value)| {
             [b"export ", name.as_bytes(), b"=", &value.shell_word(), b"\n"].concat()

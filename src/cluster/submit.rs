@@ -10,6 +10,7 @@ use super::slurm::Slurm;
 use super::work_dir::WorkDir;
 use crate::job::Shortcuts;
 use crate::miopen::{Builder, KernelPlanner};
+use crate::toolchain::own_variables;
 use crate::util::{CancelToken, Text};
 
 pub struct SlurmOptions<'a> {
@@ -45,7 +46,8 @@ pub fn distribute(
     if split.keys.is_empty() {
         return Ok(());
     }
-    let script = split.write_script(work, &task_options(builder.planner))?;
+    let variables = builder.planner.engine.toolchain().variables.among(&own_variables());
+    let script = split.write_script(work, &task_options(builder.planner), variables)?;
     let cancel = (options.catch_signals)();
     let array = Array { work, split: &split, script: &script, cancel: &cancel, report };
     let ended = array.run(&mut slurm);

@@ -22,7 +22,9 @@ impl Comgr {
                 CStr::from_ptr(name)
             };
             let Ok(plain) = name.to_string_lossy().parse::<Target>() else { continue };
-            let accepts = |target: Target| info.set_target(&target).is_ok().then_some(true);
+            let accepts = |target: Target| {
+                info.set_isa_name(target.isa_name().as_bytes()).is_ok().then_some(true)
+            };
             targets.push(Target {
                 sramecc: accepts(Target { sramecc: Some(true), ..plain.clone() }),
                 xnack: accepts(Target { xnack: Some(true), ..plain.clone() }),
@@ -49,8 +51,10 @@ impl Comgr {
     ) -> Result<DataSet<'_>, Status> {
         let kind = self.numbering.action(action.kind).ok_or(Status::InvalidArgument)?;
         let info = ActionInfo::new(self)?;
-        if *target != Target::none() {
-            info.set_target(target)?;
+        if let Some(name) = &action.isa_name {
+            info.set_isa_name(name)?;
+        } else if *target != Target::none() {
+            info.set_isa_name(target.isa_name().as_bytes())?;
         }
         if let Some(dir) = &action.include_dir {
             info.set_include_dir(dir)?;

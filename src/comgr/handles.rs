@@ -8,7 +8,7 @@ use amd_comgr_sys as sys;
 
 use super::library::{Comgr, Status, check};
 use super::numbering::data_kind;
-use crate::job::{DataKind, Language, Target};
+use crate::job::{DataKind, Language};
 use crate::util::Text;
 
 fn c_string(bytes: &[u8]) -> Result<CString, Status> {
@@ -132,15 +132,15 @@ impl<'a> ActionInfo<'a> {
         Ok(Self { comgr, handle })
     }
 
-    pub fn set_target(&self, target: &Target) -> Result<(), Status> {
-        let name = c_string(target.isa_name().as_bytes())?;
+    pub fn set_isa_name(&self, name: &[u8]) -> Result<(), Status> {
+        let name = c_string(name)?;
         let set = self.comgr.functions.amd_comgr_action_info_set_isa_name;
         // SAFETY: the handle is live and the name outlives the call.
         check(unsafe { set(self.handle, name.as_ptr()) })
     }
 
     pub fn set_language(&self, language: Language) -> Result<(), Status> {
-        let language = self.comgr.numbering.language(language);
+        let language = self.comgr.numbering.language(language).ok_or(Status::InvalidArgument)?;
         // SAFETY: the handle is live.
         check(unsafe {
             self.comgr.functions.amd_comgr_action_info_set_language(self.handle, language)

@@ -28,7 +28,7 @@ type ListSetter<T> =
 pub enum LoadError {
     #[error("{0}")]
     Loader(#[from] libloading::Error),
-    #[error("it is comgr {0}, and only versions 2.x and 3.x are known; upgrade comgr-sandbox")]
+    #[error("{}", .0.unknown())]
     UnknownMajor(ComgrVersion),
 }
 
@@ -67,8 +67,7 @@ impl Comgr {
                 &mut version.minor,
             );
         }
-        let numbering =
-            Numbering::of_major(version.major).ok_or(LoadError::UnknownMajor(version))?;
+        let numbering = Numbering::of_major(version.major);
         // SAFETY: these are their types, and the table below keeps the library loaded.
         let (set_working_directory, set_device_lib_linking, set_block_sizes) = unsafe {
             (
@@ -77,8 +76,15 @@ impl Comgr {
                 library.get(b"amd_comgr_action_info_set_block_sizes").ok().map(|it| *it),
             )
         };
-        // SAFETY: the bindings describe both known major versions.
-        let functions = unsafe { sys::Functions::from_library(library) }?;
+        // SAFETY: the bindings describe both known major versions. A later one is taken to have
+        // kept the types of the functions that it still has; if not, only a worker is lost.
+        let functions = unsafe { sys::Functions::from_library(library) }.map_err(|error| {
+            if numbering == Numbering::Unknown {
+                LoadError::UnknownMajor(version)
+            } else {
+                error.into()
+            }
+        })?;
         Ok(Self {
             functions,
             numbering,

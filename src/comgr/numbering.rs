@@ -10,25 +10,30 @@ pub const LOG: u32 = sys::AMD_COMGR_DATA_KIND_LOG;
 /// Newer than the header that the bindings are made from.
 const COMPILE_SOURCE_TO_SPIRV: sys::amd_comgr_action_kind_t = 0x14;
 
-#[derive(Clone, Copy)]
+/// Greater than every data kind.
+const DATA_KINDS: u32 = 64;
+
+#[derive(Clone, Copy, PartialEq)]
 pub enum Numbering {
     V2,
     V3,
+    /// Each major version may renumber. A program's own numbers can still be passed on.
+    Unknown,
 }
 
 impl Numbering {
-    pub fn of_major(major: usize) -> Option<Self> {
+    pub fn of_major(major: usize) -> Self {
         match major {
-            2 => Some(Self::V2),
-            3 => Some(Self::V3),
-            _ => None,
+            2 => Self::V2,
+            3 => Self::V3,
+            _ => Self::Unknown,
         }
     }
 
     pub fn action(self, kind: ActionKind) -> Option<sys::amd_comgr_action_kind_t> {
         macro_rules! number {
             ($name:ident) => {
-                Some(self.pick(v2::$name, v3::$name))
+                self.pick(v2::$name, v3::$name)
             };
         }
         use ActionKind::*;
@@ -42,23 +47,26 @@ impl Numbering {
                 number!(AMD_COMGR_ACTION_COMPILE_SOURCE_WITH_DEVICE_LIBS_TO_BC)
             }
             CompileToRelocatable => number!(AMD_COMGR_ACTION_COMPILE_SOURCE_TO_RELOCATABLE),
-            AddDeviceLibraries => self.pick(Some(v2::AMD_COMGR_ACTION_ADD_DEVICE_LIBRARIES), None),
+            AddDeviceLibraries => {
+                self.pick(Some(v2::AMD_COMGR_ACTION_ADD_DEVICE_LIBRARIES), None)?
+            }
             LinkBitcode => number!(AMD_COMGR_ACTION_LINK_BC_TO_BC),
             CodegenToRelocatable => number!(AMD_COMGR_ACTION_CODEGEN_BC_TO_RELOCATABLE),
             CodegenToAssembly => number!(AMD_COMGR_ACTION_CODEGEN_BC_TO_ASSEMBLY),
             Assemble => number!(AMD_COMGR_ACTION_ASSEMBLE_SOURCE_TO_RELOCATABLE),
             LinkToExecutable => number!(AMD_COMGR_ACTION_LINK_RELOCATABLE_TO_EXECUTABLE),
-            CompileToSpirv => self.pick(None, Some(COMPILE_SOURCE_TO_SPIRV)),
+            CompileToSpirv => self.pick(None, Some(COMPILE_SOURCE_TO_SPIRV))?,
             TranslateSpirvToBitcode => {
-                self.pick(None, Some(v3::AMD_COMGR_ACTION_TRANSLATE_SPIRV_TO_BC))
+                self.pick(None, Some(v3::AMD_COMGR_ACTION_TRANSLATE_SPIRV_TO_BC))?
             }
             CompileSpirvToRelocatable => {
-                self.pick(None, Some(v3::AMD_COMGR_ACTION_COMPILE_SPIRV_TO_RELOCATABLE))
+                self.pick(None, Some(v3::AMD_COMGR_ACTION_COMPILE_SPIRV_TO_RELOCATABLE))?
             }
+            Other(number) => Some(number),
         }
     }
 
-    pub fn language(self, language: Language) -> sys::amd_comgr_language_t {
+    pub fn language(self, language: Language) -> Option<sys::amd_comgr_language_t> {
         match language {
             Language::Hip => self.pick(v2::AMD_COMGR_LANGUAGE_HIP, v3::AMD_COMGR_LANGUAGE_HIP),
             Language::LlvmIr => {
@@ -70,22 +78,26 @@ impl Numbering {
             Language::OpenCl20 => {
                 self.pick(v2::AMD_COMGR_LANGUAGE_OPENCL_2_0, v3::AMD_COMGR_LANGUAGE_OPENCL_2_0)
             }
+            Language::Other(number) => Some(number),
         }
     }
 
-    pub fn action_named(self, number: u32) -> Option<ActionKind> {
-        ActionKind::ALL.into_iter().find(|kind| self.action(*kind) == Some(number))
+    pub fn action_named(self, number: u32) -> ActionKind {
+        let known = ActionKind::ALL.into_iter().find(|kind| self.action(*kind) == Some(number));
+        known.unwrap_or(ActionKind::Other(number))
     }
 
-    pub fn language_named(self, number: u32) -> Option<Language> {
+    pub fn language_named(self, number: u32) -> Language {
         let all = [Language::Hip, Language::OpenCl12, Language::OpenCl20, Language::LlvmIr];
-        all.into_iter().find(|language| self.language(*language) == number)
+        let known = all.into_iter().find(|language| self.language(*language) == Some(number));
+        known.unwrap_or(Language::Other(number))
     }
 
-    fn pick<T>(self, in_v2: T, in_v3: T) -> T {
+    fn pick<T>(self, in_v2: T, in_v3: T) -> Option<T> {
         match self {
-            Self::V2 => in_v2,
-            Self::V3 => in_v3,
+            Self::V2 => Some(in_v2),
+            Self::V3 => Some(in_v3),
+            Self::Unknown => None,
         }
     }
 }
@@ -103,11 +115,18 @@ pub fn data_kind(kind: DataKind) -> sys::amd_comgr_data_kind_t {
         DataKind::ArchiveBundle => sys::AMD_COMGR_DATA_KIND_AR_BUNDLE,
         DataKind::ObjectBundle => sys::AMD_COMGR_DATA_KIND_OBJ_BUNDLE,
         DataKind::Spirv => sys::AMD_COMGR_DATA_KIND_SPIRV,
+        DataKind::Other(number) => number,
     }
 }
 
-pub fn data_kind_named(number: u32) -> Option<DataKind> {
-    DataKind::ALL.into_iter().find(|kind| data_kind(*kind) == number)
+pub fn data_kind_named(number: u32) -> DataKind {
+    let known = DataKind::ALL.into_iter().find(|kind| data_kind(*kind) == number);
+    known.unwrap_or(DataKind::Other(number))
+}
+
+/// Every kind that an action may write, known or not, but for the reports.
+pub fn all_data_kinds() -> impl Iterator<Item = DataKind> {
+    (1..DATA_KINDS).filter(|number| !is_report(*number)).map(data_kind_named)
 }
 
 /// Whether this data kind is a log or a diagnostic, which no action reads.

@@ -131,7 +131,7 @@ fn compile(
     let inputs =
         vec![Input::named(DataKind::Source, "doctor.hip", contents.add(source.as_bytes()))];
     let options = Text::words("-Qunused-arguments -nogpuinc -O3");
-    let environment = compiler_environment(toolchain.library());
+    let environment = compiler_environment(toolchain);
     let job = Pipeline::Hip.job(toolchain.compiler.comgr, target, &options, inputs, &environment);
     let run = engine.trial(
         &job.stopping_at(product).expect("the job has a front end"),

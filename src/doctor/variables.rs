@@ -1,7 +1,6 @@
 //! The variables that affect ROCm. Reports are posted publicly, so they must contain no secrets.
 
 use super::Fact;
-use crate::toolchain::own_environment;
 use crate::util::Text;
 
 const FAMILIES: [&str; 12] = [
@@ -18,27 +17,34 @@ const FAMILIES: [&str; 12] = [
     "ROCM_",
     "ROCR_",
 ];
-const OTHERS: [&str; 7] = [
+const OTHERS: [&str; 16] = [
+    "C_INCLUDE_PATH",
+    "CLANG_NO_DEFAULT_CONFIG",
+    "CONDA_BUILD_SYSROOT",
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
     "CUDA_VISIBLE_DEVICES",
+    "DEVICE_LIB_PATH",
+    "GLIBC_TUNABLES",
     "LD_AUDIT",
     "LD_LIBRARY_PATH",
     "LD_PRELOAD",
+    "LLVM_PATH",
     "OCL_ICD_VENDORS",
     "PYTORCH_ROCM_ARCH",
+    "SOURCE_DATE_EPOCH",
     "TMPDIR",
 ];
 const SECRET_WORDS: [&str; 7] = ["TOKEN", "SECRET", "KEY", "PASS", "CRED", "AUTH", "LICENSE"];
 const MAX_SETTING: usize = 12;
 
 pub fn facts() -> Vec<Fact> {
-    let compilers = own_environment();
     let mut variables: Vec<(String, String)> = std::env::vars_os()
         .map(|(name, value)| (Text::from(name).to_string(), Text::from(value).to_string()))
         .collect();
     variables.retain(|(name, _)| {
-        let matters = FAMILIES.iter().any(|start| name.starts_with(start))
-            || OTHERS.contains(&&**name)
-            || compilers.contains_key(name);
+        let matters =
+            FAMILIES.iter().any(|start| name.starts_with(start)) || OTHERS.contains(&&**name);
         matters && !SECRET_WORDS.iter().any(|word| name.contains(word))
     });
     variables.sort();

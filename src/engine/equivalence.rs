@@ -69,7 +69,8 @@ impl Engine {
         Ok(is_decided.then_some(FrontEnd { run, shortcuts }))
     }
 
-    /// Stores an equivalent job's result under the request's key. Returns `None` if it was evicted.
+    /// Stores an equivalent job's result under the request's key. Returns `None` if it was evicted,
+    /// or if it printed more than the request's own front end does, since that may name its files.
     pub(super) fn adopt(
         &self,
         request: &Request,
@@ -78,8 +79,11 @@ impl Engine {
         shortcut: Shortcut,
         edit_log: impl Fn(&[u8]) -> Vec<u8>,
     ) -> Result<Option<Finished>, Error> {
+        if record.printed != own.as_ref().and_then(|own| own.run.printed()) {
+            return Ok(None);
+        }
         let mut contents = request.contents.clone();
-        for digest in record.outputs.iter().map(|output| output.content).chain([record.log]) {
+        for digest in record.outputs.iter().map(|output| output.content).chain(record.logs()) {
             let Some(bytes) = self.content(digest)? else { return Ok(None) };
             contents.add_hashed(digest, bytes);
         }

@@ -10,6 +10,7 @@ use tracing::{Level, debug};
 
 use super::key::without_roots;
 use super::relocation::Relocation;
+use super::runner::unpassed;
 use super::{Engine, Error, Finished, Request};
 use crate::deps::{Aliases, FileOp, FileStat, FileState};
 use crate::job::{CrashKind, Limits, Record, Shortcut, Shortcuts};
@@ -143,7 +144,7 @@ impl Engine {
 
     pub(super) fn serve(&self, id: Digest, record: Record) -> Result<Option<Finished>, Error> {
         let mut contents = Contents::default();
-        for digest in record.results().map(|output| output.content).chain([record.log]) {
+        for digest in record.results().map(|output| output.content).chain(record.logs()) {
             let Some(bytes) = self.content(digest)? else { return Ok(None) };
             contents.add_hashed(digest, bytes);
         }
@@ -214,6 +215,10 @@ impl<'a> Files<'a> {
 
     fn match_manifest(&mut self, record: &Record) -> bool {
         let request = self.request;
+        let added = unpassed(&record.manifest, &request.job, &request.options.variables);
+        if let Some(name) = added.keys().next() {
+            return reject(record, format_args!("it asked for {name}, which is now set"));
+        }
         let relocation = Relocation::between(record, request);
         let trusts_stats = self.shortcuts != Shortcuts::None;
         let mut aliases = Aliases::default();

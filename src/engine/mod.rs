@@ -16,6 +16,7 @@ mod relocation;
 mod renaming;
 mod replay;
 mod request;
+mod runner;
 mod temps;
 #[cfg(test)]
 mod tests;
@@ -37,9 +38,10 @@ use parking_lot::Mutex;
 use tracing::debug;
 
 use crate::clang::log;
+use crate::comgr::numbering::Numbering;
 use crate::deps::Uncacheable;
-use crate::job::{CrashKind, Job, Outcome, Record, Shortcut};
-use crate::sandbox::{self, Confinement, Connect, Run, Sandbox, Sharing, Task};
+use crate::job::{CrashKind, Job, Outcome, Record, Shortcut, SideOutput};
+use crate::sandbox::{self, Confinement, Connect, Run, Sandbox, Sharing, Streams, Task};
 use crate::store::{self, Store};
 use crate::toolchain::Toolchain;
 use crate::util::parallel::Semaphore;
@@ -84,7 +86,12 @@ pub struct Finished {
     pub cached: bool,
     /// The last action's output, if the job succeeded.
     pub result: Option<Vec<u8>>,
+    /// From comgr's log.
     pub diagnostics: Vec<u8>,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    /// A job that has any is never a hit.
+    pub side_outputs: Vec<SideOutput>,
     /// Holds each of the record's results.
     pub results: Contents,
     /// Why an optional store could not keep it.
@@ -92,10 +99,17 @@ pub struct Finished {
 }
 
 impl Finished {
-    /// `contents` must hold the record's results and its log.
+    /// `contents` must hold the record's results and its logs.
     fn new(id: Digest, record: Record, contents: &Contents) -> Self {
         let bytes = |digest| contents.get(&digest).unwrap_or_default();
+        let printed = record.printed.map(|it| [it.stdout, it.stderr]);
+        let [stdout, stderr] = printed
+            .map(|both| both.map(|it| log::without_temporary_paths(bytes(it))))
+            .unwrap_or_default();
         Self {
+            stdout,
+            stderr,
+            side_outputs: Vec::new(),
             id,
             cached: false,
             result: record.result().map(|digest| bytes(digest).into()),
@@ -104,6 +118,11 @@ impl Finished {
             unstored: None,
             record,
         }
+    }
+
+    /// All that the compiler had to say, wherever it said it.
+    pub fn messages(&self) -> Vec<u8> {
+        [&self.stdout[..], &self.stderr, &self.diagnostics].concat()
     }
 }
 
@@ -121,7 +140,15 @@ pub struct Engine {
 impl Engine {
     /// Starts a process only if the store does not know this library yet.
     pub fn new(store: &Arc<Store>, library: &Path) -> Result<Self, Error> {
-        Self::load(store, library, std::env::var_os("LD_LIBRARY_PATH").map(Text::from), false)
+        let loader_path = std::env::var_os("LD_LIBRARY_PATH").map(Text::from);
+        let engine = Self::load(store, library, loader_path, false)?;
+        let version = engine.toolchain.compiler.comgr;
+        // Only a program, with its own numbers for the actions, can use such a comgr.
+        if Numbering::of_major(version.major) == Numbering::Unknown {
+            let reason = version.unknown();
+            return Err(sandbox::Error::Load { library: library.into(), reason }.into());
+        }
+        Ok(engine)
     }
 
     fn load(
@@ -275,8 +302,14 @@ impl Engine {
         &self,
         request: &Request,
         mut run: Run,
-        shortcuts: BTreeSet<Shortcut>,
+        mut shortcuts: BTreeSet<Shortcut>,
     ) -> Result<Finished, Error> {
+        shortcuts.extend(run.skipped_libraries.then_some(Shortcut::UnusedLibraries));
+        let printed = run.printed();
+        if let Some(Streams { log, stdout, stderr }) = run.streams {
+            run.log = log;
+            [stdout, stderr].into_iter().for_each(|bytes| _ = run.contents.add(bytes));
+        }
         let record = Record {
             key: self.key(request),
             job: request.job.clone(),
@@ -287,6 +320,7 @@ impl Engine {
             manifest: run.manifest,
             outputs: run.outputs,
             log: run.contents.add(run.log),
+            printed,
             duration: run.duration,
             shortcuts,
         };
@@ -295,7 +329,7 @@ impl Engine {
         if finished.result.is_some() {
             self.supersede_failures(request)?;
         }
-        Ok(finished)
+        Ok(Finished { side_outputs: run.side_outputs, ..finished })
     }
 
     /// Runs a self-contained job without reading or writing the store.
@@ -312,28 +346,5 @@ impl Engine {
 
     pub fn key(&self, request: &Request) -> Digest {
         key::key(&request.job, &self.toolchain.compiler, request.readable.is_some())
-    }
-
-    fn run(&self, task: Task) -> Result<Run, Error> {
-        let cancel = task.cancel.cloned().unwrap_or_default();
-        let permit = self.semaphore.as_ref().map(|semaphore| semaphore.acquire(&cancel));
-        if cancel.is_cancelled() {
-            return Err(sandbox::Error::Cancelled.into());
-        }
-        let ran = self.sandbox.with_server(&task.job.environment, |server| {
-            let run = server.run(task);
-            let is_same_compiler = server.handshake.libraries() == self.toolchain.libraries
-                && self.toolchain.is_intact();
-            if is_same_compiler { run.map(Ok) } else { Ok(Err(run)) }
-        });
-        drop(permit);
-        // Do not store a result or a crash under the identity of a compiler that has been replaced.
-        let run = ran?.map_err(|run| Error::Replaced {
-            library: self.toolchain.compiler.library.clone(),
-            has_crashed: run
-                .map_or_else(|it| it.may_be_the_compilers(), |it| it.outcome.crash().is_some()),
-        })?;
-        self.lacks.lock().extend(&run.lacks);
-        Ok(run)
     }
 }

@@ -15,10 +15,13 @@ use crate::job::{Action, ActionKind, ClangVersion, DataKind, Input, Job, Languag
 use crate::recipe::BUILTIN_HEADER;
 use crate::util::Text;
 
+/// The shortcut edits clang's own file format, and is checked on one kernel only. So it is used only
+/// with the versions that the differential tests compare.
+const TESTED_CLANGS: [u32; 4] = [15, 19, 21, 22];
+
 pub struct Prefix<'a> {
     request: &'a Request,
     action: &'a Action,
-    builtin: &'a Input,
     /// The job's inputs that the header may read.
     inputs: Vec<&'a Input>,
     /// The command-line macros that may affect the header.
@@ -30,14 +33,14 @@ impl<'a> Prefix<'a> {
         let job = &request.job;
         let action = job.actions.first().filter(|action| {
             action.kind.runs_front_end()
+                && TESTED_CLANGS.contains(&clang.major)
                 && is_plain(job, action)
                 && !merges_overloads(action, clang)
         })?;
         let first = groups(&action.options).find_map(|group| group.value_of("-include"))?;
         let builtin =
             job.inputs.iter().find(|it| it.name == *BUILTIN_HEADER && *it.name == *first)?;
-        let mut prefix =
-            Self { request, action, builtin, inputs: Vec::new(), macros: BTreeSet::new() };
+        let mut prefix = Self { request, action, inputs: Vec::new(), macros: BTreeSet::new() };
         // Reserved names belong to the header, and HIP's macros never vary.
         prefix.macros = prefix
             .all_macros()
@@ -136,7 +139,8 @@ impl<'a> Prefix<'a> {
         }
     }
 
-    /// Macros that the header has seen are not passed again, since it may have redefined them.
+    /// Macros that the header has seen are not passed again, since it may have redefined them. Its
+    /// text stays among the inputs: `__has_include` finds it, and comgr derives the `-cuid` from them.
     pub fn job_with(&self, header: &Path) -> Job {
         let rest = self
             .sorted(&self.action.options)
@@ -146,7 +150,6 @@ impl<'a> Prefix<'a> {
         let own =
             ["-include-pch".into(), header.into(), "-Xclang".into(), "-fno-validate-pch".into()];
         job.actions[0].options = own.into_iter().chain(rest).collect();
-        job.inputs.retain(|input| input != self.builtin);
         job
     }
 }

@@ -1,9 +1,11 @@
 //! Identifies a comgr by loading it in the sandbox, and caches that in the store.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{Engine, Error};
 use crate::clang::log;
+use crate::comgr::numbering::Numbering;
 use crate::deps::FileStat;
 use crate::job::{
     Action, ActionKind, ClangVersion, Compiler, DataKind, Environment, Input, Job, Language,
@@ -14,10 +16,12 @@ use crate::recipe::opencl_header::use_stub_header;
 use crate::sandbox::{self, Run, Sandbox, Server, Task, ask_version};
 use crate::store::Store;
 use crate::toolchain::{
-    BuiltinHeader, Hip, Toolchain, compiler_environment, entries_named, hash_files,
+    BuiltinHeader, Hip, ReadVariables, Toolchain, entries_named, hash_files, own_variables,
 };
 use crate::util::parallel::both;
 use crate::util::{Contents, Digest, Text};
+
+const UNKNOWN_CLANG: ClangVersion = ClangVersion { major: 0, minor: 0, patch: 0 };
 
 pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Toolchain, Error> {
     let loader_path = sandbox.loader_path.as_ref();
@@ -28,17 +32,20 @@ pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Too
         return Ok(known);
     }
 
-    let environment = probe_environment(library);
-    let (libraries, can_be_recognised, handshake, content, clang) =
-        sandbox.with_server(&environment, |server| {
+    let environment = ReadVariables::default().for_server(&own_variables());
+    let (libraries, can_be_recognised, handshake, content, (clang, variables)) = sandbox
+        .with_server(&environment, |server| {
             let libraries = server.handshake.libraries();
             // Check this before hashing: a second edit within one clock tick would not change the stat.
             let is_stable = libraries.iter().all(|(_, stat)| stat.is_stable());
-            let (content, clang) = both(
+            let (content, answers) = both(
                 || hash_files(libraries.iter().map(|(path, _)| path.as_path())),
-                || clang_version(server, environment.clone()),
+                || match Numbering::of_major(server.handshake.version.major) {
+                    Numbering::Unknown => Ok((Ok(UNKNOWN_CLANG), BTreeSet::new())),
+                    _ => ask(server),
+                },
             );
-            Ok((libraries, is_stable, server.handshake.clone(), content, clang?))
+            Ok((libraries, is_stable, server.handshake.clone(), content, answers?))
         })?;
     let unusable = |reason: String| Error::Unusable { library: library.into(), reason };
     let compiler = Compiler {
@@ -47,7 +54,8 @@ pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Too
         comgr: handshake.version,
         clang: clang.map_err(unusable)?,
     };
-    let toolchain = Toolchain::new(compiler, handshake.targets, libraries, loader_path);
+    let variables = ReadVariables { at_start: handshake.variables, all: variables };
+    let toolchain = Toolchain::new(compiler, handshake.targets, variables, libraries, loader_path);
     if !toolchain.is_intact() {
         return Err(Error::Replaced { library: library.into(), has_crashed: false });
     }
@@ -57,54 +65,50 @@ pub fn toolchain(store: &Store, sandbox: &Sandbox, library: &Path) -> Result<Too
     Ok(toolchain)
 }
 
-fn probe_environment(library: &Path) -> Environment {
-    let mut environment = compiler_environment(library);
-    // A bad option in this variable should fail the user's job, not the probe.
-    environment.remove("AMD_COMGR_DRIVER_OPTIONS_APPEND");
-    environment
-}
-
-/// Runs a line of OpenCL, which needs no header from outside comgr.
+/// Runs a line of source that needs no header from outside comgr.
 fn try_source(
     server: &Server,
-    environment: Environment,
+    language: Language,
     text: &str,
-    actions: &[ActionKind],
+    actions: &[Action],
     product: Product,
 ) -> Result<Run, sandbox::Error> {
     let mut contents = Contents::default();
     let content = contents.add(text.as_bytes());
     let job = Job {
         target: Target::fallback(),
-        language: Some(Language::OpenCl20),
-        actions: actions.iter().map(|kind| Action::new(*kind, &[])).collect(),
-        inputs: vec![Input::named(DataKind::Source, "probe.cl", content)],
-        environment,
+        language: Some(language),
+        actions: actions.into(),
+        inputs: vec![Input::named(DataKind::Source, "probe", content)],
+        environment: Environment::new(),
     };
     let job = job.stopping_at(product).expect("the job has a front end");
     let task = Task::new(&job, &contents, Path::new("/"), Limits::default());
     server.run(Task { is_recorded: true, ..task })
 }
 
-/// comgr has no API for this, so use its preprocessor.
-fn clang_version(
+/// clang's version, for which comgr has no API, and the variables that its stages read.
+fn ask(
     server: &Server,
-    environment: Environment,
-) -> Result<Result<ClangVersion, String>, sandbox::Error> {
+) -> Result<(Result<ClangVersion, String>, BTreeSet<String>), sandbox::Error> {
+    use ActionKind::*;
     let text = "version __clang_major__ __clang_minor__ __clang_patchlevel__";
-    let run = try_source(
-        server,
-        environment,
-        text,
-        &[ActionKind::CompileToBitcode],
-        Product::Preprocessed,
-    )?;
+    let compile = [Action::new(CompileToBitcode, &[])];
+    let opencl = try_source(server, Language::OpenCl20, text, &compile, Product::Preprocessed)?;
+    let stages =
+        [(CompileToBitcode, "-nogpuinc"), (CodegenToRelocatable, ""), (LinkToExecutable, "")];
+    let stages = stages.map(|(kind, options)| Action::new(kind, &Text::words(options)));
+    let hip = try_source(server, Language::Hip, "\n", &stages, Product::CodeObject)?;
+    Ok((clang_version(&opencl), &opencl.manifest.variables | &hip.manifest.variables))
+}
+
+fn clang_version(run: &Run) -> Result<ClangVersion, String> {
     let text = String::from_utf8_lossy(run.result().unwrap_or_default());
     let line = text.lines().find_map(|line| line.strip_prefix("version ")).unwrap_or_default();
-    Ok(match line.split_whitespace().map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
+    match line.split_whitespace().map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
         Ok(&[major, minor, patch]) => Ok(ClangVersion { major, minor, patch }),
         _ => Err(format!("a one-line source gave: {}", log::reason(&run.outcome, &run.log))),
-    })
+    }
 }
 
 /// The version that a ROCm library reports. A failure is not cached, since a dependency may just
@@ -175,11 +179,12 @@ impl Engine {
         if let Some((works, _)) = self.store.memo(memo)?.filter(is_current) {
             return Ok(works);
         }
-        let environment = probe_environment(self.toolchain.library());
+        let environment = self.toolchain.variables.for_server(&own_variables());
         let actions = [ActionKind::AddPrecompiledHeaders, ActionKind::CompileToBitcode];
+        let actions = actions.map(|kind| Action::new(kind, &[]));
         let text = "constant int fence = CLK_LOCAL_MEM_FENCE;";
         let run = self.sandbox.with_server(&environment, |server| {
-            try_source(server, environment.clone(), text, &actions, Product::Bitcode)
+            try_source(server, Language::OpenCl20, text, &actions, Product::Bitcode)
         })?;
         let files: Vec<_> =
             run.manifest.files().map(|(path, _)| (path, FileStat::of(path.as_path()))).collect();

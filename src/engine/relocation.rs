@@ -92,7 +92,7 @@ impl<'a> Relocation<'a> {
         };
         let dependencies =
             self.record.manifest.dependencies.iter().map(moved).collect::<Option<_>>()?;
-        Some(Manifest { dependencies, uncacheable: self.record.manifest.uncacheable.clone() })
+        Some(self.record.manifest.with_dependencies(dependencies))
     }
 
     /// The dependencies whose paths have changed, each with its new path.

@@ -1,8 +1,9 @@
 //! A job, with everything else that the engine needs to run it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use crate::job::{Input, Job, Language, Limits, Shortcut, Shortcuts};
+use crate::job::{Environment, Input, Job, Language, Limits, Shortcut, Shortcuts};
 use crate::recipe::BUILTIN_HEADER;
 use crate::sandbox::Task;
 use crate::util::{CancelToken, Contents, Text};
@@ -21,6 +22,8 @@ pub struct CompileOptions {
     pub is_one_of_many: bool,
     /// The name of the program that asked, for `jobs`.
     pub program: Option<Text>,
+    /// All the caller's variables, for a compile that asks for one which its job lacks.
+    pub variables: Arc<Environment>,
     /// A cancelled job ends in an error, and is not stored.
     pub cancel: CancelToken,
 }
@@ -54,11 +57,12 @@ impl Request {
     }
 
     pub(super) fn task(&self) -> Task<'_> {
-        let CompileOptions { limits, shortcuts, cancel, .. } = &self.options;
+        let CompileOptions { limits, shortcuts, variables, cancel, .. } = &self.options;
         Task {
             readable: self.readable.as_deref(),
             is_recorded: true,
             skips_unused_libraries: skips_unused_libraries(&self.job, *shortcuts),
+            variables: Some(variables),
             cancel: Some(cancel),
             ..Task::new(&self.job, &self.contents, &self.working_dir, *limits)
         }
@@ -82,5 +86,5 @@ impl Request {
 }
 
 pub fn skips_unused_libraries(job: &Job, shortcuts: Shortcuts) -> bool {
-    shortcuts != Shortcuts::None && job.unsafe_option().is_none()
+    shortcuts.allow(Shortcut::UnusedLibraries) && job.unsafe_option().is_none()
 }

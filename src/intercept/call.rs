@@ -8,12 +8,14 @@ use bstr::ByteSlice;
 use super::{CallOptions, wire};
 use crate::comgr::numbering::{self, Numbering};
 use crate::engine::{CompileOptions, Request};
-use crate::job::{Action, ComgrVersion, Input, Job, Target};
+use crate::job::{Action, ActionKind, Input, Job, Target};
 use crate::sandbox::ServerRequest;
-use crate::toolchain::environment_among;
+use crate::toolchain::{ReadVariables, offered_variables};
+use crate::util::file_system::as_in_pwd;
 use crate::util::{Contents, RecentContents, Text};
 
 const MAX_TEXT: u64 = 2 << 30;
+const OLDEST_VERSION: u64 = 2;
 
 /// The messages of `comgr-sandbox server`. The reply to each is JSON.
 #[derive(Clone, Copy)]
@@ -38,14 +40,8 @@ pub enum Incoming {
 /// Why a call was left to the program's own comgr.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Bypass {
-    #[error("an action that is not known")]
-    Action,
     #[error("a setting that is not known")]
     Setting,
-    #[error("a kind of data that is not known")]
-    Data,
-    #[error("a comgr of an unknown version")]
-    Library,
     #[error("the program has loaded another release of comgr-sandbox")]
     Protocol,
     #[error("comgr rejected it with no message")]
@@ -57,6 +53,8 @@ pub enum Bypass {
 }
 
 pub struct Call {
+    /// Of the interposer's protocol.
+    pub version: u64,
     /// Earlier calls that went to comgr without our knowing.
     pub unreported: u64,
     /// Of `amd_comgr_do_action` in the program.
@@ -110,11 +108,12 @@ impl Fields<'_> {
 impl Incoming {
     pub fn read(stream: &UnixStream) -> io::Result<Self> {
         let mut fields = Fields(BufReader::with_capacity(64 << 10, stream));
-        if fields.number()? != wire::MAGIC || fields.number()? != wire::VERSION {
+        let (magic, version) = (fields.number()?, fields.number()?);
+        if magic != wire::MAGIC || !(OLDEST_VERSION..=wire::VERSION).contains(&version) {
             return Ok(Self::OtherVersion);
         }
         Ok(match fields.number()? {
-            wire::CALL => Self::Call(Call::read(fields)?.into()),
+            wire::CALL => Self::Call(Call::read(fields, version)?.into()),
             wire::BYPASSED => Self::Bypassed,
             wire::SERVED_ELSEWHERE => Self::ServedElsewhere,
             wire::LOADED => {
@@ -150,9 +149,21 @@ fn value_in(variables: &[Text], name: &str) -> Option<Text> {
     variables.iter().find_map(value)
 }
 
+/// The objects come by kind, and those of one kind are in order whatever their times say.
+fn in_order_added(mut objects: Vec<(u64, DataObject)>) -> Vec<DataObject> {
+    for index in 1..objects.len() {
+        if objects[index].1.kind == objects[index - 1].1.kind {
+            objects[index].0 = objects[index].0.max(objects[index - 1].0);
+        }
+    }
+    objects.sort_by_key(|(time, _)| *time);
+    objects.into_iter().map(|(_, object)| object).collect()
+}
+
 impl Call {
-    fn read(mut fields: Fields) -> io::Result<Self> {
+    fn read(mut fields: Fields, version: u64) -> io::Result<Self> {
         Ok(Self {
+            version,
             unreported: fields.number()?,
             address: fields.number()?,
             action: fields.number()?,
@@ -165,9 +176,11 @@ impl Call {
             block_sizes: fields.list(|it| Ok(it.number()? as usize))?,
             variables: fields.list(Fields::text)?,
             startup_variables: fields.list(Fields::text)?,
-            data: fields.list(|it| {
-                Ok(DataObject { kind: it.number()? as u32, name: it.text()?, bytes: it.bytes()? })
-            })?,
+            data: in_order_added(fields.list(|it| {
+                let time = if version > OLDEST_VERSION { it.number()? } else { 0 };
+                let kind = it.number()? as u32;
+                Ok((time, DataObject { kind, name: it.text()?, bytes: it.bytes()? }))
+            })?),
         })
     }
 
@@ -180,39 +193,35 @@ impl Call {
         self.flags & flag != 0
     }
 
+    /// Whether it unpacks a code object, with an action that the interposer does not know as such.
+    pub fn only_unpacks(&self, numbering: Numbering) -> bool {
+        self.has(wire::NAMES_ENTRIES)
+            && matches!(numbering.action_named(self.action as u32), ActionKind::Other(_))
+    }
+
     pub fn into_request(
         self,
         pid: i32,
-        comgr: ComgrVersion,
-        options: &CompileOptions,
+        numbering: Numbering,
+        read: &ReadVariables,
+        mut options: CompileOptions,
         recent: &RecentContents,
     ) -> Result<Request, Bypass> {
-        let numbering = Numbering::of_major(comgr.major).ok_or(Bypass::Library)?;
         if self.has(wire::HAS_UNKNOWN_SETTING) {
             return Err(Bypass::Setting);
         }
-        let mut action = Action::new(
-            numbering.action_named(self.action as u32).ok_or(Bypass::Action)?,
-            &self.options,
-        );
+        let mut action = Action::new(numbering.action_named(self.action as u32), &self.options);
         if self.has(wire::HAS_FLAT_OPTIONS) {
-            let separator =
-                if action.kind == crate::job::ActionKind::AddDeviceLibraries { "," } else { " " };
+            let separator = if action.kind == ActionKind::AddDeviceLibraries { "," } else { " " };
             let words = self.options.iter().flat_map(|all| all.split_str(separator));
             action.options = words.filter(|word| !word.is_empty()).map(Text::from).collect();
         }
         action.links_device_libraries = self.has(wire::LINKS_DEVICE_LIBRARIES);
         action.block_sizes = self.block_sizes;
         action.include_dir = Some(self.include_dir).filter(|dir| !dir.is_empty());
-        let target = match self.isa.lossy().parse::<Target>() {
-            _ if self.isa.is_empty() => Target::none(),
-            Ok(target) if self.isa == *target.isa_name() => target,
-            _ => return Err(Bypass::Setting),
-        };
-        let language = match self.language {
-            0 => None,
-            number => Some(numbering.language_named(number as u32).ok_or(Bypass::Setting)?),
-        };
+        let target = self.isa.lossy().parse::<Target>().unwrap_or(Target::none());
+        action.isa_name = Some(self.isa).filter(|it| !it.is_empty() && *it != *target.isa_name());
+        let language = (self.language != 0).then(|| numbering.language_named(self.language as u32));
         let mut contents = Contents::default();
         let mut inputs = Vec::new();
         // A caller often passes on all the previous results, including the log.
@@ -221,17 +230,20 @@ impl Call {
         {
             let (digest, bytes) = recent.hashed(&bytes);
             inputs.push(Input::named(
-                numbering::data_kind_named(kind).ok_or(Bypass::Data)?,
+                numbering::data_kind_named(kind),
                 name,
                 contents.add_hashed(digest, bytes),
             ));
         }
-        let environment = environment_among(|name| value_in(&self.variables, name));
+        options.variables = offered_variables(self.variables.iter().map(|it| &**it)).into();
+        let environment = read.among(&options.variables);
         let job = Job { target, language, actions: vec![action], inputs, environment };
         // A deleted directory can still be reached through a process that is in it.
         let working_dir = Some(self.working_dir).filter(|dir| dir.starts_with(b"/"));
         let working_dir = working_dir.unwrap_or_else(|| format!("/proc/{pid}/cwd").into());
-        Ok(Request::new(job, contents, working_dir.as_path(), options))
+        let pwd = value_in(&self.variables, "PWD");
+        let working_dir = as_in_pwd(working_dir.as_path(), pwd.as_ref().map(Text::as_path));
+        Ok(Request::new(job, contents, working_dir, &options))
     }
 }
 
@@ -239,19 +251,23 @@ impl Call {
 pub struct Reply {
     /// With none, the program calls comgr itself.
     pub status: Option<u32>,
-    pub for_stderr: String,
+    pub for_stdout: Vec<u8>,
+    pub for_stderr: Vec<u8>,
     pub warning: String,
     pub data: Vec<DataObject>,
 }
 
-pub fn send_reply(stream: &UnixStream, reply: Reply) -> io::Result<()> {
-    let Reply { status, for_stderr, warning, data } = reply;
+pub fn send_reply(stream: &UnixStream, reply: Reply, version: u64) -> io::Result<()> {
+    let Reply { status, for_stdout, for_stderr, warning, data } = reply;
     let mut out = BufWriter::new(stream);
     let put_text = |out: &mut BufWriter<_>, text: &[u8]| {
         out.write_all(&(text.len() as u64).to_le_bytes()).and_then(|()| out.write_all(text))
     };
     out.write_all(&status.map_or(wire::CALL_COMGR, u64::from).to_le_bytes())?;
-    put_text(&mut out, for_stderr.as_bytes())?;
+    if version > OLDEST_VERSION {
+        put_text(&mut out, &for_stdout)?;
+    }
+    put_text(&mut out, &for_stderr)?;
     put_text(&mut out, warning.as_bytes())?;
     for DataObject { kind, name, bytes } in data {
         [1, kind.into()]
@@ -266,7 +282,7 @@ pub fn send_reply(stream: &UnixStream, reply: Reply) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::{ActionKind, Language};
+    use crate::job::Language;
 
     fn numbers(values: &[u64]) -> Vec<u8> {
         values.iter().flat_map(|value| value.to_le_bytes()).collect()
@@ -287,7 +303,7 @@ mod tests {
             text("ROCM_PATH=/rocm"),
             numbers(&[1]),
             text("HOME=/home"),
-            numbers(&[0, 0, 1, 1]),
+            numbers(if version == 2 { &[0, 0, 1, 1] } else { &[0, 0, 1, 7, 1] }),
             ["k.hip", "source"].map(text).concat(),
             numbers(&[0]),
         ]
@@ -305,19 +321,25 @@ mod tests {
     }
 
     #[test]
-    fn a_call_becomes_a_job() {
-        let call = read(&message(wire::MAGIC, wire::VERSION)).unwrap().unwrap();
-        let comgr = ComgrVersion { major: 2, minor: 8 };
-        let job = call
-            .into_request(1, comgr, &CompileOptions::default(), &RecentContents::default())
-            .unwrap()
-            .job;
-        assert_eq!(
-            job.actions,
-            [Action::new(ActionKind::CompileToBitcode, &Text::words("-O2 -DA"))]
-        );
-        assert_eq!((job.language, job.source_name()), (Some(Language::Hip), "k.hip".into()));
-        assert_eq!(job.environment, [("ROCM_PATH".into(), "/rocm".into())].into());
+    fn a_call_of_each_version_becomes_a_job() {
+        let variables = ReadVariables { all: ["ROCM_PATH".into()].into(), ..Default::default() };
+        for version in OLDEST_VERSION..=wire::VERSION {
+            let call = read(&message(wire::MAGIC, version)).unwrap().unwrap();
+            let request = call.into_request(
+                1,
+                Numbering::V2,
+                &variables,
+                Default::default(),
+                &Default::default(),
+            );
+            let job = request.unwrap().job;
+            assert_eq!(
+                job.actions,
+                [Action::new(ActionKind::CompileToBitcode, &Text::words("-O2 -DA"))]
+            );
+            assert_eq!((job.language, job.source_name()), (Some(Language::Hip), "k.hip".into()));
+            assert_eq!(job.environment, [("ROCM_PATH".into(), "/rocm".into())].into());
+        }
     }
 
     #[test]

@@ -10,11 +10,12 @@ use super::libraries::Libraries;
 use super::rescue::{Rescue, rescue};
 use super::{CallOptions, Event, Placeholders, caller, wire};
 use crate::clang::options::groups;
-use crate::comgr::numbering::{self, ERROR, LOG, SUCCESS};
+use crate::comgr::numbering::{self, ERROR, LOG, Numbering, SUCCESS};
 use crate::engine::{self, CompileOptions, Engine, EnginePool, Finished, Request};
-use crate::job::{Outcome, Output};
+use crate::job::{Outcome, Output, SideOutput, SidePlace};
 use crate::recording::{Answer, Recorder};
 use crate::sandbox;
+use crate::util::write::{Unwritable, write_output};
 use crate::util::{CancelToken, Text};
 
 pub struct Handler {
@@ -64,8 +65,8 @@ impl Handler {
 
     pub(super) fn answer(&self, call: Call, context: &Context) -> Result<Reply, Abandoned> {
         let wants_log = call.has(wire::LOGS);
-        let failed = |message| (ERROR, format!("error: {message}\n").into_bytes(), Vec::new());
-        let (status, log, mut data) = match self.sandboxed(call, context) {
+        let failed = |message| (with_status(ERROR), format!("error: {message}\n").into_bytes());
+        let (mut reply, log) = match self.sandboxed(call, context) {
             Ok(answer) => answer,
             Err(Failure::Final(message)) => failed(message),
             // A caller that has died cannot be inspected, and will not call comgr either.
@@ -83,20 +84,16 @@ impl Handler {
             }
             Err(Failure::Abandoned(source)) => return Err(Abandoned(source)),
         };
-        data.extend(wants_log.then(|| DataObject {
+        reply.data.extend((wants_log && reply.status.is_some()).then(|| DataObject {
             kind: LOG,
             name: "comgr.log".into(),
             bytes: log,
         }));
-        Ok(Reply { status: Some(status), data, ..Reply::default() })
+        Ok(reply)
     }
 
-    /// Returns the status, the log and the results.
-    fn sandboxed(
-        &self,
-        call: Call,
-        context: &Context,
-    ) -> Result<(u32, Vec<u8>, Vec<DataObject>), Failure> {
+    /// Returns the reply, and the log that the program may want in it.
+    fn sandboxed(&self, call: Call, context: &Context) -> Result<(Reply, Vec<u8>), Failure> {
         let Context { pid, options, report, .. } = *context;
         let library = self.libraries.at(pid, call.address).map_err(Bypass::Error)?;
         if library.has_unknown_setter && call.has(wire::IS_LINKED) {
@@ -110,15 +107,21 @@ impl Handler {
             ..CompileOptions::default()
         };
         let engine = &library.engine;
+        let toolchain = engine.toolchain();
+        let numbering = Numbering::of_major(toolchain.compiler.comgr.major);
+        if call.only_unpacks(numbering) {
+            return Ok(Default::default());
+        }
         let request = call.into_request(
             pid,
-            engine.toolchain().compiler.comgr,
-            &compile_options,
+            numbering,
+            &toolchain.variables,
+            compile_options,
             engine.recent(),
         )?;
         if let Some((output, bytes)) = self.placeholders.answer(&request) {
             let data = vec![data_object(&output, bytes)];
-            let compiler = &engine.toolchain().compiler;
+            let compiler = &toolchain.compiler;
             self.record(
                 &request,
                 Answer {
@@ -128,13 +131,16 @@ impl Handler {
                     compiler,
                 },
             );
-            return Ok((SUCCESS, Vec::new(), data));
+            return Ok((Reply { data, ..with_status(SUCCESS) }, Vec::new()));
         }
         let error = match self.compile(engine, &request, context) {
             Ok(Some(finished)) => {
                 let status = if finished.record.outcome == Outcome::Ok { SUCCESS } else { ERROR };
+                self.write_side_outputs(&finished).map_err(|it| Failure::Final(it.to_string()))?;
                 let data = results(&finished);
-                return Ok((status, finished.diagnostics, data));
+                let (for_stdout, for_stderr) = (finished.stdout, finished.stderr);
+                let reply = Reply { for_stdout, for_stderr, data, ..with_status(status) };
+                return Ok((reply, finished.diagnostics));
             }
             Ok(None) => return Err(Bypass::Refused.into()),
             Err(error) => error,
@@ -153,6 +159,17 @@ impl Handler {
             _ => return Err(Bypass::Error(error.to_string()).into()),
         }
         Err(Failure::Final(error.to_string()))
+    }
+
+    /// Those beside the result would have gone with comgr's temporary directory. A captured program
+    /// must leave no file.
+    fn write_side_outputs(&self, finished: &Finished) -> Result<(), Unwritable> {
+        for SideOutput { place, bytes } in &finished.side_outputs {
+            if let (SidePlace::Path(path), Placeholders::None) = (place, self.placeholders) {
+                write_output(&finished.record.working_dir.as_path().join(path.as_path()), bytes)?;
+            }
+        }
+        Ok(())
     }
 
     fn record(&self, request: &Request, answer: Answer) {
@@ -180,7 +197,7 @@ impl Handler {
         self.record(request, Answer::from(&finished.record));
         let record = &finished.record;
         if matches!(record.outcome, Outcome::Error(_))
-            && finished.diagnostics.is_empty()
+            && finished.messages().is_empty()
             && !options.is_strict
         {
             return Ok(None);
@@ -223,6 +240,10 @@ impl Handler {
         }
         Ok(Some(finished))
     }
+}
+
+fn with_status(status: u32) -> Reply {
+    Reply { status: Some(status), ..Reply::default() }
 }
 
 fn data_object(output: &Output, bytes: Vec<u8>) -> DataObject {

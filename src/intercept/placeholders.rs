@@ -32,6 +32,7 @@ impl Placeholders {
         let is_miopens =
             |option: &[u8]| MIOPEN_OPTION_PREFIXES.iter().any(|it| option.starts_with_str(it));
         let may_begin = source.kind == DataKind::Source
+            && job.is_understood()
             // A program asks for text in order to read it.
             && action.kind.output() != Some(DataKind::Source)
             && (self == Self::ForAll || action.options.iter().any(|option| is_miopens(option)))

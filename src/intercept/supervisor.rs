@@ -168,7 +168,7 @@ impl Supervisor {
             Incoming::Loaded(name) => _ = self.tally().loaded_as.insert(name),
             Incoming::OtherVersion => {
                 self.tally().add_bypasses(Bypass::Protocol, 1);
-                return send_reply(stream, Reply::default());
+                return send_reply(stream, Reply::default(), wire::VERSION);
             }
             Incoming::ForkServer(request) if self.serves(peer.pid.as_raw_pid()) => {
                 // A build that is declined must not keep the server from leaving.
@@ -231,6 +231,7 @@ impl Supervisor {
             options.limits.time.min(crate::job::Limits::MAX_TIME) * MAX_TIME_LIMITS + TIME_MARGIN;
         self.set_deadline(stream, Some(started + max_time));
 
+        let version = call.version;
         let messages = RefCell::new(Reply::default());
         let report = |event: Event| self.report(pid, &event, &options, &mut messages.borrow_mut());
         let watched = stream.clone();
@@ -241,8 +242,10 @@ impl Supervisor {
         self.set_deadline(stream, None);
         *self.last_call.lock() = Instant::now();
         match answer {
-            Ok(Reply { status, data, .. }) => {
-                send_reply(stream, Reply { status, data, ..messages.take() })
+            Ok(mut reply) => {
+                let ours = messages.take();
+                reply.for_stderr.extend(ours.for_stderr);
+                send_reply(stream, Reply { warning: ours.warning, ..reply }, version)
             }
             Err(Abandoned(source)) => {
                 self.tally().abandoned = Some((source, Instant::now()));
@@ -265,7 +268,9 @@ impl Supervisor {
                 print(&text)
             }
             (Some(Message::Once(text)), Role::Server { .. }) => reply.warning = text,
-            (Some(Message::Always(text)), Role::Server { .. }) => reply.for_stderr += &text,
+            (Some(Message::Always(text)), Role::Server { .. }) => {
+                reply.for_stderr.extend(text.bytes())
+            }
         }
     }
 }

@@ -18,24 +18,8 @@ pub struct Job {
     pub environment: Environment,
 }
 
-/// The variables that the compiler sees.
+/// Variables by name. A job has those that its compiler is known to read.
 pub type Environment = BTreeMap<String, Text>;
-
-/// The only variables that are passed to the compiler.
-pub const VARIABLES: [&str; 12] = [
-    "AMD_COMGR_DRIVER_OPTIONS_APPEND",
-    "AMD_COMGR_USE_EMBEDDED_LIBCXX",
-    "CPATH",
-    "CPLUS_INCLUDE_PATH",
-    "C_INCLUDE_PATH",
-    "DEVICE_LIB_PATH",
-    "GLIBC_TUNABLES",
-    "HIP_DEVICE_LIB_PATH",
-    "HIP_PATH",
-    "LLVM_PATH",
-    "ROCM_PATH",
-    "SOURCE_DATE_EPOCH",
-];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Action {
@@ -53,6 +37,9 @@ pub struct Action {
     /// For each of these, comgr makes a variant of a SPIR-V kernel.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub block_sizes: Vec<usize>,
+    /// A program's own name for the target, where that is not [`Target::isa_name`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub isa_name: Option<Text>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +72,8 @@ pub enum ActionKind {
     CompileToSpirv,
     TranslateSpirvToBitcode,
     CompileSpirvToRelocatable,
+    /// A program's number for an action that we do not know.
+    Other(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +85,7 @@ pub enum Language {
     #[serde(rename = "opencl-2.0")]
     OpenCl20,
     LlvmIr,
+    Other(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,6 +102,7 @@ pub enum DataKind {
     ArchiveBundle,
     ObjectBundle,
     Spirv,
+    Other(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,7 +116,20 @@ pub enum Stage {
 impl Job {
     /// Validates a job that was read from a file. A malicious one might set `LD_PRELOAD`.
     pub fn is_plausible(&self) -> bool {
-        !self.actions.is_empty() && self.environment.keys().all(|name| VARIABLES.contains(&&**name))
+        let is_variable = |(name, value): (&String, &Text)| {
+            !name.is_empty()
+                && !name.starts_with("LD_")
+                && !name.contains(['=', '\0'])
+                && !value.contains(&0)
+        };
+        !self.actions.is_empty() && self.environment.iter().all(is_variable)
+    }
+
+    /// Whether we know what each of its actions, its language and its kinds of input are.
+    pub fn is_understood(&self) -> bool {
+        self.actions.iter().all(|it| !matches!(it.kind, ActionKind::Other(_)))
+            && self.inputs.iter().all(|it| !matches!(it.kind, DataKind::Other(_)))
+            && !matches!(self.language, Some(Language::Other(_)))
     }
 
     /// The file being compiled, as opposed to its headers.
@@ -183,6 +187,7 @@ impl Action {
             include_dir: None,
             links_device_libraries: false,
             block_sizes: Vec::new(),
+            isa_name: None,
         }
     }
 }
@@ -233,10 +238,11 @@ impl ActionKind {
         }
     }
 
-    /// The kind of output, or `None` for actions that only add comgr's own files to their input.
+    /// The kind of output, or `None` for actions that add comgr's own files to their input, and
+    /// for unknown ones.
     pub fn output(self) -> Option<DataKind> {
         match self {
-            Self::AddPrecompiledHeaders | Self::AddDeviceLibraries => None,
+            Self::AddPrecompiledHeaders | Self::AddDeviceLibraries | Self::Other(_) => None,
             Self::CompileToBitcode
             | Self::CompileWithDeviceLibs
             | Self::LinkBitcode

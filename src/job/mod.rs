@@ -6,18 +6,18 @@ mod outcome;
 mod product;
 mod record;
 mod shortcut;
+mod side_output;
 mod signature;
 mod target;
 mod version;
 
-pub use chain::{
-    Action, ActionKind, DataKind, Environment, Input, Job, Language, Stage, VARIABLES,
-};
+pub use chain::{Action, ActionKind, DataKind, Environment, Input, Job, Language, Stage};
 pub use limits::{Limits, Size};
 pub use outcome::{Crash, CrashKind, Frame, Outcome, signal_name};
 pub use product::Product;
-pub use record::{Compiler, Output, Record, same_data};
+pub use record::{Compiler, Output, Printed, Record, same_data};
 pub use shortcut::{Shortcut, Shortcuts};
+pub use side_output::{SideOutput, SidePlace};
 pub use signature::{normalize, signature};
 pub use target::{Target, is_amdgpu_triple};
 pub use version::{ClangVersion, ComgrVersion, HipVersion};

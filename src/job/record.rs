@@ -21,10 +21,20 @@ pub struct Record {
     pub outcome: Outcome,
     pub manifest: Manifest,
     pub outputs: Vec<Output>,
+    /// comgr's log. After a crash it also has all that the compiler printed, in order.
     pub log: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub printed: Option<Printed>,
     pub duration: Duration,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub shortcuts: BTreeSet<Shortcut>,
+}
+
+/// What a compiler that did not crash wrote to the process's own streams, and not to comgr's log.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Printed {
+    pub stdout: Digest,
+    pub stderr: Digest,
 }
 
 /// Which comgr ran a job.
@@ -77,6 +87,11 @@ impl Record {
             self.manifest.without_stats(),
             ending,
         ))
+    }
+
+    /// comgr's log, and then what was printed.
+    pub fn logs(&self) -> impl Iterator<Item = Digest> + use<> {
+        [self.log].into_iter().chain(self.printed.into_iter().flat_map(|it| [it.stdout, it.stderr]))
     }
 
     /// The outputs of the last action, if the job succeeded.

@@ -11,6 +11,8 @@ pub enum Shortcut {
     Relocation,
     /// The result was made with other macros or input names, which make no difference to it.
     EquivalentJob,
+    /// comgr did not write out the device libraries that the job cannot read.
+    UnusedLibraries,
 }
 
 /// The shortcuts that are allowed, both in this compile and in a reused result.

@@ -19,6 +19,13 @@ impl ComgrVersion {
     /// from source to relocatable.
     pub const LINKS_HIP_LIBRARIES: Self = Self { major: 2, minor: 6 };
 
+    /// Why we cannot plan jobs for a major version whose numbering we do not know.
+    pub fn unknown(self) -> String {
+        format!(
+            "it is comgr {self}, and only versions 2.x and 3.x are known; upgrade comgr-sandbox"
+        )
+    }
+
     pub fn has(self, kind: ActionKind) -> bool {
         match kind {
             ActionKind::AddDeviceLibraries => self.major == 2,

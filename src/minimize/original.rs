@@ -61,7 +61,7 @@ pub fn files(
         .and_then(|(source, _)| source.ancestors().skip(1).find(holds_all))
         .unwrap_or(Path::new("/"));
 
-    let mut files = vec![("comgr.log".into(), store.blob(record.log)?)];
+    let mut files = vec![("comgr.log".into(), store.whole_log(record)?)];
     for (path, digest) in &placed {
         // A file that was too large to keep is left out.
         files.extend(

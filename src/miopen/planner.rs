@@ -29,7 +29,7 @@ impl<'a> KernelPlanner<'a> {
             let input = engine.builtin_input(&header, &mut contents);
             Builtin { input, contents, version: header.version }
         });
-        let environment = compiler_environment(engine.toolchain().library());
+        let environment = compiler_environment(engine.toolchain());
         Self { engine, miopen, options, environment, builtin }
     }
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use crate::engine::Request;
 use crate::job::{Compiler, Environment, Job, Outcome, Output, Record, same_data};
-use crate::toolchain::own_environment;
+use crate::toolchain::own_variables;
 use crate::util::container::{BadHeader, Format, json_line, read_line};
 use crate::util::write::PRIVATE_MODE;
 use crate::util::{Digest, Text};
@@ -102,9 +102,7 @@ impl Recorder {
                 .truncate(true)
                 .mode(PRIVATE_MODE)
                 .open(path)?;
-            file.write_all(
-                &[FORMAT.header(), json_line(&Entry::Environment(own_environment()))].concat(),
-            )?;
+            file.write_all(&FORMAT.header())?;
             Ok(file)
         };
         let file = Ok(create().map_err(|source| Error::Unwritable { path: path.into(), source })?);
@@ -122,7 +120,12 @@ impl Recorder {
             return;
         }
         let parent = state.results.iter().rposition(|results| same_data(results, &job.inputs));
+        let mut inherited = own_variables();
+        inherited.retain(|name, _| job.environment.contains_key(name));
         let mut bytes = Vec::new();
+        if !inherited.is_empty() && state.written.insert(Digest::of_value(&inherited)) {
+            bytes.extend(json_line(&Entry::Environment(inherited)));
+        }
         for input in job
             .inputs
             .iter()
@@ -209,7 +212,7 @@ impl Recording {
                 break !line.is_empty();
             }
             match serde_json::from_slice(&line).map_err(|_| bad("is damaged"))? {
-                Entry::Environment(own) => environment = own,
+                Entry::Environment(own) => environment.extend(own),
                 Entry::Blob { digest, length } => {
                     let start = reader.stream_position().map_err(unreadable)?;
                     if length > size.saturating_sub(start) {

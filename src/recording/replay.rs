@@ -10,7 +10,6 @@ use super::placeholder::is_placeholder;
 use crate::engine::{CompileOptions, Engine, Finished, Request};
 use crate::job::{ComgrVersion, Input, Job, Output};
 use crate::recipe::Pipeline;
-use crate::toolchain::environment_among;
 use crate::util::parallel::in_parallel;
 use crate::util::{Contents, Digest, Shard};
 
@@ -145,12 +144,10 @@ impl<'a> Chain<'a> {
         let compile = |step: &Step, mut job: Job, contents| {
             // Variables that the program only inherited get this process's values, as they would if
             // it ran here.
-            job.environment = environment_among(|name| match job.environment.get(name) {
-                value if value == self.recording.environment.get(name) => {
-                    std::env::var_os(name).map(Into::into)
-                }
-                value => value.cloned(),
-            });
+            job.environment
+                .retain(|name, value| self.recording.environment.get(name) != Some(value));
+            let inherited = engine.toolchain().variables.among(&options.compile.variables);
+            job.environment = inherited.into_iter().chain(job.environment).collect();
             let dir = Some(step.working_dir.as_path()).filter(|dir| dir.is_dir());
             engine.compile(&Request::new(
                 job,

@@ -25,12 +25,16 @@ pub fn manifest(
         manifest.uncacheable =
             Some(Uncacheable::Untracked("a library that cannot be hooked".into()));
     }
+    if !job.is_understood() {
+        manifest.uncacheable = Some(Uncacheable::Untracked("an unknown action or language".into()));
+    }
     let mut aliases = Aliases::default();
     for event in events {
         match event {
             Event::Uncacheable(uncacheable) => {
                 _ = manifest.uncacheable.get_or_insert_with(|| uncacheable.clone())
             }
+            Event::Variable(name) => _ = manifest.variables.insert(name.clone()),
             Event::Accessed { path, op, state, stat } => {
                 let file = working_dir.join(path.as_path());
                 let trusted = stat.filter(|stat| {

@@ -10,6 +10,7 @@ mod program;
 mod protocol;
 mod server;
 mod shared;
+mod streams;
 mod task;
 mod ulimit;
 mod verdict;
@@ -26,6 +27,7 @@ pub use program::{Ended, Scratch, ask_version};
 pub use protocol::Confinement;
 pub use server::Server;
 pub use shared::{Connect, ServerRequest, Sharing};
+pub use streams::Streams;
 pub use task::{Run, Task};
 pub use worker::{can_serve, serve_if_asked};
 pub use workspace::{FALLBACK_ROOTS, PREFIX as WORKSPACE_PREFIX, sweep};
@@ -76,7 +78,8 @@ impl Error {
     }
 }
 
-/// The fork servers of one comgr library: one for each environment, which comgr reads only once.
+/// The fork servers of one comgr library: one for each value of the variables that it reads as it
+/// starts.
 pub struct Sandbox {
     library: PathBuf,
     /// `LD_LIBRARY_PATH`. It is not part of the key, which covers the libraries' contents instead.

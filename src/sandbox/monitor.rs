@@ -1,6 +1,5 @@
 //! Collects a worker's output until it exits, and kills it at its time limit.
 
-use std::collections::VecDeque;
 use std::io::{self, PipeReader, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
@@ -15,6 +14,7 @@ use rustix::process::Signal;
 
 use super::Error;
 use super::protocol::{Event, Reply};
+use super::streams::{Splitter, Streams};
 
 /// Far more than any real compile asks of the file system.
 const MAX_EVENT_BYTES: usize = 256 << 20;
@@ -34,7 +34,9 @@ pub struct Worker {
 }
 
 pub struct Transcript {
+    /// All that the worker wrote, in order.
     pub log: Vec<u8>,
+    pub streams: Option<Streams>,
     pub events: Vec<Event>,
     /// `None` after a success, or if the fork server died before reporting it.
     pub status: Option<ExitStatus>,
@@ -52,7 +54,7 @@ impl Worker {
         is_cancelled: impl Fn() -> bool,
         signal_server: impl Fn(Signal),
     ) -> Result<Transcript, Error> {
-        let mut log = Log { end_size: log_end_size, ..Log::default() };
+        let mut log = Splitter::new(log_end_size);
         let mut events = Vec::new();
         let mut status = Vec::new();
         let mut open = vec![Stream::Log, Stream::Events, Stream::Control];
@@ -109,8 +111,10 @@ impl Worker {
                 break;
             }
         }
+        let (log, streams) = log.finish();
         Ok(Transcript {
-            log: log.into_bytes(),
+            log,
+            streams,
             // A worker killed while it writes leaves its last line torn.
             events: events.lines().map_while(|line| serde_json::from_slice(line).ok()).collect(),
             status: status.try_into().ok().map(|raw| ExitStatus::from_raw(i32::from_ne_bytes(raw))),
@@ -174,33 +178,5 @@ impl Clock {
         let now = Instant::now();
         self.elapsed += (now - self.last_tick).min(MAX_STEP);
         self.last_tick = now;
-    }
-}
-
-/// The start and the end of a log of any length.
-#[derive(Default)]
-struct Log {
-    end_size: usize,
-    head: Vec<u8>,
-    tail: VecDeque<u8>,
-    left_out: u64,
-}
-
-impl Log {
-    fn extend(&mut self, bytes: &[u8]) {
-        let (head, tail) = bytes.split_at(bytes.len().min(self.end_size - self.head.len()));
-        self.head.extend_from_slice(head);
-        self.tail.extend(tail);
-        let excess = self.tail.len().saturating_sub(self.end_size);
-        self.tail.drain(..excess);
-        self.left_out += excess as u64;
-    }
-
-    fn into_bytes(mut self) -> Vec<u8> {
-        if self.left_out > 0 {
-            self.head.extend(format!("\n[{} bytes left out]\n", self.left_out).bytes());
-        }
-        self.head.extend(self.tail);
-        self.head
     }
 }

@@ -5,13 +5,14 @@
 //! control socket asks the worker to send a backtrace and stop, and end of input kills it. The
 //! server replies there with the worker's wait status.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::deps::{FileOp, FileStat, FileState, Uncacheable};
-use crate::job::{ComgrVersion, DataKind, Job, Size, Target};
+use crate::job::{ComgrVersion, DataKind, Job, SidePlace, Size, Target};
 use crate::util::{Digest, Text};
 
 /// The first argument that turns our own executable into a fork server.
@@ -23,6 +24,18 @@ pub const VERSION_LABEL: &str = "version=";
 pub const MAX_FILE: Size = Size(900 << 20);
 pub const MAX_PACKET: usize = 128 << 10;
 pub const STACK_SIZE: u64 = 8 << 20;
+/// Where comgr is told to write its log. The spelling sets it apart from what an option may name.
+pub const LOG_FILE: &str = "/dev/./stderr";
+/// A worker's stdout, its stderr and comgr's log share one pipe, which keeps their order. Each write
+/// that is not to stderr follows this mark, a [`Stream`] and its length in four bytes.
+pub const FRAME_MARK: &[u8; 7] = b"\0\xffcomgr";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stream {
+    Log,
+    Stdout,
+    Stderr,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Handshake {
@@ -30,6 +43,8 @@ pub struct Handshake {
     /// Each processor, with each supported feature turned on.
     pub targets: Vec<Target>,
     pub modules: Vec<Module>,
+    /// Those that comgr has already read, so that it is too late for a worker to set them.
+    pub variables: BTreeSet<String>,
 }
 
 impl Handshake {
@@ -87,6 +102,12 @@ pub enum Event {
         state: FileState,
         stat: Option<FileStat>,
     },
+    /// Numbered in the order of these. A later one for the same place replaces an earlier one.
+    WroteBesides(SidePlace),
+    /// comgr was kept from writing a device library.
+    SkippedLibrary,
+    /// The compiler asked for this variable.
+    Variable(String),
     /// Sent the first time that a hook sees this kind of access.
     Hooked(FileOp),
     Uncacheable(Uncacheable),
@@ -140,6 +161,10 @@ impl JobDir<'_> {
 
     pub fn output(&self, number: usize) -> PathBuf {
         self.0.join(format!("output-{number}"))
+    }
+
+    pub fn side_output(&self, number: usize) -> PathBuf {
+        self.0.join(format!("side-output-{number}"))
     }
 
     pub fn replayed(&self, dependency: usize) -> PathBuf {

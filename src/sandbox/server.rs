@@ -18,7 +18,7 @@ use wait_timeout::ChildExt;
 
 use super::Error;
 use super::monitor::Worker;
-use super::protocol::{Handshake, MAX_PACKET, SERVER_ARGUMENT, STACK_SIZE};
+use super::protocol::{Handshake, LOG_FILE, MAX_PACKET, SERVER_ARGUMENT, STACK_SIZE};
 use super::workspace::Workspace;
 use crate::job::{Environment, signal_name};
 use crate::util::Text;
@@ -30,8 +30,8 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 const COMGR_SETTINGS: [(&str, &str); 3] = [
     ("AMD_COMGR_EMIT_VERBOSE_LOGS", "1"),
-    // Any other destination is buffered, and a crash loses the line that matters.
-    ("AMD_COMGR_REDIRECT_LOGS", "stderr"),
+    // A crash would lose a log that comgr keeps in memory.
+    ("AMD_COMGR_REDIRECT_LOGS", LOG_FILE),
     // comgr's own cache would hide the compile.
     ("AMD_COMGR_CACHE", "0"),
 ];

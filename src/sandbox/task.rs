@@ -9,11 +9,13 @@ use bstr::ByteSlice;
 use tracing::debug;
 
 use super::protocol::{Confinement, Event, JobDir, JobSpec};
-use super::{Error, Server, Ulimit, backtrace, dependencies, verdict};
+use super::{Error, Server, Streams, Ulimit, backtrace, dependencies, verdict};
 use crate::clang::log;
 use crate::deps::{FileState, Manifest, Uncacheable};
-use crate::job::{Job, Limits, Outcome, Output, Product};
-use crate::util::{CancelToken, Contents, Text};
+use crate::job::{
+    Environment, Job, Limits, Outcome, Output, Printed, Product, SideOutput, SidePlace,
+};
+use crate::util::{CancelToken, Contents, Digest, Text};
 
 /// How much of each end of a log is kept.
 const STORED_LOG_END: usize = 1 << 20;
@@ -42,6 +44,8 @@ pub struct Task<'a> {
     pub is_recorded: bool,
     /// Whether to skip writing the device libraries that the job cannot read.
     pub skips_unused_libraries: bool,
+    /// The caller's variables, for the engine to pass on if the compiler asks for them.
+    pub variables: Option<&'a Environment>,
     pub cancel: Option<&'a CancelToken>,
 }
 
@@ -49,7 +53,12 @@ pub struct Run {
     pub outcome: Outcome,
     pub manifest: Manifest,
     pub outputs: Vec<Output>,
+    pub side_outputs: Vec<SideOutput>,
+    /// comgr's log and all that the compiler printed, in order.
     pub log: Vec<u8>,
+    /// The parts of `log`, if the compiler printed anything and did not crash.
+    pub streams: Option<Streams>,
+    pub skipped_libraries: bool,
     /// Holds the outputs, and the files that were read.
     pub contents: Contents,
     pub duration: Duration,
@@ -61,6 +70,11 @@ impl Run {
     pub fn result(&self) -> Option<&[u8]> {
         let last = self.outputs.last().filter(|_| self.outcome == Outcome::Ok)?;
         self.contents.get(&last.content)
+    }
+
+    pub fn printed(&self) -> Option<Printed> {
+        let Streams { stdout, stderr, .. } = self.streams.as_ref()?;
+        Some(Printed { stdout: Digest::of(stdout), stderr: Digest::of(stderr) })
     }
 }
 
@@ -124,9 +138,15 @@ impl Server {
         }
         let mut outputs = Vec::new();
         let mut lacks = Vec::new();
+        let mut side_outputs = Vec::new();
         for event in &transcript.events {
             match event {
                 Event::Unavailable(confinement) => lacks.push(*confinement),
+                Event::WroteBesides(place) => {
+                    let bytes = fs::read(dir.side_output(side_outputs.len()));
+                    let bytes = bytes.map_err(Error::temporary_dir)?;
+                    side_outputs.push(SideOutput { place: place.clone(), bytes });
+                }
                 Event::Wrote { action, kind, name } => {
                     let content = task.read_output(*action, outputs.len(), &dir);
                     let content = contents.add(content.map_err(Error::temporary_dir)?);
@@ -140,9 +160,32 @@ impl Server {
                 _ => {}
             }
         }
-        let log = transcript.log;
-        let duration = transcript.duration;
-        Ok(Run { outcome, manifest, outputs, log, contents, duration, lacks })
+        side_outputs.retain(|it| task.allows(&it.place, &manifest));
+        if !side_outputs.is_empty() {
+            manifest.uncacheable.get_or_insert(Uncacheable::SideOutputs);
+        }
+        // Without the hooks, comgr's log cannot be told from stderr.
+        let is_hooked = transcript.events.iter().any(|it| matches!(it, Event::Variable(_)));
+        let streams = transcript.streams.filter(|_| is_hooked && outcome.crash().is_none());
+        let streams = streams.map(|Streams { log, stdout, stderr }| {
+            let [log, stdout, stderr] = [log, stdout, stderr].map(|it| without_job_dir(&it, &dir));
+            Streams { log, stdout, stderr }
+        });
+        Ok(Run {
+            outcome,
+            manifest,
+            outputs,
+            side_outputs,
+            log: transcript.log,
+            streams,
+            skipped_libraries: transcript
+                .events
+                .iter()
+                .any(|it| matches!(it, Event::SkippedLibrary)),
+            contents,
+            duration: transcript.duration,
+            lacks,
+        })
     }
 }
 
@@ -170,7 +213,20 @@ impl<'a> Task<'a> {
             trusted_file: None,
             is_recorded: false,
             skips_unused_libraries: false,
+            variables: None,
             cancel: None,
+        }
+    }
+
+    /// A worker is not trusted to say which files may be written for it.
+    fn allows(&self, place: &SidePlace, manifest: &Manifest) -> bool {
+        match place {
+            SidePlace::Path(path) => {
+                self.job.may_ask_for(path) && manifest.files().all(|(read, _)| read != path)
+            }
+            SidePlace::Suffix(suffix) => {
+                !suffix.contains(&b'/') && self.job.unsafe_option().is_some()
+            }
         }
     }
 

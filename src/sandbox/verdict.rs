@@ -188,6 +188,7 @@ mod tests {
         };
         let transcript = Transcript {
             log: log.into(),
+            streams: None,
             events: [Event::Began(1)].into_iter().chain(last).collect(),
             status: Some(ExitStatus::from_raw(status)),
             timed_out,

@@ -32,7 +32,7 @@ pub struct Candidate {
 pub(super) fn essential_blobs(record: &Record) -> impl Iterator<Item = (Digest, &'static str)> {
     let inputs = record.job.inputs.iter().map(|input| (input.content, "input"));
     let outputs = record.outputs.iter().map(|output| (output.content, "output"));
-    inputs.chain(outputs).chain([(record.log, "log")])
+    inputs.chain(outputs).chain(record.logs().map(|log| (log, "log")))
 }
 
 impl Store {
@@ -146,6 +146,11 @@ impl Store {
 
     pub fn record(&self, digest: Digest) -> Result<Record, Error> {
         serde_json::from_slice(&self.blob(digest)?).map_err(|_| Error::Damaged(digest))
+    }
+
+    /// comgr's log, and then what the compiler printed besides.
+    pub fn whole_log(&self, record: &Record) -> Result<Vec<u8>, Error> {
+        Ok(record.logs().map(|it| self.blob(it)).collect::<Result<Vec<_>, _>>()?.concat())
     }
 
     /// The one job whose ID begins with `prefix`.

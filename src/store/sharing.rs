@@ -198,7 +198,7 @@ impl Store {
 
     fn written_by(&self, record: &Record) -> Result<Contents, Error> {
         let mut contents = Contents::default();
-        for digest in record.outputs.iter().map(|output| output.content).chain([record.log]) {
+        for digest in record.outputs.iter().map(|output| output.content).chain(record.logs()) {
             contents.add_hashed(digest, self.blob(digest)?.into());
         }
         Ok(contents)

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use memmap2::Mmap;
 use serde::{Deserialize, Serialize};
 
+use super::ReadVariables;
 use super::layout::{distributed_llvms, prefix_of};
 use crate::deps::FileStat;
 use crate::job::{Compiler, Target};
@@ -21,6 +22,7 @@ pub struct Toolchain {
     pub compiler: Compiler,
     /// Each processor, with each supported feature turned on.
     pub targets: Vec<Target>,
+    pub variables: ReadVariables,
     /// comgr and the libraries that it loads.
     pub libraries: Vec<(Text, FileStat)>,
     /// Where a new file would make the loader choose another library.
@@ -52,6 +54,7 @@ impl Toolchain {
     pub fn new(
         compiler: Compiler,
         targets: Vec<Target>,
+        variables: ReadVariables,
         libraries: Vec<(Text, FileStat)>,
         loader_path: Option<&Text>,
     ) -> Self {
@@ -65,7 +68,7 @@ impl Toolchain {
         let rivals = rivals.filter(|rival| paths().all(|library| library != rival));
         let with_stat = |path: PathBuf| (Text::from(&*path), FileStat::of(&path));
         let shadows = rivals.chain(["/etc/ld.so.cache".into()]).map(with_stat).collect();
-        Self { compiler, targets, libraries, shadows }
+        Self { compiler, targets, variables, libraries, shadows }
     }
 
     /// Whether the libraries are still those that were hashed.

@@ -13,7 +13,9 @@ pub use discover::{
     Found, Installation, NotFound, Origin, comgr_beside, discover, discover_all, find_anywhere,
     installations, library_beside,
 };
-pub use environment::{compiler_environment, environment_among, own_environment};
+pub use environment::{
+    ReadVariables, compiler_environment, is_withheld, offered_variables, own_variables,
+};
 pub use hip::{BuiltinHeader, Hip, SystemHeaders};
 pub use identity::{Toolchain, UnknownTarget, hash_files};
 pub use layout::{entries_named, find_library, path_list_variable, path_variable, prefix_of};

@@ -31,7 +31,7 @@ pub fn ported(job: &Job, other: &Engine, contents: &mut Contents) -> Option<Job>
         *input = other.builtin_input(&other.hip().builtin?, contents);
     }
     let options = job.actions[job.first_reader()?].plain_options();
-    let environment = compiler_environment(toolchain.library());
+    let environment = compiler_environment(toolchain);
     let mut whole =
         Pipeline::of(job).job(toolchain.compiler.comgr, &job.target, options, inputs, &environment);
     if optimizes_once(job) {

@@ -55,7 +55,7 @@ pub fn print_result(
 ) -> Exit {
     let Finished { id, record, cached, .. } = finished;
     if let Outcome::Error(_) = record.outcome {
-        print::diagnostics(&finished.diagnostics);
+        print::diagnostics(&finished.messages());
     }
     if common.json {
         let fields = json!({

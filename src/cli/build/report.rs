@@ -47,7 +47,7 @@ impl Reporter<'_> {
         match &record.outcome {
             Outcome::Crashed(crash) => self.crash(plan, finished, crash, foreign_header.as_deref()),
             outcome => {
-                print::diagnostics(&finished.diagnostics);
+                print::diagnostics(&finished.messages());
                 if let Some(text) = &foreign_header {
                     print::warning(text);
                 }
@@ -120,7 +120,7 @@ impl Reporter<'_> {
     }
 
     fn rejection(&self, plan: &Plan, finished: &Finished) {
-        if finished.diagnostics.is_empty() {
+        if finished.messages().is_empty() {
             print::note(
                 "the compiler wrote nothing and gave no reason; does an option change what it does?",
             );

@@ -89,7 +89,7 @@ impl Minimize {
                 )
             };
             let finished = unless_cancelled(engine.compile(request))?.ok_or_else(stopped)?;
-            let said = String::from_utf8_lossy(&finished.diagnostics);
+            let said = String::from_utf8_lossy(&finished.messages()).into_owned();
             let matches = self
                 .pattern
                 .as_ref()
@@ -166,8 +166,7 @@ impl Minimize {
             ));
         }
         let (toolchain, mut contents) = (engine.toolchain(), Contents::default());
-        let jobs =
-            saved_jobs(&self.subject, &compiler_environment(toolchain.library()), &mut contents)?;
+        let jobs = saved_jobs(&self.subject, &compiler_environment(toolchain), &mut contents)?;
         let working_dir = self.compile.settings(Product::CodeObject, options.clone())?.working_dir;
         let request = |job: Job| {
             toolchain.check(&job.target)?;

@@ -100,7 +100,7 @@ impl<'a> Summary<'a> {
         is_equivalent: bool,
     ) -> &'static str {
         let id = finished.id.short();
-        let said = String::from_utf8_lossy(&finished.diagnostics);
+        let said = String::from_utf8_lossy(&finished.messages()).into_owned();
         let (label, cause, next) = match &finished.record.outcome {
             Outcome::Ok if !finished.cached => return "compiled",
             Outcome::Ok => {

@@ -5,7 +5,7 @@ use core::ffi::CStr;
 use crate::channel::Channel;
 use crate::comgr::{Comgr, DataObject};
 use crate::libc::{self, Buffer};
-use crate::{marks, route, startup, stderr, wire};
+use crate::{marks, order, route, startup, stderr, wire};
 
 /// Greater than every comgr data kind.
 const DATA_KINDS: usize = 64;
@@ -76,6 +76,7 @@ impl Call {
                 status => break status,
             }
         };
+        stderr::print_to(1, channel.text()?.bytes());
         stderr::print(channel.text()?.bytes());
         stderr::print_once(channel.text()?.bytes());
         receive_data(channel, comgr, self.results, &|| Some(()))?;
@@ -97,6 +98,13 @@ fn put_info(channel: &mut Channel, comgr: &Comgr, info: usize, mut flags: u64) -
     let count = comgr.number(c"amd_comgr_action_info_get_option_list_count", &[info]);
     let logs = comgr.number(c"amd_comgr_action_info_get_logging", &[info])? != 0;
     flags |= marks::flags(info) | if logs { wire::LOGS } else { 0 };
+    let entry_counts = [
+        c"amd_comgr_action_info_get_bundle_entry_id_count",
+        c"amd_comgr_action_info_get_package_entry_id_count",
+    ];
+    if entry_counts.iter().any(|getter| comgr.number(getter, &[info]) > Some(0)) {
+        flags |= wire::NAMES_ENTRIES;
+    }
     channel.put_number(flags | if count.is_none() { wire::HAS_FLAT_OPTIONS } else { 0 })?;
     channel.put_number(comgr.number(c"amd_comgr_action_info_get_language", &[info])? as u64)?;
     for (mark, getter) in [
@@ -156,6 +164,7 @@ fn put_data(channel: &mut Channel, comgr: &Comgr, set: usize) -> Option<()> {
         for index in 0..comgr.number(c"amd_comgr_action_data_count", &[set, kind]).unwrap_or(0) {
             let data_object = comgr.data_object(set, kind, index)?;
             channel.put_number(1)?;
+            channel.put_number(order::time_added(set, data_object.handle) as u64)?;
             channel.put_number(kind as u64)?;
             put_string(channel, comgr.bytes(c"amd_comgr_get_data_name", &[data_object.handle])?)?;
             // comgr reports no size for data whose bytes were never set.

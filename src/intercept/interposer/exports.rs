@@ -24,6 +24,7 @@ macro_rules! export {
 
 export! {
     amd_comgr_do_action c"amd_comgr_do_action",
+    amd_comgr_data_set_add c"amd_comgr_data_set_add",
     amd_comgr_destroy_action_info c"amd_comgr_destroy_action_info",
     amd_comgr_action_info_set_device_lib_linking c"amd_comgr_action_info_set_device_lib_linking",
     amd_comgr_action_info_set_isa_name c"amd_comgr_action_info_set_isa_name",

@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst};
 
 use crate::wire::{HAS_UNKNOWN_SETTING, IS_LINKED, LINKS_DEVICE_LIBRARIES};
-use crate::{call, marks, route};
+use crate::{call, marks, order, route};
 
 /// Every hooked function takes at most six words, which are passed in registers.
 type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> u32;
@@ -16,15 +16,17 @@ pub enum Role {
     SetWorkingDirectory,
     SetDeviceLibLinking,
     UnknownSetter,
+    AddToSet,
 }
 
-const ROLES: [Role; 6] = [
+const ROLES: [Role; 7] = [
     Role::DoAction,
     Role::Destroy,
     Role::SetIsa,
     Role::SetWorkingDirectory,
     Role::SetDeviceLibLinking,
     Role::UnknownSetter,
+    Role::AddToSet,
 ];
 
 /// Setters whose effect can be read back, or does not affect the result.
@@ -46,6 +48,7 @@ impl Role {
     pub fn of(symbol: &[u8]) -> Option<Self> {
         match symbol.strip_prefix(b"amd_comgr_")? {
             b"do_action" => Some(Self::DoAction),
+            b"data_set_add" => Some(Self::AddToSet),
             b"destroy_action_info" => Some(Self::Destroy),
             b"action_info_set_isa_name" => Some(Self::SetIsa),
             b"action_info_set_working_directory_path" => Some(Self::SetWorkingDirectory),
@@ -83,6 +86,7 @@ impl Role {
             }
             Self::SetDeviceLibLinking => marks::set(a, LINKS_DEVICE_LIBRARIES, b as u8 != 0),
             Self::UnknownSetter => marks::set(a, HAS_UNKNOWN_SETTING, true),
+            Self::AddToSet if status == 0 => order::note(a, b),
             _ => {}
         }
         status

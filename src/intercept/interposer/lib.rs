@@ -15,6 +15,7 @@ mod exports;
 mod hooks;
 mod libc;
 mod marks;
+mod order;
 mod restart;
 mod route;
 mod server;

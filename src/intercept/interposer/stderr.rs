@@ -1,4 +1,4 @@
-//! Writes to the program's stderr.
+//! Writes to the program's stderr and stdout.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -8,18 +8,29 @@ const SYS_RT_SIGTIMEDWAIT: usize = 128;
 const SIGPIPE_SET: u64 = 1 << 12;
 const EPIPE: i32 = 32;
 
-/// A closed pipe must not kill the program.
 pub fn print(text: &[u8]) {
-    if text.is_empty() {
-        return;
-    }
-    // SAFETY: the pointer and the length are those of one slice. The second call takes the SIGPIPE
-    // that the first has raised, without waiting.
-    libc::with_signals_blocked(SIGPIPE_SET, || unsafe {
-        if libc::write(2, text.as_ptr().cast(), text.len()) < 0 && libc::errno() == EPIPE {
-            libc::syscall(SYS_RT_SIGTIMEDWAIT, &SIGPIPE_SET, 0_usize, &[0_u64; 2], 8_usize);
+    print_to(2, text);
+}
+
+/// A closed pipe must not kill the program.
+pub fn print_to(descriptor: i32, mut text: &[u8]) {
+    while !text.is_empty() {
+        // SAFETY: the pointer and the length are those of one slice. The second call takes the SIGPIPE
+        // that the first has raised, without waiting.
+        let (written, error) = libc::with_signals_blocked(SIGPIPE_SET, || unsafe {
+            let written = libc::write(descriptor, text.as_ptr().cast(), text.len());
+            let error = libc::errno();
+            if written < 0 && error == EPIPE {
+                libc::syscall(SYS_RT_SIGTIMEDWAIT, &SIGPIPE_SET, 0_usize, &[0_u64; 2], 8_usize);
+            }
+            (written, error)
+        });
+        match written {
+            1.. => text = text.get(written as usize..).unwrap_or_default(),
+            -1 if error == libc::EINTR => {}
+            _ => return,
         }
-    });
+    }
 }
 
 /// Remembers a few texts by their hashes.

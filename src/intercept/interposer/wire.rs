@@ -18,14 +18,17 @@ pub const STRICT_VARIABLE: &str = "COMGR_SANDBOX_STRICT";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"comgrsbx");
 /// Raise this with any change to the messages, and keep reading version 2: a shell that `env` set up
 /// keeps its interposer across an upgrade. An unknown version gets [`CALL_COMGR`].
-pub const VERSION: u64 = 2;
+pub const VERSION: u64 = 3;
 
 /// Followed by the count of [`BYPASSED`] messages that could not be sent, the address of
 /// `amd_comgr_do_action`, the action, the flags, the language, the ISA, comgr's working directory and
 /// the process's, and then lists of options, block sizes, variables, start-up variables and data.
+/// Each data object follows a number that tells when it was added to its set, or is 0.
 ///
 /// The reply is any number of [`WORKING`], and then [`WRONG_SERVER`] or an answer: a status or
-/// [`CALL_COMGR`], a text for stderr, a warning not to be repeated, and a list of data.
+/// [`CALL_COMGR`], texts for stdout and stderr, a warning not to be repeated, and a list of data.
+///
+/// Version 2 has neither those numbers nor the text for stdout.
 pub const CALL: u64 = 0;
 /// The interposer is about to call comgr itself.
 pub const BYPASSED: u64 = 1;
@@ -43,6 +46,8 @@ pub const HAS_UNKNOWN_SETTING: u64 = 4;
 pub const IS_LINKED: u64 = 8;
 /// The list of options has one item, which holds them all.
 pub const HAS_FLAT_OPTIONS: u64 = 16;
+/// The call names entries of a bundle or a package, as the runtime does to load a code object.
+pub const NAMES_ENTRIES: u64 = 32;
 
 pub const CALL_COMGR: u64 = u64::MAX;
 /// Sent when the compile begins, and then each second.

@@ -41,7 +41,7 @@ pub fn recorded_bug(
     pattern: Option<&Regex>,
 ) -> Result<Bug, Error> {
     let Replay { record, limits, .. } = *replay;
-    let log = engine.store().blob(record.log)?;
+    let log = engine.store().whole_log(record)?;
     match (pattern, &record.outcome) {
         (Some(pattern), outcome) => Ok(Bug::of_diagnostic(pattern, outcome, &log, limits)),
         (None, Outcome::Ok) => Err(Error::NoBug),

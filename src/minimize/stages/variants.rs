@@ -81,7 +81,7 @@ pub fn other_compilers(
 ) -> Vec<Variant> {
     let try_one = |engine: &Engine| {
         let toolchain = engine.toolchain();
-        let environment = compiler_environment(toolchain.library());
+        let environment = compiler_environment(toolchain);
         let setup = Setup { environment, ..setup.at(setup.depth.max(Depth::Object)) };
         let effect = match toolchain.check(&setup.target) {
             Ok(()) => {

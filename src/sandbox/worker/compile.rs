@@ -7,7 +7,8 @@ use std::os::fd::OwnedFd;
 use bstr::ByteSlice;
 use rustix::process::{self, Pid, Signal};
 
-use super::{confine, events, faults, watch};
+use super::{confine, events, faults, side_outputs, variables, watch};
+use crate::comgr::numbering::all_data_kinds;
 use crate::comgr::{Comgr, DataSet, Status};
 use crate::job::{Action, ActionKind, DataKind, Input, Job, Language};
 use crate::sandbox::protocol::{Event, JobDir, JobSpec, Reply};
@@ -30,6 +31,7 @@ pub fn run(comgr: &Comgr, server: Pid, dir: &JobDir, log: OwnedFd) {
     let done = set_up(server, dir, log).map_err(Failure::Io).and_then(|spec| {
         let inputs = read_inputs(comgr, &spec.job, dir)?;
         watch::start(dir.0, &spec);
+        side_outputs::start(dir, &spec);
         confine::confine(dir.0, &spec)?;
         run_actions(comgr, &spec.job, inputs, dir)
     });
@@ -59,7 +61,7 @@ fn set_up(server: Pid, dir: &JobDir, log: OwnedFd) -> io::Result<JobSpec> {
     let spec: JobSpec = serde_json::from_slice(&fs::read(dir.spec())?)?;
     std::env::set_current_dir(spec.working_dir.as_path())?;
     // SAFETY: a worker has one thread until the compiler starts.
-    unsafe { std::env::set_var("TMPDIR", dir.0) };
+    unsafe { variables::set(dir.0, &spec) };
     Ok(spec)
 }
 
@@ -100,12 +102,12 @@ fn run_actions<'a>(
             Some(kind) if data.all(kind)?.is_empty() => return Err(Status::Error.into()),
             Some(kind) => vec![kind],
             // Keep the files that an action only adds, if the program asked for just that action.
-            None => {
-                Vec::from_iter(DataKind::ALL.into_iter().filter(|_| index + 1 == job.actions.len()))
-            }
+            None => Vec::from_iter(all_data_kinds().filter(|_| index + 1 == job.actions.len())),
         };
+        let mut names = Vec::new();
         for kind in kinds {
             for output in data.all(kind)? {
+                names.push(output.name()?);
                 if in_place.is_some() {
                     output.set_name(&output.name()?.replace(UNUSED_SUFFIX, ""))?;
                 }
@@ -118,6 +120,7 @@ fn run_actions<'a>(
                 written += 1;
             }
         }
+        side_outputs::send(&names, dir)?;
     }
     Ok(())
 }

@@ -12,8 +12,9 @@ use rustix::io::retry_on_intr;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
-use super::{compile, events, faults, hooks, imports, leave};
+use super::{compile, events, faults, hooks, imports, leave, variables};
 use crate::comgr::Comgr;
+use crate::comgr::numbering::Numbering;
 use crate::deps::FileStat;
 use crate::sandbox::protocol::{Event, Handshake, JobDir};
 use crate::util::Text;
@@ -66,9 +67,14 @@ fn load(library: &Path) -> Result<(Comgr, Handshake), String> {
         }
     }
     faults::prepare();
+    if Numbering::of_major(comgr.version().major) == Numbering::Unknown {
+        // SAFETY: this process has one thread. We could not tell such lines from diagnostics.
+        unsafe { std::env::remove_var("AMD_COMGR_EMIT_VERBOSE_LOGS") };
+    }
     comgr.initialize();
     let targets = comgr.targets().map_err(|error| error.to_string())?;
-    let handshake = Handshake { version: comgr.version(), targets, modules };
+    let handshake =
+        Handshake { version: comgr.version(), targets, modules, variables: variables::asked() };
     Ok((comgr, handshake))
 }
 

@@ -1,4 +1,4 @@
-//! Hooks for the libc functions through which the compiler reads files and the clock.
+//! Hooks for the libc functions through which the compiler uses files, variables and the clock.
 //!
 //! clang's dependency file is not enough: a crash writes none, and it omits failed lookups, the
 //! assembler's files and the clock.
@@ -7,8 +7,9 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use super::{faults, watch};
+use super::{events, faults, side_outputs, streams, variables, watch};
 use crate::deps::{FileOp, Uncacheable};
+use crate::sandbox::protocol::{Event, LOG_FILE};
 
 type CPath = *const c_char;
 
@@ -27,6 +28,10 @@ pub fn replacement(name: &[u8]) -> Option<usize> {
         b"statx" => statx as _,
         b"faccessat" => faccessat as _,
         b"realpath" | b"__realpath_chk" => realpath as _,
+        b"fstat" | b"fstat64" => fstat as _,
+        b"__fxstat" | b"__fxstat64" => versioned_fstat as _,
+        b"write" => write as _,
+        b"getenv" | b"secure_getenv" | b"__secure_getenv" => getenv as _,
         b"localtime" => localtime as _,
         b"localtime_r" => localtime_r as _,
         b"chdir" => chdir as _,
@@ -54,16 +59,6 @@ unsafe fn asked(op: FileOp, dir: c_int, path: CPath) -> CPath {
     watch::query(op, text).map_or(path, CStr::as_ptr)
 }
 
-/// Returns the path to write instead.
-unsafe fn written(path: CPath) -> CPath {
-    // SAFETY: the caller was given a C string.
-    if !path.is_null() && watch::is_never_read(unsafe { CStr::from_ptr(path) }) {
-        c"/dev/null".as_ptr()
-    } else {
-        path
-    }
-}
-
 unsafe extern "C" fn open(path: CPath, flags: c_int, mode: c_uint) -> c_int {
     // SAFETY: see the module's comment. If the caller passed no mode, the kernel reads none.
     unsafe { openat(libc::AT_FDCWD, path, flags, mode) }
@@ -72,16 +67,68 @@ unsafe extern "C" fn open(path: CPath, flags: c_int, mode: c_uint) -> c_int {
 unsafe extern "C" fn openat(dir: c_int, path: CPath, flags: c_int, mode: c_uint) -> c_int {
     // SAFETY: see the module's comment.
     unsafe {
+        let text = if path.is_null() { c"" } else { CStr::from_ptr(path) };
         // LLVM seeds its temporary names this way; whatever it compiles, it opens close-on-exec.
-        let is_seed =
-            flags == libc::O_RDONLY && !path.is_null() && CStr::from_ptr(path) == c"/dev/urandom";
-        let is_read = flags & libc::O_ACCMODE != libc::O_WRONLY && !is_seed;
-        libc::openat(
-            dir,
-            if is_read { asked(FileOp::Read, dir, path) } else { written(path) },
-            flags,
-            mode,
-        )
+        let is_seed = flags == libc::O_RDONLY && text == c"/dev/urandom";
+        let is_write = flags & libc::O_ACCMODE == libc::O_WRONLY || flags & libc::O_TRUNC != 0;
+        let open = |path| libc::openat(dir, path, flags, mode);
+        if !is_write {
+            open(if is_seed { path } else { asked(FileOp::Read, dir, path) })
+        } else if text.to_bytes() == LOG_FILE.as_bytes() {
+            streams::open_log()
+        } else if watch::is_never_read(text) {
+            events::send(&Event::SkippedLibrary);
+            open(c"/dev/null".as_ptr())
+        } else {
+            let instead = (flags & libc::O_EXCL == 0).then(|| side_outputs::note(text)).flatten();
+            open(instead.as_deref().map_or(path, CStr::as_ptr))
+        }
+    }
+}
+
+unsafe extern "C" fn write(descriptor: c_int, bytes: *const c_void, length: usize) -> isize {
+    let Some(stream) = streams::of(descriptor).filter(|_| length > 0) else {
+        // SAFETY: see the module's comment.
+        return unsafe { libc::write(descriptor, bytes, length) };
+    };
+    // SAFETY: the caller was given this many bytes, and each thread has its own `errno`.
+    unsafe {
+        match streams::write(stream, std::slice::from_raw_parts(bytes.cast(), length)) {
+            Ok(written) => written as isize,
+            Err(error) => {
+                *libc::__errno_location() = error.raw_os_error();
+                -1
+            }
+        }
+    }
+}
+
+/// LLVM buffers a stream by its block size, and a worker that crashes or leaves flushes nothing.
+unsafe extern "C" fn fstat(descriptor: c_int, status: *mut libc::stat) -> c_int {
+    // SAFETY: see the module's comment. After a success, `status` has been filled in.
+    unsafe {
+        let result = libc::fstat(descriptor, status);
+        if result == 0 && streams::of(descriptor).is_some() {
+            (*status).st_blksize = 0;
+        }
+        result
+    }
+}
+
+unsafe extern "C" fn versioned_fstat(
+    _version: c_int,
+    descriptor: c_int,
+    status: *mut libc::stat,
+) -> c_int {
+    // SAFETY: see the module's comment; x86-64 has only ever had one layout.
+    unsafe { fstat(descriptor, status) }
+}
+
+unsafe extern "C" fn getenv(name: *const c_char) -> *mut c_char {
+    // SAFETY: see the module's comment.
+    unsafe {
+        variables::note(CStr::from_ptr(name));
+        libc::getenv(name)
     }
 }
 

@@ -10,7 +10,10 @@ mod faults;
 mod fork_server;
 mod hooks;
 mod imports;
+mod side_outputs;
+mod streams;
 mod syscalls;
+mod variables;
 mod version;
 mod watch;
 

@@ -1,0 +1,41 @@
+//! Marks what the compiler writes to comgr's log and to stdout, which share a pipe with stderr.
+
+use std::ffi::c_int;
+use std::io::IoSlice;
+use std::os::fd::IntoRawFd;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+
+use rustix::io::{Errno, dup, retry_on_intr, writev};
+use rustix::stdio::stderr;
+
+use crate::sandbox::protocol::{FRAME_MARK, Stream};
+
+/// comgr opens its log once, or first thing in each action, and writes nothing while it is closed.
+static LOG: AtomicI32 = AtomicI32::new(-1);
+
+pub fn open_log() -> c_int {
+    let descriptor = dup(stderr()).map_or(-1, IntoRawFd::into_raw_fd);
+    LOG.store(descriptor, Relaxed);
+    descriptor
+}
+
+/// `None` for stderr and for files.
+pub fn of(descriptor: c_int) -> Option<Stream> {
+    match descriptor {
+        libc::STDOUT_FILENO => Some(Stream::Stdout),
+        _ => (descriptor == LOG.load(Relaxed)).then_some(Stream::Log),
+    }
+}
+
+/// Returns how many of the bytes were written.
+pub fn write(stream: Stream, bytes: &[u8]) -> Result<usize, Errno> {
+    let bytes = &bytes[..bytes.len().min(u32::MAX as usize)];
+    let (stream, length) = ([stream as u8], (bytes.len() as u32).to_le_bytes());
+    let mut parts = [FRAME_MARK, &stream[..], &length, bytes].map(IoSlice::new);
+    let mut parts = &mut parts[..];
+    while !parts.is_empty() {
+        let written = retry_on_intr(|| writev(stderr(), parts))?;
+        IoSlice::advance_slices(&mut parts, written);
+    }
+    Ok(bytes.len())
+}
