@@ -7,6 +7,7 @@ mod hip;
 mod identity;
 mod layout;
 mod llvm;
+pub mod miopen_checkout;
 mod versions;
 
 pub use discover::{

@@ -9,13 +9,10 @@ use bstr::ByteSlice;
 
 use crate::clang::scan::included_name;
 use crate::miopen::{Error, Version};
+use crate::toolchain::miopen_checkout::{KERNEL_DIRS, MAX_ENTRIES, files_by_name};
 
 /// Where a checkout keeps its kernels: MIOpen's own repository, or the one of all ROCm's libraries.
 const ROOTS: [&str; 2] = ["", "projects/miopen"];
-const KERNEL_DIRS: [&str; 3] =
-    ["src/kernels", "src/composable_kernel", "src/legacy_composable_kernel"];
-const EXTENSIONS: [&str; 5] = ["cl", "cpp", "s", "hpp", "h"];
-const MAX_ENTRIES: usize = 200_000;
 const MAX_SOURCE: usize = 64 << 20;
 
 pub struct Tree {
@@ -38,37 +35,16 @@ impl Tree {
     /// Any other directory is taken to hold the kernels themselves.
     pub fn open(dir: &Path) -> Result<Self, Error> {
         let root = checkout_root(dir);
-        let mut pending: Vec<PathBuf> = match &root {
-            Some(root) => KERNEL_DIRS.iter().rev().map(|kernels| root.join(kernels)).collect(),
+        let dirs = match &root {
+            Some(root) => KERNEL_DIRS.map(|kernels| root.join(kernels)).into(),
             None => vec![dir.into()],
         };
-        let mut files = HashMap::new();
-        let mut count = 0;
-        while let Some(next) = pending.pop() {
-            let mut entries: Vec<_> = fs::read_dir(next).into_iter().flatten().flatten().collect();
-            entries.sort_by_key(fs::DirEntry::file_name);
-            count += entries.len();
-            if count > MAX_ENTRIES {
-                return Err(Error::bad_input(
-                    dir,
-                    format!("holds more than {MAX_ENTRIES} files, so it is not MIOpen's source"),
-                ));
-            }
-            for entry in entries {
-                let path = entry.path();
-                let name = entry.file_name().to_string_lossy().into_owned();
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    // Composable Kernel's host code has headers with the names of its kernels' ones.
-                    pending.extend((name != "host" && !name.starts_with('.')).then_some(path));
-                } else if path
-                    .extension()
-                    .is_some_and(|own| EXTENSIONS.iter().any(|known| own == *known))
-                    && path.is_file()
-                {
-                    files.entry(name).or_insert(path);
-                }
-            }
-        }
+        let files = files_by_name(&dirs).ok_or_else(|| {
+            Error::bad_input(
+                dir,
+                format!("holds more than {MAX_ENTRIES} files, so it is not MIOpen's source"),
+            )
+        })?;
         if files.is_empty() {
             return Err(Error::bad_input(dir, "holds neither libMIOpen nor any kernel's source"));
         }
