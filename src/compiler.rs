@@ -4,7 +4,10 @@ use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::build::{Flags, Headers, Like, Planner, Settings, Source, as_under_clang};
+use crate::build::{
+    CommandLine, Flags, Headers, Like, Origin, Planner, Settings, Source, as_under_clang,
+    count_values,
+};
 use crate::engine::{CompileOptions, Engine};
 use crate::job::{self, CrashKind, Product, Target};
 use crate::util::Text;
@@ -85,11 +88,16 @@ impl<'a> Compiler<'a> {
         let target: Target = arch.parse().map_err(error)?;
         self.0.toolchain().check(&target).map_err(error)?;
         let options: Vec<Text> = options.iter().copied().map(Text::from).collect();
-        let working_dir = std::env::current_dir().map_err(error)?;
+        let working_dir = crate::util::file_system::working_dir().map_err(error)?;
+        let line = CommandLine::split(&options, &working_dir, &|it| count_values(&self.0, it))
+            .map_err(error)?;
+        if let Some(input) = line.inputs.first() {
+            return Err(error(format!("{input} is neither an option nor an option's value")));
+        }
         let settings = Settings {
-            flags: Flags::parse(&options, &working_dir).map_err(error)?,
+            flags: Flags::parse(&line, &working_dir).map_err(error)?,
             headers: Headers::Auto,
-            is_for_hipcc: false,
+            origin: Origin::CommandLine(None),
             like: Like::Clang,
             emit: Product::CodeObject,
             links: false,
@@ -112,6 +120,11 @@ impl<'a> Compiler<'a> {
             Planner::new(&self.0, &settings).and_then(|planner| planner.plan(&source, &target));
         let finished = self.0.compile(&plan.map_err(error)?.request).map_err(error)?;
         let finished = as_under_clang(&self.0, finished).map_err(error)?;
+        if !finished.side_outputs.is_empty() {
+            return Err(error(
+                "an option asks for another file, which only the command line writes",
+            ));
+        }
         let messages = finished.messages();
         let outcome = match finished.record.outcome {
             job::Outcome::Ok => Outcome::Ok(finished.result.unwrap_or_default()),

@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use super::outputs::{Destination, Layout, Output, Unit, outputs};
+use super::dependency_file::Listed;
+use super::outputs::{Destination, Layout, Output, Unit, file_name_of, outputs};
 use super::plan::{Plan, Planner};
 use super::{DependencyFiles, Error, as_under_clang};
 use crate::clang::offload_bundle::bundle;
 use crate::engine::{self, Engine, Finished};
-use crate::job::Target;
+use crate::job::{SideOutput, SidePlace, Target};
 use crate::util::parallel::{available_cores, in_parallel};
-use crate::util::{Digest, Shard};
+use crate::util::write::write_output;
+use crate::util::{Digest, Shard, Text};
 
 pub struct Batch<'a> {
     engine: &'a Engine,
@@ -82,24 +84,36 @@ impl<'a> Batch<'a> {
         let mut writer = Writer { batch: self, waiting: BTreeMap::new(), written: Vec::new() };
         let mut bitcode = BTreeMap::<Part, BTreeMap<usize, Finished>>::new();
         let plan = |(part, unit): &(Part, usize)| plan(*unit, part.target);
-        self.compile(jobs, plan, &mut report, |(part, unit), (plan, finished), report| {
-            let log = || self.engine.store().blob(finished.record.log).unwrap_or_default();
-            dependencies.add(part.output, unit, &finished.record, log);
-            if linker.is_some() {
-                report(Event::Finished { plan: &plan, finished: &finished, destination: None });
-                bitcode.entry(part).or_default().insert(unit, finished);
-            } else {
-                writer.add(part, (plan, finished), report);
-            }
-        });
+        let listed = dependencies.listed();
+        self.compile(
+            jobs,
+            plan,
+            listed,
+            &mut report,
+            |(part, unit), (plan, finished), files, report| {
+                dependencies.add(part.output, unit, files);
+                if let Err(error) = self.write_side_outputs(part, &finished) {
+                    return report(Event::Failed(error.into()));
+                }
+                if linker.is_some() {
+                    report(Event::Finished { plan: &plan, finished: &finished, destination: None });
+                    bitcode.entry(part).or_default().insert(unit, finished);
+                } else {
+                    writer.add(part, (plan, finished), report);
+                }
+            },
+        );
         if let Some(linker) = linker {
             bitcode.retain(|part, sources| sources.len() == self.outputs[part.output].units.len());
             let plan = |part: &Part| {
                 Ok(linker.link(&Vec::from_iter(bitcode[part].values()), part.target)?)
             };
             let parts = bitcode.keys().copied().collect();
-            self.compile(parts, plan, &mut report, |part, built, report| {
-                writer.add(part, built, report)
+            self.compile(parts, plan, None, &mut report, |part, built, _, report| {
+                match self.write_side_outputs(part, &built.1) {
+                    Ok(()) => writer.add(part, built, report),
+                    Err(error) => report(Event::Failed(error.into())),
+                }
             });
         }
 
@@ -114,13 +128,38 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Reports each job that fails, and passes the others on.
+    fn write_side_outputs(&self, part: Part, finished: &Finished) -> Result<(), Error> {
+        let Output { units, targets, destination } = &self.outputs[part.output];
+        let source = finished.record.job.source_name();
+        let source = Text::from(Path::new(source.as_path().file_stem().unwrap_or_default()));
+        let mut stem = match destination {
+            Destination::File(path) => Text::from(path.with_extension("")),
+            Destination::Stdout => source.clone(),
+        };
+        if units.len() > 1 || targets.len() > 1 {
+            stem =
+                Text::concat(&[&stem, b"-", &source, b"-", file_name_of(part.target).as_bytes()]);
+        }
+        for SideOutput { place, bytes } in
+            finished.side_outputs.iter().filter(|_| self.layout.has_side_outputs)
+        {
+            let path = match place {
+                SidePlace::Path(path) => path.clone(),
+                SidePlace::Suffix(suffix) => Text::concat(&[&stem, suffix]),
+            };
+            write_output(path.as_path(), bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Reports each job that fails, and passes the others on, with the files that are `listed`.
     fn compile<J: Send, E: Send, R: FnMut(Event<E>)>(
         &self,
         mut jobs: Vec<J>,
         plan: impl Fn(&J) -> Result<Plan, E> + Sync,
+        listed: Option<Listed>,
         report: &mut R,
-        mut succeeded: impl FnMut(J, Built, &mut R),
+        mut succeeded: impl FnMut(J, Built, Vec<Text>, &mut R),
     ) {
         // Counting the cores reads several files, which a single hit would notice.
         let threads = match jobs.len() {
@@ -133,14 +172,19 @@ impl<'a> Batch<'a> {
         }
         let compile = |job: J| {
             let plan = plan(&job)?;
-            let finished = self.engine.compile(&plan.request);
-            Ok((finished.and_then(|it| as_under_clang(self.engine, it)), plan, job))
+            let build = || {
+                let finished = as_under_clang(self.engine, self.engine.compile(&plan.request)?)?;
+                let listed = listed.filter(|_| finished.result.is_some());
+                let files = listed.map(|it| it.files(self.engine, &plan.request, &finished.record));
+                Ok((finished, files.transpose()?.unwrap_or_default()))
+            };
+            Ok((build(), plan, job))
         };
         in_parallel(jobs.into_iter(), threads, compile, |compiled| match compiled {
-            Ok((Ok(finished), plan, job)) if finished.result.is_some() => {
-                succeeded(job, (plan, finished), report)
+            Ok((Ok((finished, files)), plan, job)) if finished.result.is_some() => {
+                succeeded(job, (plan, finished), files, report)
             }
-            Ok((Ok(finished), plan, _)) => {
+            Ok((Ok((finished, _)), plan, _)) => {
                 report(Event::Finished { plan: &plan, finished: &finished, destination: None })
             }
             Ok((Err(error), plan, _)) => report(Event::Unfinished { plan: &plan, error }),

@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 
-use super::flags::{TARGET_OPTIONS, with_response_files};
+use super::command_line::{CommandLine, CountValues};
+use super::flags::{TARGET_OPTIONS, needs_executable};
 use super::source::read_file;
-use super::{Defect, Error};
+use super::{Defect, Error, response_file};
 use crate::clang::options::{Group, groups};
-use crate::job::Size;
+use crate::job::{ComgrVersion, Compiler, Size};
 use crate::util::Text;
 use crate::util::write::dir_of;
 
+const HIPCC_VARIABLE: &str = "HIPCC_COMPILE_FLAGS_APPEND";
 const MAX_DATABASE: Size = Size(1 << 30);
 
 #[derive(Deserialize)]
@@ -50,8 +52,13 @@ impl Entry {
         self.directory.join(&self.file)
     }
 
-    /// The options for the device side, or `None` if the entry has none.
-    pub fn device_options(&self) -> Result<Option<Vec<Text>>, Error> {
+    /// The options for the device side, or `None` if the entry has none. They begin with the defaults
+    /// of the entry's compiler, as of the release of `compiler`.
+    pub fn device_options(
+        &self,
+        compiler: &Compiler,
+        ask: CountValues<Error>,
+    ) -> Result<Option<Vec<Text>>, Error> {
         let words = self.arguments.clone().or_else(|| shlex::split(self.command.as_ref()?));
         let words =
             words.ok_or(Error::BadFile { path: self.path().into(), defect: Defect::NoCommand })?;
@@ -59,17 +66,28 @@ impl Entry {
         // The compiler may follow a launcher, such as ccache.
         let first_option = words.iter().position(|word| matches!(word.first(), Some(b'-' | b'@')));
         let (programs, options) = words.split_at(first_option.unwrap_or(words.len()));
-        let options = with_response_files(options, &self.directory)?;
+        let options = response_file::expand(options, &self.directory)?;
         if !self.is_hip(programs, &options) {
             return Ok(None);
         }
-        let mut kept = Vec::new();
-        let mut all = groups(&options);
+        let is_hipcc = programs.iter().any(is_hipcc);
+        let appended = std::env::var_os(HIPCC_VARIABLE).filter(|_| is_hipcc).map(Text::from);
+        let appended =
+            shlex::bytes::split(&appended.unwrap_or_default()).ok_or(Error::BadOption {
+                option: HIPCC_VARIABLE.into(),
+                advice: "it has an open quote",
+            })?;
+        let options =
+            Vec::from_iter(options.into_iter().chain(appended.iter().map(|it| it[..].into())));
+        let line = CommandLine::split(&options, &self.directory, ask)?;
+        let mut kept =
+            if is_hipcc { hipcc_defaults(compiler, &line) } else { clang_defaults(compiler) };
+        let mut all = line.groups();
         while let Some(group) = all.next() {
             if group.value_of("-Xclang") == Some(b"-include-pch") {
                 // It is the host's, and CMake also includes its text.
                 all.next();
-            } else if !is_about_files(group) {
+            } else if !is_left_out(group) {
                 kept.extend_from_slice(group.0);
             }
         }
@@ -81,15 +99,16 @@ impl Entry {
             ["--cuda-host-only", "--offload-host-only"].iter().any(|it| group.flag() == *it)
                 || group.value_of("-Xclang") == Some(b"-emit-pch")
         };
-        let is_hipcc =
-            |program: &Text| program.as_path().file_stem().is_some_and(|name| name == "hipcc");
         let has_target = groups(options).any(|group| {
             TARGET_OPTIONS
                 .iter()
                 .filter_map(|it| group.value_of(it))
                 .any(|it| it.starts_with(b"gfx"))
         });
-        let is_hip = match groups(options).filter_map(|group| group.value_of("-x")).last() {
+        let is_hip = match groups(options)
+            .filter_map(|it| it.value_of("-x").or(it.value_of("--language=")))
+            .last()
+        {
             Some(language) => language == b"hip",
             None => match self.file.extension().and_then(|it| it.to_str()) {
                 Some("hip") => true,
@@ -102,15 +121,33 @@ impl Entry {
     }
 }
 
-/// Whether it names the source, or a file that the project's own build writes.
-fn is_about_files(group: Group) -> bool {
-    let flag = group.flag();
-    !flag.starts_with(b"-")
-        || flag == "--"
-        || flag.starts_with(b"-M")
-        || flag.starts_with(b"-Wp,-M")
-        || group.value_of("-o").is_some()
+fn is_hipcc(program: &Text) -> bool {
+    program.as_path().file_stem().is_some_and(|name| name == "hipcc")
+}
+
+/// comgr optimizes by default, and before 2.8 also sets an old standard. clang does neither.
+fn clang_defaults(compiler: &Compiler) -> Vec<Text> {
+    Text::words(if compiler.clang.major < 17 { "-O0 -std=hip" } else { "-O0 -std=gnu++17" })
+}
+
+fn hipcc_defaults(compiler: &Compiler, line: &CommandLine) -> Vec<Text> {
+    if compiler.comgr >= ComgrVersion::LINKS_HIP_LIBRARIES {
+        return Text::words("-O3 -std=gnu++17");
+    }
+    let level = line.groups().map(Group::flag).filter(|flag| flag.starts_with(b"-O")).last();
+    let keeps_calls = level.is_some_and(|it| it == "-O0")
+        || line.groups().any(|it| it.flag() == "--hipcc-func-supp");
+    let inlining = "-mllvm -amdgpu-early-inline-all=true -mllvm -amdgpu-function-calls=false";
+    Text::words(&format!("-O3 -std=c++11 {}", if keeps_calls { "" } else { inlining }))
+}
+
+/// Whether it is for hipcc itself or the host's linker, or asks for a file of the project's own build.
+fn is_left_out(group: Group) -> bool {
+    ["-M", "-Wp,-M", "--hipcc-"].iter().any(|start| group.flag().starts_with(start.as_bytes()))
+        || group.is_for_linker()
+        || group.names_output()
         || group.saves_temps()
+        || needs_executable(group)
 }
 
 #[cfg(test)]
@@ -120,7 +157,14 @@ mod tests {
 
     fn options(entry: serde_json::Value) -> Option<Vec<Text>> {
         let json = serde_json::json!([entry]).to_string();
-        parse_compile_commands(json.as_bytes()).unwrap()[0].device_options().unwrap()
+        let compiler = Compiler {
+            library: Text::default(),
+            content: crate::util::Digest::of(b""),
+            comgr: ComgrVersion { major: 3, minor: 0 },
+            clang: crate::job::ClangVersion { major: 22, minor: 0, patch: 0 },
+        };
+        let entries = parse_compile_commands(json.as_bytes()).unwrap();
+        entries[0].device_options(&compiler, &|words| Ok(vec![0; words.len()])).unwrap()
     }
 
     #[test]
@@ -150,7 +194,7 @@ mod tests {
             let command = shlex::try_join(words).unwrap();
             for (form, line) in [("arguments", serde_json::json!(words)), ("command", command.into())] {
                 let entry = serde_json::json!({ "directory": "/", "file": "k.hip", form: line });
-                prop_assert_eq!(options(entry), Some(vec![Text::from(&*definition)]));
+                prop_assert_eq!(options(entry), Some(["-O3", "-std=gnu++17", &definition].map(Text::from).into()));
             }
         }
     }

@@ -3,21 +3,14 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{Destination, Error};
-use crate::clang::log;
-use crate::clang::options::{Group, groups};
-use crate::job::Record;
-use crate::util::Text;
-use crate::util::write::dir_of;
+use bstr::ByteSlice;
 
-const SYSTEM_DIR_OPTIONS: [&str; 6] = [
-    "-isystem",
-    "-idirafter",
-    "-internal-isystem",
-    "-internal-externc-isystem",
-    "-cxx-isystem",
-    "-c-isystem",
-];
+use super::{Destination, Error};
+use crate::clang::options::Group;
+use crate::engine::{self, Engine, Request};
+use crate::job::Record;
+use crate::sandbox::WORKSPACE_PREFIX;
+use crate::util::Text;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listed {
@@ -70,43 +63,47 @@ pub struct DependencyFiles<'a> {
     files: BTreeMap<usize, BTreeMap<usize, Vec<Text>>>,
 }
 
+impl Listed {
+    /// The files that a successful job was built from. Only clang knows which headers count as the
+    /// system's, so it lists them in a job of its own. That leaves the key of the first as it is.
+    pub fn files(
+        self,
+        engine: &Engine,
+        request: &Request,
+        record: &Record,
+    ) -> Result<Vec<Text>, engine::Error> {
+        let job = request.job.listing_headers(if self == Self::All { "-M" } else { "-MM" });
+        let listing =
+            job.map(|job| engine.compile(&Request { job, ..request.clone() })).transpose()?;
+        let (headers, preprocessed) =
+            match listing.as_ref().and_then(|it| Some((it.result.as_ref()?, it))) {
+                Some((rule, it)) => {
+                    (prerequisites(rule), HashSet::from_iter(it.record.manifest.files()))
+                }
+                None => (Vec::new(), HashSet::new()),
+            };
+        // clang lists nothing that the assembler reads, and then make would keep a stale object.
+        let others = record.manifest.files().filter(|it| !preprocessed.contains(it));
+        let others = others.map(|(path, _)| path).filter(|path| !is_read_by_driver(path));
+        let headers = headers.into_iter().filter(|path| !path.contains_str(WORKSPACE_PREFIX));
+        Ok([record.job.source_name()].into_iter().chain(headers).chain(others.cloned()).collect())
+    }
+}
+
 impl<'a> DependencyFiles<'a> {
     pub fn new(flags: &'a DependencyFlags, precompiled_header: Option<&'a Path>) -> Self {
         Self { flags, precompiled_header, files: BTreeMap::new() }
     }
 
-    pub fn add(
-        &mut self,
-        output: usize,
-        unit: usize,
-        record: &Record,
-        log: impl FnOnce() -> Vec<u8>,
-    ) {
-        let Some(listed) = self.flags.listed else { return };
-        let source = record.job.source_name();
-        let options = || record.job.actions.iter().flat_map(|action| groups(&action.options));
-        let values = |names: [&'static str; 2]| {
-            options()
-                .filter_map(move |it| it.value_of(names[0]).or(it.value_of(names[1])))
-                .map(Text::from)
-        };
-        let named = values(["-include", "-imacros"]).chain([source.clone()]);
-        let beside = named.map(|file| Text::from(dir_of(file.as_path())));
-        let users = Vec::from_iter(values(["-I", "-iquote"]).chain(beside));
-        let systems = if listed == Listed::All { Vec::new() } else { system_dirs(&log()) };
-        let depth_in = |dirs: &[Text], file: &Path| {
-            let holding = dirs.iter().map(Text::as_path).filter(|dir| file.starts_with(dir));
-            holding.map(|dir| dir.components().count()).max()
-        };
-        let is_listed = |file: &&Text| {
-            let (user, system) =
-                (depth_in(&users, file.as_path()), depth_in(&systems, file.as_path()));
-            user >= system && (user.is_some() || !is_read_by_driver(file))
-        };
-        let files = self.files.entry(output).or_default().entry(unit).or_default();
-        files.push(source.clone());
-        files.extend(self.precompiled_header.map(Text::from));
-        files.extend(record.manifest.files().map(|(path, _)| path).filter(is_listed).cloned());
+    pub fn listed(&self) -> Option<Listed> {
+        self.flags.listed
+    }
+
+    pub fn add(&mut self, output: usize, unit: usize, files: Vec<Text>) {
+        if self.flags.listed.is_some() {
+            let all = self.files.entry(output).or_default().entry(unit).or_default();
+            all.extend(files.into_iter().chain(self.precompiled_header.map(Text::from)));
+        }
     }
 
     /// `written` are the outputs that were built, by their index.
@@ -151,23 +148,37 @@ impl<'a> DependencyFiles<'a> {
     }
 }
 
-/// It reads these to identify the distribution and HIP.
+/// It reads these to identify the distribution and HIP, and links the device libraries.
 fn is_read_by_driver(file: &[u8]) -> bool {
     file.starts_with(b"/etc/")
+        || file.contains_str("/amdgcn/bitcode/")
         || ["/os-release", "/share/hip/version", "/.hipVersion"]
             .iter()
             .any(|it| file.ends_with(it.as_bytes()))
 }
 
-/// From the `clang -cc1` commands in a log.
-fn system_dirs(log: &[u8]) -> Vec<Text> {
-    let mut dirs = Vec::new();
-    for command in log::commands(log) {
-        let words = Vec::from_iter(command.split("\" \""));
-        let pairs = words.windows(2).filter(|pair| SYSTEM_DIR_OPTIONS.contains(&pair[0]));
-        dirs.extend(pairs.map(|pair| Text::from(pair[1])));
+/// The file names in a rule that clang wrote, which has one target.
+fn prerequisites(rule: &[u8]) -> Vec<Text> {
+    let mut names = vec![Vec::new()];
+    let mut rest = rule.trim_ascii_end();
+    while !rest.is_empty() {
+        let name = names.last_mut().expect("there is one from the start");
+        let backslashes = rest.iter().take_while(|byte| **byte == b'\\').count();
+        let (length, kept) = match rest[backslashes..] {
+            [b'\n', ..] if backslashes > 0 => (backslashes + 1, None),
+            [b' ', ..] if backslashes % 2 == 0 => (backslashes + 1, None),
+            [b' ', ..] => (backslashes + 1, Some(&rest[backslashes / 2 + 1..=backslashes])),
+            [b'#', ..] if backslashes > 0 => (backslashes + 1, Some(&rest[1..=backslashes])),
+            [b'$', b'$', ..] if backslashes == 0 => (2, Some(&rest[..1])),
+            _ => (backslashes.max(1), Some(&rest[..backslashes.max(1)])),
+        };
+        match kept {
+            Some(bytes) => name.extend(bytes),
+            None => names.push(Vec::new()),
+        }
+        rest = &rest[length..];
     }
-    dirs
+    names.iter().skip(1).filter(|name| !name.is_empty()).map(|name| name[..].into()).collect()
 }
 
 /// As clang and GCC write a file name for make.
@@ -191,6 +202,18 @@ fn escaped(name: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_rule_reads_back(names in prop::collection::vec(r"[a #$\\]{0,6}\.h", 0..4), gap in " | \\\\\n  ") {
+            let escaped = names.iter().map(|name| [gap.as_bytes(), &escaped(name.as_bytes())].concat());
+            let rule = [b"target:".to_vec(), escaped.flatten().collect(), b"\n".to_vec()].concat();
+            prop_assert_eq!(prerequisites(&rule), Vec::from_iter(names.into_iter().map(Text::from)));
+        }
+    }
 
     #[test]
     fn what_make_would_misread_is_escaped() {

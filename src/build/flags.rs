@@ -2,26 +2,36 @@
 
 use std::path::Path;
 
-use bstr::ByteSlice;
-
 use super::Error;
+use super::command_line::CommandLine;
 use super::dependency_file::DependencyFlags;
-use super::source::{SourceKind, read_file};
-use crate::clang::options::{Group, groups, switch, takes_separate_value};
-use crate::job::{Size, Target};
+use super::source::SourceKind;
+use crate::clang::options::{Group, groups, switch};
+use crate::job::Target;
 use crate::toolchain::gpus;
 use crate::util::Text;
 
-const MAX_RESPONSE_FILE: Size = Size(1 << 20);
-
 #[derive(Default)]
 pub struct Flags {
-    pub options: Vec<Text>,
+    /// Those that go to the driver, each with its values.
+    options: Vec<Vec<Text>>,
     /// From `-x`.
     pub language: Option<SourceKind>,
     /// From `--offload-arch` and `-mcpu`.
     pub targets: Vec<Target>,
     pub dependencies: DependencyFlags,
+    pub hipcc_output: HipccOutput,
+}
+
+/// What hipcc would write for these flags.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HipccOutput {
+    #[default]
+    Program,
+    /// An object for the host, with `-c`.
+    HostObject,
+    /// A bundle of code objects, with `--genco` or the like.
+    DeviceCode,
 }
 
 pub const TARGET_OPTIONS: [&str; 5] =
@@ -29,13 +39,11 @@ pub const TARGET_OPTIONS: [&str; 5] =
 
 impl Flags {
     /// Relative paths start at `dir`.
-    pub fn parse(arguments: &[Text], dir: &Path) -> Result<Self, Error> {
+    pub fn parse(line: &CommandLine, dir: &Path) -> Result<Self, Error> {
         let mut flags = Self::default();
-        for group in groups(&with_response_files(arguments, dir)?) {
-            let bad = |advice| {
-                let words: Vec<&[u8]> = group.0.iter().map(|word| &**word).collect();
-                Error::BadOption { option: words.join(&b' ')[..].into(), advice }
-            };
+        for group in line.groups() {
+            let bad = |advice| Error::BadOption { option: group.text(), advice };
+            flags.hipcc_output = flags.hipcc_output.max(hipcc_output(group));
             if let Some(advice) = refusal(group) {
                 return Err(bad(advice));
             } else if let Some(name) = group.value_of("-x") {
@@ -52,29 +60,41 @@ impl Flags {
                 flags.targets.retain(|target| name != b"all" && Some(target) != dropped.as_ref());
             } else if let [flag, value] = group.0
                 && flag == "-Xarch_device"
+                && groups(&[value.clone(), Text::default()])
+                    .next()
+                    .is_some_and(|it| it.0.len() == 1 && it.allows_shortcuts())
             {
-                flags.options.push(value.clone());
+                // Only HIP's driver knows the prefix, and the back end needs such an option too.
+                flags.options.push(vec![value.clone()]);
             } else if let [flag, value] = group.0
                 && flag == "-Xoffload-linker"
             {
-                flags.options.extend(["-Xlinker".into(), value.clone()]);
+                flags.options.push(vec!["-Xlinker".into(), value.clone()]);
             } else if !flags.dependencies.take(group) && !has_no_effect(group, dir) {
-                flags.options.extend_from_slice(group.0);
+                flags.options.push(group.0.into());
             }
         }
         Ok(flags)
     }
 
+    pub fn groups(&self) -> impl Iterator<Item = Group<'_>> {
+        self.options.iter().map(|option| Group(option))
+    }
+
+    pub fn words(&self) -> Vec<Text> {
+        self.options.concat()
+    }
+
     pub fn has_rdc(&self) -> bool {
-        switch(&self.options, &["-fgpu-rdc"], &["-fno-gpu-rdc"]) == Some(true)
+        switch(&self.words(), &["-fgpu-rdc"], &["-fno-gpu-rdc"]) == Some(true)
     }
 
     pub fn has(&self, test: impl Fn(&[u8]) -> bool) -> bool {
-        groups(&self.options).any(|group| test(group.flag()))
+        self.groups().any(|group| test(group.flag()))
     }
 
     pub fn search_dirs(&self) -> impl Iterator<Item = Text> {
-        groups(&self.options).filter_map(Group::search_dir).map(|(_, dir)| dir.into())
+        self.groups().filter_map(Group::search_dir).map(|(_, dir)| dir.into())
     }
 
     /// The headers that `-include` and `-imacros` put before the source.
@@ -82,7 +102,7 @@ impl Flags {
         let header = |group: Group<'_>| {
             ["-include", "-imacros"].iter().find_map(|name| group.value_of(name)).map(Text::from)
         };
-        groups(&self.options).filter_map(header)
+        self.groups().filter_map(header)
     }
 }
 
@@ -95,14 +115,24 @@ fn targets_named(name: &str) -> Result<Vec<Target>, &'static str> {
     }
 }
 
+fn hipcc_output(group: Group) -> HipccOutput {
+    match &**group.flag() {
+        b"--genco" | b"--cuda-device-only" | b"--offload-device-only" => HipccOutput::DeviceCode,
+        b"-c" => HipccOutput::HostObject,
+        _ => HipccOutput::Program,
+    }
+}
+
 /// Whether hipcc needs it for a device-only compile, or uses it only for the host or for packing.
 fn has_no_effect(group: Group, dir: &Path) -> bool {
-    const FLAGS: [&str; 10] = [
+    const FLAGS: [&str; 12] = [
         "-fcf-protection",
         "-c",
         "--genco",
         "--cuda-device-only",
         "--offload-device-only",
+        "--cuda-compile-host-device",
+        "--offload-host-device",
         "--hip-link",
         "-rdynamic",
         "--gpu-bundle-output",
@@ -119,31 +149,23 @@ fn has_no_effect(group: Group, dir: &Path) -> bool {
         || group.value_of("--rocm-path=").is_some_and(lacks_libraries)
 }
 
-/// Expands `@file`, which comgr's driver would silently ignore.
-pub fn with_response_files(arguments: &[Text], dir: &Path) -> Result<Vec<Text>, Error> {
-    let mut expanded = Vec::new();
-    for group in groups(arguments) {
-        let Some(path) = group.flag().strip_prefix(b"@").map(Text::from) else {
-            expanded.extend_from_slice(group.0);
-            continue;
-        };
-        let text = read_file(&dir.join(path.as_path()), MAX_RESPONSE_FILE)?.replace("\r\n", "\n");
-        let words = shlex::bytes::split(&text)
-            .filter(|words| !words.iter().any(|word| word.starts_with(b"@")));
-        let advice = "it has an open quote, or names another file of options";
-        let words = words.ok_or(Error::BadOption { option: group.flag().clone(), advice })?;
-        expanded.extend(words.iter().map(|word| Text::from(&word[..])));
-    }
-    Ok(expanded)
+/// The `clang` executable writes these files itself, so the clang inside comgr silently does not.
+pub fn needs_executable(group: Group) -> bool {
+    let name = group.flag().split(|byte| *byte == b'=').next().unwrap_or_default();
+    [&b"-ftime-trace"[..], b"-fproc-stat-report"].contains(&name)
 }
 
 fn refusal(group: Group) -> Option<&'static str> {
     Some(match &**group.flag() {
-        flag if takes_separate_value(flag) && group.0.len() == 1 => "its value is missing",
+        _ if needs_executable(group) => {
+            "only the clang executable writes that report, and comgr cannot"
+        }
         b"-S" | b"-E" | b"-emit-llvm" | b"-fsyntax-only" => "choose what to build with --emit",
-        b"-o" => "give it before `--`",
+        _ if group.names_output() => "give it before `--`, and not in a response file",
         b"-include-pch" => "give a precompiled header with --pch",
-        b"-M" | b"-MM" | b"-MG" | b"-MJ" => "-MD and -MMD write a dependency file as they build",
+        b"-M" | b"-MM" | b"-MG" | b"-MV" | [b'-', b'M', b'J', ..] => {
+            "-MD and -MMD write a dependency file as they build"
+        }
         b"--cuda-host-only" | b"--offload-host-only" => "only device code is built",
         flag if flag.starts_with(b"-save-temps") || flag.starts_with(b"--save-temps") => {
             "every job keeps them; get them with `show ID --temps DIR`"

@@ -1,5 +1,6 @@
 //! Selects the HIP headers for a source, and the options and inputs that provide them.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -51,6 +52,8 @@ const STUBS: [(&[&str], &str); 5] = [
 #[derive(Default)]
 pub struct HeaderSet {
     pub options: Vec<Text>,
+    /// They go after the user's options, since the driver's own directories are searched last.
+    pub last_options: Vec<Text>,
     pub has_builtin: bool,
     /// Passed to comgr by name, after the built-in header.
     pub includes: Vec<(Text, Arc<[u8]>)>,
@@ -61,6 +64,11 @@ pub struct HeaderSet {
 impl HeaderSet {
     pub fn none() -> Self {
         Self { options: Text::words("-nogpuinc"), ..Self::default() }
+    }
+
+    pub fn search_also(&mut self, dirs: &BTreeSet<Text>) {
+        self.last_options.extend(dirs.iter().flat_map(|dir| ["-I".into(), dir.clone()]));
+        self.dirs.extend(dirs.iter().cloned());
     }
 
     pub fn builtin(header: &BuiltinHeader, scan: &SourceScan) -> Self {
@@ -82,20 +90,20 @@ impl HeaderSet {
 
     /// Inside comgr, clang's driver finds neither its own headers nor HIP's, so pass the options
     /// that it would add under hipcc.
-    pub fn system(headers: &SystemHeaders, scan: &SourceScan) -> Self {
+    pub fn system(headers: &SystemHeaders, includes_runtime: bool) -> Self {
         let resource = Text::from(&*headers.resource);
         let include = Text::from(&*headers.include);
         let wrappers = headers.resource.join("include/cuda_wrappers").into();
         let mut options = Text::words("-nogpuinc -resource-dir");
-        options.extend([resource.clone(), "-isystem".into(), wrappers]);
+        options.extend([resource.clone(), "-include".into(), SYSTEM_WRAPPER.into()]);
+        let mut last_options = vec!["-isystem".into(), wrappers];
         // /usr/include is searched anyway, and must stay behind the C++ library's directories.
         if headers.include != Path::new("/usr/include") {
-            options.extend(["-isystem".into(), include.clone()]);
+            last_options.extend(["-isystem".into(), include.clone()]);
         }
-        options.extend(["-include", SYSTEM_WRAPPER].map(Text::from));
-        if !scan.system_headers.contains(&"hip/hip_runtime.h".into()) {
+        if includes_runtime {
             options.extend(Text::words("-include hip/hip_runtime.h"));
         }
-        Self { options, dirs: vec![resource, include], ..Self::default() }
+        Self { options, last_options, dirs: vec![resource, include], ..Self::default() }
     }
 }

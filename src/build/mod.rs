@@ -1,28 +1,33 @@
 //! Turns source files and flags into jobs, and writes their outputs.
 
 mod batch;
+mod command_line;
 mod compile_commands;
 mod dependency_file;
+mod driver;
 mod driver_errors;
 mod flags;
 mod headers;
 mod outputs;
 mod plan;
+mod response_file;
 mod scan;
 mod source;
 
 use std::io;
 
 pub use batch::{Batch, Event};
+pub use command_line::{CommandLine, CountValues};
 #[cfg(feature = "fuzzing")]
 pub use compile_commands::parse_compile_commands;
-pub use compile_commands::read_compile_commands;
+pub use compile_commands::{Entry, read_compile_commands};
 pub use dependency_file::DependencyFiles;
+pub use driver::count_values;
 pub use driver_errors::as_under_clang;
-pub use flags::Flags;
+pub use flags::{Flags, HipccOutput};
 pub use headers::Headers;
-pub use outputs::{Destination, Layout, Unit};
-pub use plan::{Like, Plan, Planner, Settings};
+pub use outputs::{Destination, Layout, Unit, is_dir};
+pub use plan::{Like, Origin, Plan, Planner, Settings};
 pub use source::{Source, SourceKind};
 
 use crate::job::{Size, Target};
@@ -40,7 +45,9 @@ pub enum Error {
     Unwritable(#[from] crate::util::write::Unwritable),
     #[error("{path} is an input, and would be overwritten; name another output with -o")]
     OutputIsInput { path: Text },
-    #[error("-o {path} names one file, but there are {count} outputs; name a directory")]
+    #[error(
+        "-o {path} names one file, but there are {count} outputs; end a directory's name with /, or put all targets in one file with --emit bundle"
+    )]
     OneFileForSeveral { path: Text, count: usize },
     #[error("a bundle cannot hold both {0} and {1}, since one GPU could run either")]
     ConflictingTargets(Target, Target),
@@ -48,6 +55,12 @@ pub enum Error {
     NoHeaders { path: Text, wanted: &'static str, remedy: String },
     #[error(transparent)]
     Engine(#[from] crate::engine::Error),
+}
+
+impl From<crate::store::Error> for Error {
+    fn from(error: crate::store::Error) -> Self {
+        Self::Engine(error.into())
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -37,6 +37,10 @@ pub struct Layout {
     pub links: bool,
     /// Whether an output holds all the targets.
     pub bundles: bool,
+    /// Whether the other files that options ask for are written.
+    pub has_side_outputs: bool,
+    /// Whether `-o` names a file unless it is plainly a directory, as it does for a compiler.
+    pub expects_file: bool,
 }
 
 pub struct Output<'a> {
@@ -66,8 +70,7 @@ pub fn outputs<'a>(
         for held in targets.chunks(if layout.bundles { targets.len() } else { 1 }) {
             let mut name = base.clone();
             if held.len() < targets.len() {
-                // A colon in a file name trips up make and scp.
-                name.push(format!(".{}", held[0].to_string().replace(':', "_")));
+                name.push(format!(".{}", file_name_of(&held[0])));
             }
             name.push(format!(
                 ".{}",
@@ -78,16 +81,29 @@ pub fn outputs<'a>(
         }
     }
     let output = |((units, targets), destination)| Output { units, targets, destination };
-    Ok(contents.into_iter().zip(destinations(named, &sources, &names)?).map(output).collect())
+    Ok(contents
+        .into_iter()
+        .zip(destinations(named, &sources, &names, layout)?)
+        .map(output)
+        .collect())
+}
+
+/// A colon in a file name trips up make and scp.
+pub fn file_name_of(target: &Target) -> String {
+    target.to_string().replace(':', "_")
+}
+
+pub fn is_dir(path: &Path) -> bool {
+    path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
 
 fn destinations(
     named: Option<&Path>,
     sources: &[&Path],
     names: &[OsString],
+    layout: Layout,
 ) -> Result<Vec<Destination>, Error> {
     let count = names.len();
-    let is_dir = |path: &Path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
     let in_dir = |dir: &Path| -> Vec<PathBuf> { names.iter().map(|name| dir.join(name)).collect() };
     let files = match named {
         None => in_dir(Path::new("")),
@@ -95,7 +111,10 @@ fn destinations(
         Some(file) if !is_dir(file) && count == 1 => vec![file.into()],
         Some(file)
             if !is_dir(file)
-                && (is_stdout(file) || file.exists() || has_extension_of(file, names)) =>
+                && (is_stdout(file)
+                    || file.exists()
+                    || has_extension(file)
+                    || layout.expects_file) =>
         {
             return Err(Error::OneFileForSeveral { path: file.into(), count });
         }
@@ -118,9 +137,10 @@ fn is_stdout(path: &Path) -> bool {
     ["-", "/dev/stdout"].map(Path::new).contains(&path)
 }
 
-fn has_extension_of(path: &Path, names: &[OsString]) -> bool {
-    let extensions = names.iter().filter_map(|name| Path::new(name).extension());
-    extensions.chain(["co".as_ref()]).any(|extension| path.extension() == Some(extension))
+/// A number, as in `out-6.4`, is none.
+fn has_extension(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|it| it.as_encoded_bytes().first().is_some_and(u8::is_ascii_alphabetic))
 }
 
 fn identity(path: &Path) -> Option<(u64, u64)> {
@@ -142,7 +162,7 @@ fn base_names(sources: &[&Path]) -> Vec<OsString> {
     let stem = |source: &Path| source.file_stem().unwrap_or_default().to_owned();
     let mut sharers = HashMap::new();
     sources.iter().for_each(|source| *sharers.entry(stem(source)).or_insert(0) += 1);
-    let mut taken = HashSet::new();
+    let (mut taken, mut last_numbers) = (HashSet::new(), HashMap::new());
     let mut names = Vec::new();
     for source in sources {
         let mut base = stem(source);
@@ -150,10 +170,13 @@ fn base_names(sources: &[&Path]) -> Vec<OsString> {
             let parts = [dir_of(source).file_name(), source.file_name()];
             base = parts.into_iter().flatten().collect::<Vec<_>>().join("-".as_ref());
         }
-        let numbered = (2..).map(|number| [&*base, number.to_string().as_ref()].join("-".as_ref()));
-        let base =
-            [base.clone()].into_iter().chain(numbered).find(|name| taken.insert(name.clone()));
-        names.push(base.expect("the numbers do not run out"));
+        let number = last_numbers.entry(base.clone()).or_insert(1);
+        let mut name = base.clone();
+        while !taken.insert(name.clone()) {
+            *number += 1;
+            name = [&*base, number.to_string().as_ref()].join("-".as_ref());
+        }
+        names.push(name);
     }
     names
 }

@@ -1,18 +1,19 @@
 //! Builds an engine request from a source and the user's settings.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::headers::HeaderSet;
 use super::scan::SourceScan;
 use super::source::{SourceKind, read_precompiled_header};
-use super::{Defect, Error, Flags, Headers, Source};
-use crate::clang::options::groups;
+use super::{Defect, Error, Flags, Headers, Source, driver};
 use crate::deps::FileStat;
 use crate::engine::{CompileOptions, Engine, Finished, Request};
 use crate::job::{ActionKind, DataKind, Environment, Input, Job, Language, Product, Target};
 use crate::recipe::miopen::{self, MiopenVersion};
-use crate::recipe::{Pipeline, hip_defaults, linking_actions, optimize_once};
+use crate::recipe::{
+    Pipeline, hip_defaults, keep_ir_functions, linking_actions, optimize_once, unit_id,
+};
 use crate::toolchain::{Hip, SystemHeaders, Toolchain, compiler_environment};
 use crate::util::{Contents, Digest, Text};
 
@@ -29,11 +30,19 @@ pub enum Like {
     Runtime,
 }
 
+/// Where the flags come from.
+#[derive(Clone, PartialEq)]
+pub enum Origin {
+    /// With what `-o` names.
+    CommandLine(Option<Text>),
+    /// An entry of a compilation database, which has its own compiler's defaults.
+    Entry,
+}
+
 pub struct Settings {
     pub flags: Flags,
     pub headers: Headers,
-    /// Whether the source is known to be written for hipcc.
-    pub is_for_hipcc: bool,
+    pub origin: Origin,
     pub like: Like,
     pub emit: Product,
     /// Whether sources stop at bitcode, for `Planner::link`.
@@ -44,6 +53,7 @@ pub struct Settings {
     pub options: CompileOptions,
 }
 
+#[derive(Clone)]
 pub struct Planner<'a> {
     engine: &'a Engine,
     toolchain: &'a Toolchain,
@@ -52,7 +62,7 @@ pub struct Planner<'a> {
     /// Holds the precompiled header.
     contents: Contents,
     precompiled_header: Option<Input>,
-    hip: OnceLock<Hip>,
+    hip: Arc<OnceLock<Hip>>,
 }
 
 pub struct Plan {
@@ -96,8 +106,13 @@ impl<'a> Planner<'a> {
             environment,
             contents,
             precompiled_header,
-            hip: OnceLock::new(),
+            hip: Arc::default(),
         })
+    }
+
+    /// Shares this one's headers, which are large. The settings must name the same precompiled one.
+    pub fn with(&self, settings: &'a Settings) -> Self {
+        Self { settings, ..self.clone() }
     }
 
     pub fn plan(&self, source: &Source, target: &Target) -> Result<Plan, Error> {
@@ -118,14 +133,10 @@ impl<'a> Planner<'a> {
         } else {
             ""
         });
-        let options = [
-            &defaults(target)[..],
-            &recipe.headers.options,
-            &recipe.options,
-            &settings.flags.options,
-            &rdc,
-        ]
-        .concat();
+        let with_own = |users: Vec<Text>| {
+            let HeaderSet { options, last_options, .. } = &recipe.headers;
+            [&defaults(target)[..], options, &recipe.options, &users, last_options, &rdc].concat()
+        };
 
         let kind = if source.kind == SourceKind::Ir { DataKind::Bitcode } else { DataKind::Source };
         let mut inputs = vec![Input {
@@ -140,13 +151,25 @@ impl<'a> Planner<'a> {
             .and_then(|hip| hip.builtin.as_ref())
             .filter(|_| recipe.headers.has_builtin);
         inputs.extend(builtin.map(|header| self.engine.builtin_input(header, &mut contents)));
-        for (name, text) in recipe.headers.includes {
-            inputs.push(Input::named(DataKind::Include, name, contents.add(text)));
+        for (name, text) in &recipe.headers.includes {
+            inputs.push(Input::named(DataKind::Include, name.clone(), contents.add(text.clone())));
         }
         let has_front_end = recipe.pipeline.language().is_some();
         inputs.extend(self.precompiled_header.clone().filter(|_| has_front_end));
         let comgr = self.toolchain.compiler.comgr;
+        let options = with_own(settings.flags.words());
         let mut whole = recipe.pipeline.job(comgr, target, &options, inputs, &self.environment);
+        let for_back_end = with_own(self.checked_for_back_end(&whole)?);
+        for (action, later) in
+            whole.actions.iter_mut().zip(recipe.pipeline.actions(comgr, target, &for_back_end))
+        {
+            if !action.kind.runs_front_end() {
+                *action = later;
+            }
+        }
+        if source.kind == SourceKind::Ir {
+            whole = keep_ir_functions(whole);
+        }
         if self.precompiled_header.is_some() {
             whole.actions.retain(|action| action.kind != ActionKind::AddPrecompiledHeaders);
         }
@@ -167,6 +190,32 @@ impl<'a> Planner<'a> {
             options: settings.options.clone(),
         };
         Ok(Plan { request, lacks_system_headers: recipe.lacks_system_headers })
+    }
+
+    /// Refuses an option with which the compiler would not write what the job expects. Returns the
+    /// user's options for a back end that runs by itself. Its driver is not HIP's, and would apply the
+    /// host's options to the GPU.
+    fn checked_for_back_end(&self, job: &Job) -> Result<Vec<Text>, Error> {
+        let Settings { flags, working_dir, options, .. } = self.settings;
+        if self.suit_every_stage() {
+            return Ok(flags.words());
+        }
+        let groups = Vec::from_iter(flags.groups());
+        let has_back_end = job.actions.iter().any(|it| it.kind == ActionKind::CodegenToRelocatable);
+        let is_split_hip = job.language == Some(Language::Hip) && has_back_end;
+        let request = Request::new(job.clone(), Contents::default(), working_dir, options);
+        let verdict = driver::examine(self.engine, &request, &groups, is_split_hip)?;
+        if let Some(at) = verdict.changes_product {
+            let advice =
+                "with it, clang writes something else or nothing; choose what to build with --emit";
+            return Err(Error::BadOption { option: groups[at].text(), advice });
+        }
+        let kept = groups.iter().enumerate().filter(|(at, _)| !verdict.for_host.contains(at));
+        Ok(kept.flat_map(|(_, group)| group.0.to_vec()).collect())
+    }
+
+    fn suit_every_stage(&self) -> bool {
+        self.settings.flags.groups().all(|it| it.suits_every_stage() || it.is_for_linker())
     }
 
     /// Joins what the jobs of `plan` wrote.
@@ -191,13 +240,17 @@ impl<'a> Planner<'a> {
         } else {
             ""
         };
+        let comgr = self.toolchain.compiler.comgr;
+        let source = vec![Input::named(DataKind::Source, "", Digest::of(b""))];
+        let as_hip = Pipeline::Hip.job(comgr, target, &[], source, &self.environment);
         let options =
-            [&defaults(target)[..], &Text::words(internalize), &settings.flags.options].concat();
+            [defaults(target), Text::words(internalize), self.checked_for_back_end(&as_hip)?]
+                .concat();
         let whole = Job {
             target: target.clone(),
             // It selects the device libraries.
             language: Some(Language::Hip),
-            actions: linking_actions(self.toolchain.compiler.comgr, target, &options),
+            actions: linking_actions(comgr, target, &options),
             inputs,
             environment: self.environment.clone(),
         };
@@ -215,10 +268,12 @@ impl<'a> Planner<'a> {
         content: Digest,
         target: &Target,
     ) -> Result<Recipe, Error> {
-        let Settings { flags, headers, like, working_dir, is_for_hipcc, .. } = self.settings;
+        let Settings { flags, headers, like, working_dir, origin, .. } = self.settings;
         let is_separate = flags.has_rdc() || self.settings.links;
         // Only the front end tells the back end to fuse every multiply and add, so they must run as one.
-        let needs_one_action = flags.has(|flag| FAST_CONTRACTION.contains(&flag))
+        // An option that we do not know may need that too.
+        let needs_one_action = (flags.has(|flag| FAST_CONTRACTION.contains(&flag))
+            || !self.suit_every_stage())
             && !is_separate
             && self.settings.emit >= Product::Assembly;
         let pipeline = if *like == Like::Runtime || needs_one_action {
@@ -226,10 +281,17 @@ impl<'a> Planner<'a> {
         } else {
             Pipeline::Hip
         };
-        // Copies of one source must keep their static kernels and variables apart when they are linked.
-        let content =
-            if is_separate { Digest::of_value(&(content, &source.path)) } else { content };
-        let mut recipe = Recipe { like: *like, ..Recipe::plain(pipeline, hip_defaults(content)) };
+        // Variants of one source must keep their static kernels and variables apart when they are linked.
+        // As under clang, all of the command counts.
+        let output = match origin {
+            Origin::CommandLine(output) if !self.settings.links => output.as_ref(),
+            _ => None,
+        };
+        let command = (content, Text::from(&**working_dir), &source.path, flags.words(), output);
+        let unit = if is_separate { Digest::of_value(&command) } else { content };
+        let options =
+            if *origin == Origin::Entry { vec![unit_id(unit)] } else { hip_defaults(unit) };
+        let mut recipe = Recipe { like: *like, ..Recipe::plain(pipeline, options) };
         let brings_its_own =
             self.precompiled_header.is_some() || flags.has(|flag| flag == b"-nogpuinc");
         if *headers == Headers::None || (*headers == Headers::Auto && brings_its_own) {
@@ -238,18 +300,20 @@ impl<'a> Planner<'a> {
 
         let scan = SourceScan::of(source, flags, working_dir);
         let prefers_system = *headers == Headers::Auto
-            && (*is_for_hipcc || (scan.is_hipcc_style() && !scan.is_miopen));
+            && (*origin == Origin::Entry || (scan.is_hipcc_style() && !scan.is_miopen));
+        let includes_runtime =
+            *origin != Origin::Entry && !scan.system_headers.contains(&"hip/hip_runtime.h".into());
         if (prefers_system || *headers == Headers::System)
             && let Some(system) = SystemHeaders::beside(self.toolchain)
         {
-            return Ok(Recipe { headers: HeaderSet::system(&system, &scan), ..recipe });
+            return Ok(Recipe { headers: HeaderSet::system(&system, includes_runtime), ..recipe });
         }
         let hip = self.hip.get_or_init(|| self.engine.hip());
         let builtin = hip.builtin.as_ref().filter(|_| *headers != Headers::System);
         let system = hip.system.as_ref().filter(|_| *headers != Headers::Builtin);
         match (builtin, system) {
             (_, Some(system)) if prefers_system || builtin.is_none() => {
-                recipe.headers = HeaderSet::system(system, &scan);
+                recipe.headers = HeaderSet::system(system, includes_runtime);
             }
             (Some(builtin), _) if builtin.text.is_empty() => {
                 let remedy = format!(
@@ -269,6 +333,7 @@ impl<'a> Planner<'a> {
                     recipe.pipeline = Pipeline::Hiprtc;
                     // MIOpen's headers are all found by their bare names, in either kind of quotes.
                     recipe.options.extend(["-I".into(), source.dir().into()]);
+                    recipe.headers.search_also(&scan.miopen_dirs);
                     recipe.options.extend(miopen::hip_options(
                         MiopenVersion::beside(builtin.version),
                         builtin.version,
@@ -294,17 +359,21 @@ impl<'a> Planner<'a> {
 
     fn opencl_recipe(&self, source: &Source) -> Recipe {
         let flags = &self.settings.flags;
-        let standard = groups(&flags.options)
+        let standard = flags
+            .groups()
             .filter_map(|group| group.value_of("-cl-std=").or(group.value_of("-std=")));
         let is_version_1 = standard
             .last()
             .is_some_and(|standard| standard.to_ascii_lowercase().starts_with(b"cl1"));
-        let is_miopen = self.settings.headers == Headers::Auto
-            && SourceScan::of(source, flags, &self.settings.working_dir).is_miopen;
+        let scan = (self.settings.headers == Headers::Auto)
+            .then(|| SourceScan::of(source, flags, &self.settings.working_dir));
+        let SourceScan { is_miopen, miopen_dirs, .. } = scan.unwrap_or_default();
+        let mut headers = HeaderSet::default();
+        headers.search_also(&miopen_dirs);
         let language = if is_version_1 { Language::OpenCl12 } else { Language::OpenCl20 };
         let options = if is_miopen { miopen::opencl_options(language) } else { Vec::new() };
         let like = if is_miopen { Like::Runtime } else { self.settings.like };
-        Recipe { like, ..Recipe::plain(Pipeline::OpenCl(language), options) }
+        Recipe { like, headers, ..Recipe::plain(Pipeline::OpenCl(language), options) }
     }
 
     fn readable(&self, source: &Source, mut readable: Vec<Text>) -> Vec<Text> {

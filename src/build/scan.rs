@@ -3,7 +3,7 @@
 //!
 //! This is not a preprocessor: it follows every `#include`, ignoring conditionals.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
@@ -13,6 +13,7 @@ use super::{Flags, Source};
 use crate::clang::scan::{included_name, without_comments};
 use crate::deps::FileStat;
 use crate::job::Size;
+use crate::toolchain::miopen_checkout::{KERNEL_DIRS, files_by_name};
 use crate::util::Text;
 use crate::util::write::dir_of;
 
@@ -37,12 +38,32 @@ pub struct SourceScan {
     pub system_headers: BTreeSet<Text>,
     pub has_host_code: bool,
     pub is_miopen: bool,
+    /// The directories of a MIOpen checkout that hold headers which are not beside their includer.
+    pub miopen_dirs: BTreeSet<Text>,
 }
 
 impl SourceScan {
     pub fn of(source: &Source, flags: &Flags, working_dir: &Path) -> Self {
+        let scan = Self::with(HashMap::new(), source, flags, working_dir);
+        let embedded = || {
+            let dir = working_dir.join(source.dir()).canonicalize().ok()?;
+            let root = dir.ancestors().find(|root| root.join(KERNEL_DIRS[0]).is_dir())?;
+            files_by_name(&KERNEL_DIRS.map(|kernels| root.join(kernels)))
+        };
+        match scan.is_miopen.then(embedded).flatten() {
+            Some(embedded) => Self::with(embedded, source, flags, working_dir),
+            None => scan,
+        }
+    }
+
+    fn with(
+        embedded: HashMap<String, PathBuf>,
+        source: &Source,
+        flags: &Flags,
+        working_dir: &Path,
+    ) -> Self {
         let dirs = flags.search_dirs().map(|dir| working_dir.join(dir.as_path())).collect();
-        let mut walk = Walk { dirs, ..Walk::default() };
+        let mut walk = Walk { dirs, embedded, ..Walk::default() };
         for header in flags.forced_headers() {
             walk.include(&header, Some(working_dir));
         }
@@ -65,6 +86,8 @@ impl SourceScan {
 #[derive(Default)]
 struct Walk {
     dirs: Vec<PathBuf>,
+    /// What MIOpen would pass to hiprtc, by name.
+    embedded: HashMap<String, PathBuf>,
     seen: HashSet<FileStat>,
     pending: Vec<PathBuf>,
     scan: SourceScan,
@@ -85,6 +108,11 @@ impl Walk {
     fn include(&mut self, name: &Text, beside: Option<&Path>) {
         let dirs = beside.into_iter().chain(self.dirs.iter().map(PathBuf::as_path));
         let found = dirs.map(|dir| dir.join(name.as_path())).find(|path| path.is_file());
+        let found = found.or_else(|| {
+            let path = self.embedded.get(&*name.lossy())?;
+            self.scan.miopen_dirs.insert(dir_of(path).into());
+            Some(path.clone())
+        });
         let is_hips = name.starts_with(b"hip/");
         if let Some(path) = found.filter(|_| !is_hips) {
             let has_room = self.seen.len() < MAX_FILES;

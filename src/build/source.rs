@@ -113,7 +113,7 @@ pub fn read_file(path: &Path, limit: Size) -> Result<Vec<u8>, Error> {
 
 /// clang cannot read UTF-16, and its assembler and IR parser reject a byte order mark. Other
 /// encodings pass through, since they can only affect comments and strings.
-fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Defect> {
+pub fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Defect> {
     let mut text = match Encoding::for_bom(&bytes) {
         Some((encoding, length)) if encoding == UTF_8 => bytes[length..].to_vec(),
         Some((encoding, length)) => {

@@ -89,6 +89,7 @@ const TABLE: &[(Properties, &str)] = {
             -fvisibility= --gpu-max-threads-per-block="),
         (FOR_FRONT_END, "-march= -mtune= -mavx -msse -mssse3 -mfma -mf16c -mcmodel=
             -fsanitize= --coverage --target="),
+        (plain(Flag), "-c -g -fgpu-rdc -MD -MMD -MP"),
         (plain(Joined), "-Wa, -Wl,"),
         (plain(Joined).dropped(), "-O -Wp, -include-"),
         (plain(JoinedOrSeparate).dropped(), "-imacros -include-pch"),
@@ -106,6 +107,10 @@ const SAFE_VALUES: [(&str, &str); 2] = [
     ),
     ("-mllvm", "amdgpu- inline-threshold= unroll- pragma-unroll-threshold="),
 ];
+
+/// Each of these passes the next word on to another tool, whatever the rest of its own name is.
+pub const PASSING_ON: [&str; 5] =
+    ["-Xanalyzer", "-Xarch_", "-Xcuda-", "-Xoffload-", "-Xopenmp-target"];
 
 static BY_NAME: LazyLock<HashMap<&[u8], Properties>> = LazyLock::new(|| {
     let rows = TABLE.iter().flat_map(|(properties, names)| {

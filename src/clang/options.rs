@@ -6,8 +6,21 @@ use super::option_table::{self, Properties};
 use crate::job::{Action, ActionKind, Input, Job};
 use crate::util::Text;
 
+/// Besides the options that allow shortcuts.
+const IN_EVERY_STAGE: [&str; 5] = ["-g", "-fgpu-rdc", "-imacros", "-mllvm", "-Xclang"];
+
 pub fn takes_separate_value(option: &[u8]) -> bool {
     option_table::exact(option).is_some_and(Properties::takes_separate_value)
+        || option_table::PASSING_ON.iter().any(|start| option.starts_with_str(start))
+}
+
+/// Whether [`takes_separate_value`] can be trusted for this word. A short name that it begins with
+/// may be the start of a longer one, as `-l` is of `-lazy_library`.
+pub fn has_known_form(word: &[u8]) -> bool {
+    let is_whole_name = |(name, _): (&[u8], _)| {
+        name == word || matches!(name, [.., b'=' | b','] | [b'-', b'A'..=b'Z'])
+    };
+    takes_separate_value(word) || option_table::find(word).is_some_and(is_whole_name)
 }
 
 /// One option with its value, if that is a separate argument.
@@ -26,6 +39,11 @@ pub fn groups(mut options: &[Text]) -> impl Iterator<Item = Group<'_>> {
 impl<'a> Group<'a> {
     pub fn flag(self) -> &'a Text {
         &self.0[0]
+    }
+
+    /// As in a message.
+    pub fn text(self) -> Text {
+        bstr::join(" ", self.0.iter().map(|word| &**word))[..].into()
     }
 
     /// The value, if this is the option `name`: `-I dir` and `-Idir` both give `dir`.
@@ -56,8 +74,25 @@ impl<'a> Group<'a> {
             || matches!(self.0, [flag, value] if option_table::is_safe_value(flag, value))
     }
 
+    /// Whether it is known to mean the same when a compile is split into stages.
+    pub fn suits_every_stage(self) -> bool {
+        option_table::find(self.flag()).is_some_and(|(_, it)| !it.is_for_front_end)
+            && (self.allows_shortcuts() || IN_EVERY_STAGE.iter().any(|it| self.flag() == *it))
+    }
+
     pub fn saves_temps(self) -> bool {
         ["-save-temps", "--save-temps"].iter().any(|name| self.flag().starts_with_str(name))
+    }
+
+    /// `-o`, and not one of the few options that begin as it does.
+    pub fn names_output(self) -> bool {
+        self.flag()
+            .strip_prefix(b"-o")
+            .is_some_and(|it| !it.starts_with(b"bjc") && !it.starts_with(b"bject-"))
+    }
+
+    pub fn is_for_linker(self) -> bool {
+        self.flag() == "-Xlinker" || self.flag().starts_with(b"-Wl,")
     }
 
     pub fn is_for_front_end(self) -> bool {

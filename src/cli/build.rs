@@ -4,20 +4,24 @@ mod compile_commands;
 pub(super) mod replay;
 mod report;
 
+use std::cell::OnceCell;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use super::common::Common;
-use super::compile_flags::{CompileFlags, without_repeats};
+use super::compile_flags::{CompileFlags, current_dir, without_repeats};
 use super::failure::{Exit, Failure};
 use super::print::note;
-use crate::build::{Batch, DependencyFiles, Layout, Plan, Planner, Settings, Source, Unit};
+use crate::build::{
+    Batch, DependencyFiles, HipccOutput, Layout, Origin, Plan, Planner, Settings, Source,
+    SourceKind, Unit, count_values, is_dir,
+};
 use crate::engine::{CompileOptions, Engine};
 use crate::job::{Product, Shortcuts, Target};
 use crate::miopen::{KernelPlanner, Miopen};
 use crate::recording::ReplayOptions;
-use crate::util::Shard;
 use crate::util::parallel::available_cores;
+use crate::util::{Shard, Text};
 use report::Reporter;
 
 const MANY_FILES: usize = 8;
@@ -31,7 +35,7 @@ const MANY_FILES: usize = 8;
     after_help = "Example:\n  comgr-sandbox build gemm.hip --arch gfx90a:xnack- --arch gfx1030 -DTILE=16 -o out/"
 )]
 pub struct Build {
-    #[arg(required_unless_present_any = ["replay", "compile_commands"], value_name = "FILE")]
+    #[arg(required_unless_present_any = ["replay", "compile_commands", "clang_options"], value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The file to write, the directory to write into, or - for stdout [default: .]
     #[arg(short, long, value_name = "FILE|DIR")]
@@ -101,14 +105,55 @@ struct Work<'a> {
     notes: Vec<String>,
 }
 
-impl Build {
-    pub fn run(self, common: &Common) -> Result<Exit, Failure> {
-        let options = CompileOptions {
-            is_one_of_many: self.files.len() >= MANY_FILES,
-            ..common.compile_options(self.retry)
+/// Loads comgr when it is first needed, so that bad input is reported without it.
+struct Loaded<'a> {
+    common: &'a Common,
+    miopen: Option<PathBuf>,
+    once: OnceCell<Compiler>,
+}
+
+struct Compiler {
+    engine: Engine,
+    miopen: Option<Miopen>,
+    /// Where comgr was found.
+    note: Option<String>,
+}
+
+impl Loaded<'_> {
+    fn get(&self) -> Result<&Compiler, Failure> {
+        if let Some(compiler) = self.once.get() {
+            return Ok(compiler);
+        }
+        let miopen = self.miopen.as_deref().map(|it| Miopen::open(Some(it))).transpose()?;
+        let store = self.common.open_store()?;
+        let (engine, note) = match &miopen {
+            Some(miopen) => (self.common.engine_for(&store, miopen)?, None),
+            None => self.common.engine(&store, None)?,
         };
-        let settings = self.compile.settings(self.emit.into(), options)?;
-        let settings = Settings { links: self.link, ..settings };
+        Ok(self.once.get_or_init(|| Compiler { engine, miopen, note }))
+    }
+}
+
+impl Build {
+    pub fn run(mut self, common: &Common) -> Result<Exit, Failure> {
+        let loaded = Loaded { common, miopen: self.miopen.clone(), once: OnceCell::new() };
+        let ask = |words: &[Text]| Ok(count_values(&loaded.get()?.engine, words)?);
+        let options = common.compile_options(self.retry);
+        let (settings, inputs) =
+            self.compile.settings_in(current_dir()?, self.emit.into(), options, &ask)?;
+        self.files.extend(inputs.iter().map(|input| input.as_path().into()));
+        if self.files.is_empty() && self.replay.is_none() && self.compile_commands.is_none() {
+            return Err(Failure::new(Exit::Usage, "no FILE was given to build"));
+        }
+        let settings = Settings {
+            links: self.link,
+            origin: Origin::CommandLine(self.output.clone().map(Text::from)),
+            options: CompileOptions {
+                is_one_of_many: self.files.len() >= MANY_FILES,
+                ..settings.options
+            },
+            ..settings
+        };
         if settings.flags.dependencies.listed.is_some()
             && (self.miopen.is_some() || self.compile_commands.is_some())
         {
@@ -118,7 +163,7 @@ impl Build {
             ));
         }
         if let Some(database) = &self.compile_commands {
-            return self.project(common, &settings, database);
+            return self.project(common, &loaded, &settings, database);
         }
         if let Some(recording) = &self.replay {
             let options = ReplayOptions {
@@ -129,8 +174,10 @@ impl Build {
             };
             return replay::replay(common, recording, &options);
         }
-        if let Some(library) = &self.miopen {
-            return self.embedded(common, &settings, library);
+        if self.miopen.is_some()
+            && let Compiler { engine, miopen: Some(miopen), .. } = loaded.get()?
+        {
+            return self.embedded(common, engine, miopen, &settings);
         }
         let mut exit = Exit::Done;
         let mut sources = Vec::new();
@@ -144,11 +191,20 @@ impl Build {
             return Ok(exit);
         }
 
-        let store = common.open_store()?;
-        let (engine, origin_note) = common.engine(&store, None)?;
-        let planner = Planner::new(&engine, &settings)?;
+        let Compiler { engine, note: origin_note, .. } = loaded.get()?;
+        let planner = Planner::new(engine, &settings)?;
         let (targets, notes) = self.compile.targets(&settings, engine.toolchain())?;
-        let notes = origin_note.into_iter().chain(notes).collect();
+        let mut notes = Vec::from_iter(origin_note.iter().cloned().chain(notes));
+        let names_file = self.output.as_deref().is_some_and(|it| !is_dir(it));
+        if self.emit == Emit::CodeObject && names_file {
+            match settings.flags.hipcc_output {
+                HipccOutput::DeviceCode if targets.len() > 1 && sources.len() == 1 => self.emit = Emit::Bundle,
+                HipccOutput::HostObject if sources.iter().any(|it| it.kind == SourceKind::Hip) => notes.push(
+                    "the output is a code object for the GPU, and not the host's object that hipcc -c writes: host code is not compiled".into(),
+                ),
+                _ => {}
+            }
+        }
         let units = sources.iter().map(|it| Unit {
             path: it.path.as_path(),
             content: &it.bytes,
@@ -162,24 +218,23 @@ impl Build {
             linker: self.link.then_some(&planner),
             notes,
         };
-        Ok(exit.max(self.build_all(common, &engine, &settings, work)?))
+        Ok(exit.max(self.build_all(common, engine, &settings, work)?))
     }
 
     /// The files are the names of kernels inside MIOpen.
     fn embedded(
         &self,
         common: &Common,
+        engine: &Engine,
+        miopen: &Miopen,
         settings: &Settings,
-        library: &Path,
     ) -> Result<Exit, Failure> {
-        let miopen = Miopen::open(Some(library))?;
-        let engine = common.engine_for(&common.open_store()?, &miopen)?;
-        let planner = KernelPlanner::new(&engine, &miopen, settings.options.clone());
+        let planner = KernelPlanner::new(engine, miopen, settings.options.clone());
         let names: Vec<&Path> = without_repeats(&self.files).map(PathBuf::as_path).collect();
         let plan = |index: usize, target: &Target| {
             let name = names[index].to_string_lossy();
             let request =
-                planner.named_request(&name, &settings.flags.options, target, settings.emit)?;
+                planner.named_request(&name, &settings.flags.words(), target, settings.emit)?;
             Ok(Plan { request, lacks_system_headers: false })
         };
         let (targets, notes) = self.compile.targets(settings, engine.toolchain())?;
@@ -192,7 +247,7 @@ impl Build {
         });
         self.build_all(
             common,
-            &engine,
+            engine,
             settings,
             Work { units: units.collect(), plan: &plan, linker: None, notes },
         )
@@ -208,7 +263,14 @@ impl Build {
         if !self.no_server && settings.options.shortcuts != Shortcuts::None {
             engine.use_server(super::server::connector(common));
         }
-        let layout = Layout { links: self.link, bundles: self.emit == Emit::Bundle };
+        let layout = Layout {
+            links: self.link,
+            bundles: self.emit == Emit::Bundle,
+            has_side_outputs: self.compile_commands.is_none(),
+            expects_file: self.compile_commands.is_none()
+                && units.len() == 1
+                && settings.flags.hipcc_output == HipccOutput::HostObject,
+        };
         let batch =
             Batch::new(engine, &units, self.output.as_deref(), layout, self.shard, self.jobs)?;
         let (flags, writes_to_stdout) = (&settings.flags.dependencies, batch.writes_to_stdout());

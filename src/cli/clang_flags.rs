@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use clap::Command;
 
-use crate::clang::options::takes_separate_value;
+use crate::clang::options::{Group, has_known_form, takes_separate_value};
 
 /// clang's options with two dashes. Any other is treated as a typo of one of ours.
 const LONG_FLAGS: [&str; 15] = [
@@ -33,7 +33,10 @@ pub fn move_behind_separator(arguments: Vec<OsString>, cli: &Command) -> Vec<OsS
     let our_options = || compiling().flat_map(Command::get_arguments).chain(cli.get_arguments());
     let mut ours = Vec::new();
     let mut clangs = Vec::new();
-    let mut command = None;
+    let mut command: Option<String> = None;
+    let mut operands = 0;
+    // Only the driver knows whether a word after an unknown option is its value.
+    let mut is_in_doubt = false;
     let mut rest = arguments.iter().cloned();
     ours.extend(rest.next());
     while let Some(argument) = rest.next() {
@@ -50,8 +53,14 @@ pub fn move_behind_separator(arguments: Vec<OsString>, cli: &Command) -> Vec<OsS
         } else if is_clang_flag(&text) {
             clangs.push(argument);
             clangs.extend(rest.by_ref().take(takes_separate_value(text.as_bytes()).into()));
+            is_in_doubt |= !has_known_form(text.as_bytes());
+        } else if text.starts_with('-') {
+            ours.push(argument);
+        } else if is_in_doubt && (operands > 1 || command.as_deref() == Some("build")) {
+            clangs.push(argument);
         } else {
-            command = command.or((!text.starts_with('-')).then_some(text));
+            operands += 1;
+            command = command.or(Some(text));
             ours.push(argument);
         }
     }
@@ -65,7 +74,8 @@ fn is_clang_flag(text: &str) -> bool {
     match text.as_bytes() {
         [b'-', b'-', ..] => LONG_FLAGS.iter().any(|start| text.starts_with(start)),
         // -j4 and -oFILE are ours.
-        [b'-'] | [b'-', b'h'] | [b'-', b'j' | b'o', ..] => false,
+        [b'-'] | [b'-', b'h'] | [b'-', b'j', ..] => false,
+        _ if Group(&[text.into()]).names_output() => false,
         [b'-' | b'@', ..] => true,
         _ => false,
     }
@@ -87,6 +97,18 @@ mod tests {
         assert_eq!(
             moved("x build -D A a.hip -o - -mllvm -v -j2 --arch gfx90a -O1 -v b.hip -- -UA"),
             "x build a.hip -o - -j2 --arch gfx90a -v b.hip -- -D A -mllvm -v -O1 -UA"
+        );
+    }
+
+    #[test]
+    fn what_may_be_a_value_stays_with_its_option() {
+        assert_eq!(
+            moved("x build a.hip -B d -j2 b.hip -DA"),
+            "x build a.hip -j2 -- -B d b.hip -DA"
+        );
+        assert_eq!(
+            moved("x minimize -fnew a.hip -B d -o e"),
+            "x minimize a.hip -o e -- -fnew -B d"
         );
     }
 

@@ -4,11 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::failure::{Exit, Failure};
-use crate::build::{Flags, Headers, Like, Settings};
-use crate::engine::CompileOptions;
+use crate::build::{
+    CommandLine, CountValues, Flags, Headers, Like, Origin, Settings, count_values,
+};
+use crate::engine::{CompileOptions, Engine};
 use crate::job::{Product, Target};
 use crate::toolchain::{Toolchain, gpus};
 use crate::util::Text;
+use crate::util::file_system::working_dir;
 
 #[derive(Clone, clap::Args)]
 pub struct CompileFlags {
@@ -61,24 +64,38 @@ impl CompileFlags {
         }
     }
 
-    pub fn settings(&self, emit: Product, compile: CompileOptions) -> Result<Settings, Failure> {
-        let working_dir = std::env::current_dir().map_err(|error| {
-            Failure::new(Exit::Environment, format!("cannot use the current directory: {error}"))
-        })?;
-        self.settings_in(working_dir, emit, compile)
+    /// For a command that has its file already.
+    pub fn settings(
+        &self,
+        engine: &Engine,
+        emit: Product,
+        compile: CompileOptions,
+    ) -> Result<Settings, Failure> {
+        let ask = |words: &[Text]| Ok(count_values(engine, words)?);
+        let (settings, inputs) = self.settings_in(current_dir()?, emit, compile, &ask)?;
+        match inputs.first() {
+            Some(input) => Err(Failure::new(
+                Exit::Usage,
+                format!("{input} is no option's value, and only one file is taken"),
+            )),
+            None => Ok(settings),
+        }
     }
 
+    /// Also returns the files that stood among the options.
     pub fn settings_in(
         &self,
         working_dir: PathBuf,
         emit: Product,
         compile: CompileOptions,
-    ) -> Result<Settings, Failure> {
+        ask: CountValues<Failure>,
+    ) -> Result<(Settings, Vec<Text>), Failure> {
         let options: Vec<Text> = self.clang_options.iter().cloned().map(Text::from).collect();
-        Ok(Settings {
-            flags: Flags::parse(&options, &working_dir)?,
+        let line = CommandLine::split(&options, &working_dir, ask)?;
+        let settings = Settings {
+            flags: Flags::parse(&line, &working_dir)?,
             headers: self.headers,
-            is_for_hipcc: false,
+            origin: Origin::CommandLine(None),
             like: self.like,
             emit,
             links: false,
@@ -86,7 +103,8 @@ impl CompileFlags {
             working_dir,
             hermetic: self.hermetic,
             options: compile,
-        })
+        };
+        Ok((settings, line.inputs))
     }
 
     /// The targets, and notes about any that were chosen automatically.
@@ -113,6 +131,12 @@ impl CompileFlags {
             .map(|gpu| format!("skipping this machine's {gpu}, which this comgr does not know"));
         Ok((known, skipped.collect()))
     }
+}
+
+pub fn current_dir() -> Result<PathBuf, Failure> {
+    working_dir().map_err(|error| {
+        Failure::new(Exit::Environment, format!("cannot use the current directory: {error}"))
+    })
 }
 
 pub fn without_repeats<T: Ord>(items: &[T]) -> impl Iterator<Item = &T> {

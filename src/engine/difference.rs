@@ -103,7 +103,7 @@ fn properties(Record { job, compiler, .. }: &Record) -> Properties {
     // `build` derives the ID of the compilation unit from the source.
     let all = job.actions.iter().flat_map(|action| groups(&action.options));
     for group in all.filter(|group| !group.flag().starts_with(b"-cuid=")) {
-        let text = bstr::join(" ", group.0.iter().map(|word| &**word)).to_str_lossy().into_owned();
+        let text = group.text().lossy().into_owned();
         let name = match (group.macro_name(), group.search_dir()) {
             (Some(name), _) => format!("-D{}", name.to_str_lossy()),
             (_, Some((option, _))) => option.to_str_lossy().into(),

@@ -339,7 +339,18 @@ impl Engine {
         contents: &Contents,
         options: &CompileOptions,
     ) -> Result<Run, Error> {
-        let task = Task::new(job, contents, Path::new("/"), options.limits);
+        self.trial_in(Path::new("/"), job, contents, options)
+    }
+
+    /// For a job whose options may name files in `working_dir`.
+    pub fn trial_in(
+        &self,
+        working_dir: &Path,
+        job: &Job,
+        contents: &Contents,
+        options: &CompileOptions,
+    ) -> Result<Run, Error> {
+        let task = Task::new(job, contents, working_dir, options.limits);
         let skips_unused_libraries = request::skips_unused_libraries(job, options.shortcuts);
         self.run(Task { skips_unused_libraries, cancel: Some(&options.cancel), ..task })
     }

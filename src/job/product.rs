@@ -98,6 +98,20 @@ impl Job {
         self.with_front_end(AS_HEADER)
     }
 
+    /// A job whose result is a rule for make with the headers that its source includes. `option` is
+    /// `-M` or `-MM`. `None` if the source is not preprocessed.
+    pub fn listing_headers(&self, option: &str) -> Option<Job> {
+        let at = self.first_reader()?;
+        let action =
+            Action { options: self.actions[at].plain_options().into(), ..self.actions[at].clone() };
+        let kind = match action.kind {
+            ActionKind::Assemble if self.source()?.name.ends_with(b".S") => ActionKind::Assemble,
+            kind => kind.runs_front_end().then_some(ActionKind::CompileToBitcode)?,
+        };
+        let action = action.recast(kind, &format!("{option} -MT target --no-gpu-bundle-output"));
+        Some(Job { actions: [&self.actions[..at], &[action]].concat(), ..self.clone() })
+    }
+
     pub fn is_precompiling(&self) -> bool {
         self.actions.last().is_some_and(|action| action.options.ends_with(&Text::words(AS_HEADER)))
     }

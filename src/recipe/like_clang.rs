@@ -1,7 +1,4 @@
-//! Makes a compile in two actions give the code that clang gives in one.
-//!
-//! comgr optimizes the source, links the device libraries, and optimizes again in code generation.
-//! clang links them first, and optimizes once.
+//! Undoes what comgr does differently from clang.
 
 use crate::job::{ActionKind, ClangVersion, Job};
 use crate::util::Text;
@@ -12,6 +9,8 @@ const NO_SECOND_OPTIMIZER: &str = "-Xclang -disable-llvm-passes";
 /// to inline the libraries.
 const FIRST_CLANG: u32 = 19;
 
+/// comgr optimizes the source, links the device libraries, and optimizes again in code generation.
+/// clang links them first, and optimizes once.
 pub fn optimize_once(mut job: Job, clang: ClangVersion) -> Job {
     let compile = job.actions.iter().position(|it| it.kind == ActionKind::CompileWithDeviceLibs);
     let Some(compile) = compile.filter(|_| clang.major >= FIRST_CLANG) else { return job };
@@ -27,4 +26,12 @@ pub fn optimize_once(mut job: Job, clang: ClangVersion) -> Job {
 
 pub fn optimizes_once(job: &Job) -> bool {
     job.actions.iter().any(|it| it.recipe_options.ends_with(&Text::words(LINK_LIBRARIES_FIRST)))
+}
+
+/// For a job that begins with IR. comgr would delete every function that no kernel calls.
+pub fn keep_ir_functions(mut job: Job) -> Job {
+    for action in job.actions.iter_mut().filter(|it| it.kind == ActionKind::CodegenToRelocatable) {
+        action.recipe_options.extend(Text::words("-mllvm -amdgpu-internalize-symbols=0"));
+    }
+    job
 }

@@ -6,7 +6,7 @@ pub mod opencl_header;
 
 use serde::{Deserialize, Serialize};
 
-pub use like_clang::{optimize_once, optimizes_once};
+pub use like_clang::{keep_ir_functions, optimize_once, optimizes_once};
 
 use crate::clang::options::{groups, switch};
 use crate::job::{
@@ -130,8 +130,7 @@ fn split_off_linker_options(options: &[Text]) -> (Vec<Text>, Vec<Text>) {
     let mut link = Vec::new();
     let mut compile = Vec::new();
     for group in groups(options) {
-        let for_linker = group.flag() == "-Xlinker" || group.flag().starts_with(b"-Wl,");
-        if for_linker { &mut link } else { &mut compile }.extend_from_slice(group.0);
+        if group.is_for_linker() { &mut link } else { &mut compile }.extend_from_slice(group.0);
     }
     (link, compile)
 }
@@ -156,9 +155,14 @@ fn device_library_settings(target: &Target, options: &[Text]) -> Vec<Text> {
     settings.into_iter().filter(|(_, on)| *on).map(|(name, _)| name.into()).collect()
 }
 
-/// Options for every HIP source. Without `-cuid`, clang derives that ID from temporary paths.
-pub fn hip_defaults(source: Digest) -> Vec<Text> {
-    Text::words(&format!("-std=c++17 -cuid={}", source.short()))
+/// Options for a HIP source that comes with no command of its own.
+pub fn hip_defaults(unit: Digest) -> Vec<Text> {
+    vec!["-std=c++17".into(), unit_id(unit)]
+}
+
+/// Without this, clang derives the ID of a compilation unit from temporary paths.
+pub fn unit_id(unit: Digest) -> Text {
+    format!("-cuid={}", unit.short()).into()
 }
 
 /// The name under which hiprtc passes its built-in header.

@@ -62,6 +62,12 @@ pub fn as_in_pwd<'a>(dir: &'a Path, pwd: Option<&'a Path>) -> &'a Path {
     pwd.filter(|pwd| *pwd != dir && pwd.is_absolute()).filter(is_same).unwrap_or(dir)
 }
 
+/// This process's, as clang would spell it.
+pub fn working_dir() -> std::io::Result<PathBuf> {
+    let pwd = std::env::var_os("PWD").map(PathBuf::from);
+    Ok(as_in_pwd(&std::env::current_dir()?, pwd.as_deref()).into())
+}
+
 /// Creates the directory if need be. `None` if another user could have put something there.
 pub fn private_dir_in(parent: &Path, name: &str) -> Option<PathBuf> {
     let dir = Some(parent.join(name)).filter(|dir| dir.is_absolute())?;

@@ -1,10 +1,12 @@
 //! `build --compile-commands`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{Build, Emit, Work};
-use crate::build::{Planner, Settings, Source, SourceKind, Unit, read_compile_commands};
+use super::{Build, Compiler, Emit, Loaded, Work};
+use crate::build::{
+    Entry, Origin, Planner, Settings, Source, SourceKind, Unit, count_values, read_compile_commands,
+};
 use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::engine::Engine;
@@ -22,32 +24,20 @@ impl Build {
     pub(super) fn project(
         &self,
         common: &Common,
+        loaded: &Loaded,
         own: &Settings,
         database: &Path,
     ) -> Result<Exit, Failure> {
-        let mut entries = read_compile_commands(database)?;
-        let resolved = |path: &Path| path.canonicalize().ok();
-        for file in &self.files {
-            if resolved(file).is_none()
-                || entries.iter().all(|it| resolved(&it.path()) != resolved(file))
-            {
-                let (file, database) = (Text::from(&**file), Text::from(database));
-                return Err(Failure::new(
-                    Exit::Usage,
-                    format!("{database} has no entry for {file}"),
-                ));
-            }
-        }
-        let wanted = Vec::from_iter(self.files.iter().map(|file| resolved(file)));
-        entries.retain(|it| wanted.is_empty() || wanted.contains(&resolved(&it.path())));
-
-        let (engine, origin_note) = common.engine(&common.open_store()?, None)?;
+        let entries = self.selected(database)?;
+        let Compiler { engine, note, .. } = loaded.get()?;
         let (mut exit, mut prepared, mut skipped) = (Exit::Done, Vec::new(), 0_u64);
-        let mut notes = BTreeSet::from_iter(origin_note);
+        let mut notes = BTreeSet::from_iter(note.clone());
         for entry in &entries {
-            let options = entry.device_options().map_err(Failure::from).transpose();
+            let ask = |words: &[Text]| count_values(engine, words);
+            let options = entry.device_options(&engine.toolchain().compiler, &ask);
+            let options = options.map_err(Failure::from).transpose();
             let prepare = |options: Vec<Text>| {
-                self.prepare(&engine, own, &entry.directory, &entry.file, &options, &mut notes)
+                self.prepare(engine, own, &entry.directory, &entry.file, &options, &mut notes)
             };
             match options.map(|options| options.and_then(prepare)) {
                 Some(Ok(entry)) => prepared.push(entry),
@@ -72,10 +62,11 @@ impl Build {
             targets: &it.targets,
             product: it.settings.emit,
         });
-        let planners = prepared.iter().map(|it| Planner::new(&engine, &it.settings));
-        let planners = planners.collect::<Result<Vec<_>, _>>()?;
+        let planner = Planner::new(engine, own)?;
         let plan = |index: usize, target: &Target| {
-            Ok(planners[index].plan(&prepared[index].source, target)?)
+            let Prepared { source, settings, path, .. } = &prepared[index];
+            let plan = planner.with(settings).plan(source, target);
+            plan.map_err(|error| Failure::from(error).about(&Text::from(&**path).to_string()))
         };
         let work = Work {
             units: units.collect(),
@@ -83,7 +74,34 @@ impl Build {
             linker: None,
             notes: Vec::from_iter(notes),
         };
-        Ok(exit.max(self.build_all(common, &engine, own, work)?))
+        Ok(exit.max(self.build_all(common, engine, own, work)?))
+    }
+
+    /// The entries of the files that were named, or else all.
+    fn selected(&self, database: &Path) -> Result<Vec<Entry>, Failure> {
+        let mut entries = read_compile_commands(database)?;
+        if self.files.is_empty() {
+            return Ok(entries);
+        }
+        let wanted = Vec::from_iter(self.files.iter().map(|file| file.canonicalize().ok()));
+        let is_wanted: HashSet<&PathBuf> = wanted.iter().flatten().collect();
+        let mut found = HashSet::new();
+        entries.retain(|entry| {
+            let path = entry.path().canonicalize().ok().filter(|it| is_wanted.contains(it));
+            path.map(|path| found.insert(path)).is_some()
+        });
+        match self
+            .files
+            .iter()
+            .zip(&wanted)
+            .find(|(_, it)| it.as_ref().is_none_or(|it| !found.contains(it)))
+        {
+            Some((file, _)) => {
+                let (file, database) = (Text::from(&**file), Text::from(database));
+                Err(Failure::new(Exit::Usage, format!("{database} has no entry for {file}")))
+            }
+            None => Ok(entries),
+        }
     }
 
     fn prepare(
@@ -96,8 +114,10 @@ impl Build {
         notes: &mut BTreeSet<String>,
     ) -> Result<Prepared, Failure> {
         let flags = self.compile.with_defaults(options, None);
-        let mut settings = flags.settings_in(dir.into(), own.emit, own.options.clone())?;
-        settings.is_for_hipcc = true;
+        let ask = |words: &[Text]| Ok(count_values(engine, words)?);
+        let (mut settings, _) =
+            flags.settings_in(dir.into(), own.emit, own.options.clone(), &ask)?;
+        settings.origin = Origin::Entry;
         if flags.names_targets() || !own.flags.targets.is_empty() {
             settings.flags.targets = own.flags.targets.clone();
         }

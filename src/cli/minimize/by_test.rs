@@ -8,6 +8,7 @@ use serde_json::json;
 use super::Minimize;
 use crate::build::{Source, SourceKind};
 use crate::cli::common::Common;
+use crate::cli::compile_flags::current_dir;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::print;
 use crate::job::Product;
@@ -67,11 +68,12 @@ impl Minimize {
             .map(CrashScript::read)
             .transpose()?
             .map_or(self.subject.clone(), |it| it.source);
-        let named = self
-            .compile
-            .settings(Product::CodeObject, common.compile_options(false))?
-            .flags
-            .language;
+        // No comgr is needed here, and of all the flags only `-x` is used.
+        let ask = |words: &[Text]| Ok(vec![0; words.len()]);
+        let options = common.compile_options(false);
+        let (settings, _) =
+            self.compile.settings_in(current_dir()?, Product::CodeObject, options, &ask)?;
+        let named = settings.flags.language;
         let source = Source::read(
             &path,
             named.or(SourceKind::of_extension(&path)).or(Some(SourceKind::Hip)),

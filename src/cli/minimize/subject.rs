@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Minimize;
 use crate::build::{Planner, Source, SourceKind};
 use crate::cli::common::Common;
-use crate::cli::compile_flags::CompileFlags;
+use crate::cli::compile_flags::{CompileFlags, current_dir};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::print;
 use crate::engine::{CompileOptions, Engine, Request, unless_cancelled};
@@ -117,15 +117,17 @@ impl Minimize {
         flags: &CompileFlags,
         options: &CompileOptions,
     ) -> Result<Vec<Request>, Failure> {
-        let settings = flags.settings(Product::CodeObject, options.clone())?;
+        let settings = flags.settings(engine, Product::CodeObject, options.clone())?;
         let source = Source::read(path, settings.flags.language)?;
         let (targets, notes) = flags.targets(&settings, engine.toolchain())?;
         notes.into_iter().for_each(print::note);
         let mut requests = Vec::new();
         for more in [""].iter().chain(AS_LLC.iter().filter(|_| source.kind == SourceKind::Ir)) {
-            let settings = flags
-                .with_defaults(&Text::words(more), None)
-                .settings(Product::CodeObject, options.clone())?;
+            let settings = flags.with_defaults(&Text::words(more), None).settings(
+                engine,
+                Product::CodeObject,
+                options.clone(),
+            )?;
             let planner = Planner::new(engine, &settings)?;
             for target in &targets {
                 requests.push(planner.plan(&source, target)?.request);
@@ -167,7 +169,7 @@ impl Minimize {
         }
         let (toolchain, mut contents) = (engine.toolchain(), Contents::default());
         let jobs = saved_jobs(&self.subject, &compiler_environment(toolchain), &mut contents)?;
-        let working_dir = self.compile.settings(Product::CodeObject, options.clone())?.working_dir;
+        let working_dir = current_dir()?;
         let request = |job: Job| {
             toolchain.check(&job.target)?;
             if job.actions.iter().any(|action| !toolchain.compiler.comgr.has(action.kind)) {

@@ -1,0 +1,157 @@
+//! Asks the driver inside comgr about options that we do not know. The answers are kept in the store.
+
+use bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use crate::clang::log;
+use crate::clang::options::Group;
+use crate::engine::{Engine, Request};
+use crate::job::{Action, ActionKind, DataKind, Input, Job, Language, Outcome, Target};
+use crate::util::{Contents, Digest, Text};
+
+/// One more than any option takes.
+const PROBES_AFTER_AN_OPTION: usize = 4;
+
+/// For each word, how many of the next ones the driver takes as its values.
+pub fn count_values(engine: &Engine, words: &[Text]) -> Result<Vec<usize>, Error> {
+    let memo =
+        |name: &Text| Digest::of_value(&("values", engine.toolchain().compiler.content, name));
+    let names = Vec::from_iter(words.iter().map(without_value));
+    let known = names.iter().map(|name| engine.store().memo(memo(name)));
+    let known: Vec<Option<usize>> = known.collect::<Result<_, _>>()?;
+    if let Some(counts) = known.iter().copied().collect() {
+        return Ok(counts);
+    }
+
+    // The driver complains of each unknown option that it has not taken as a value.
+    let probe = |index: usize, place: usize| format!("-~comgr-sandbox-{index}-{place}~");
+    let with_probes = names.iter().enumerate().flat_map(|(index, name)| {
+        let probes = (0..PROBES_AFTER_AN_OPTION).map(move |place| probe(index, place).into());
+        [name.clone()].into_iter().chain(probes)
+    });
+    let mut contents = Contents::default();
+    let job = Job {
+        target: Target::fallback(),
+        language: Some(Language::OpenCl20),
+        actions: vec![Action::new(ActionKind::CompileToBitcode, &Vec::from_iter(with_probes))],
+        inputs: vec![Input::named(DataKind::Source, "probe.cl", contents.add(*b"\n"))],
+        environment: Default::default(),
+    };
+    let said = log::diagnostics(&engine.trial(&job, &contents, &Default::default())?.log);
+    let complaints =
+        Vec::from_iter(said.lines().filter(|line| line.contains_str("unknown argument")));
+    let count = |(index, name): (usize, &Text)| {
+        let is_left =
+            |place: &usize| complaints.iter().any(|it| it.contains_str(probe(index, *place)));
+        let advice = "clang's driver does not tell where this option ends";
+        let count = (0..PROBES_AFTER_AN_OPTION).find(is_left);
+        let count = count.ok_or(Error::BadOption { option: words[index].clone(), advice })?;
+        if known[index].is_none() {
+            engine.store().set_memo(memo(name), &count)?;
+        }
+        Ok(count)
+    };
+    names.iter().enumerate().map(count).collect()
+}
+
+/// No option's name goes on after one of these, so the rest cannot change how it is parsed.
+fn without_value(word: &Text) -> Text {
+    word.find_byteset(b"=,/").map_or(word.clone(), |at| Text::concat(&[&word[..=at], b"x"]))
+}
+
+/// What the driver makes of some options.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Verdict {
+    /// The position of one with which the compiler writes something else, or nothing.
+    pub changes_product: Option<usize>,
+    /// The positions of those that do not reach the device's `clang -cc1`, if that was asked.
+    pub for_host: Vec<usize>,
+}
+
+/// How a compile of an empty source went.
+#[derive(PartialEq)]
+struct Answer {
+    commands: Vec<String>,
+    /// The result's magic number, which is empty with no result. `None` if the compiler said why
+    /// it has none: the real compile will say so too.
+    product: Option<Vec<u8>>,
+}
+
+/// `request` has the options, and shows what is to be built.
+pub fn examine(
+    engine: &Engine,
+    request: &Request,
+    options: &[Group],
+    finds_host_options: bool,
+) -> Result<Verdict, Error> {
+    let is_in_doubt = |group: &Group| !group.allows_shortcuts();
+    let Some((source, first)) = request.job.source().zip(request.job.first_reader()) else {
+        return Ok(Verdict::default());
+    };
+    // These may need the real source's headers, and would make each file's question a new one.
+    let is_for_source = |it: &Group| {
+        it.macro_name().is_some()
+            || it.search_dir().is_some()
+            || ["-include", "-imacros"].iter().any(|name| it.flag() == *name)
+            || it.is_for_linker()
+    };
+    let mut contents = Contents::default();
+    let name = if source.kind == DataKind::Bitcode { "probe.ll" } else { "probe.s" };
+    let inputs = vec![Input::named(source.kind, name, contents.add(*b"\n"))];
+    let job_with = |kept: &[usize]| {
+        let own = Text::words("-Qunused-arguments -nogpuinc -cuid=0");
+        let kept = kept.iter().flat_map(|at| options[*at].0).cloned();
+        let action = Action {
+            options: own.into_iter().chain(kept).collect(),
+            ..request.job.actions[first].clone()
+        };
+        Job { actions: vec![action], inputs: inputs.clone(), ..request.job.clone() }
+    };
+    let all = Vec::from_iter((0..options.len()).filter(|at| !is_for_source(&options[*at])));
+    let compiler = engine.toolchain().compiler.content;
+    let memo = Digest::of_value(&("options", compiler, job_with(&all), &all, finds_host_options));
+    if let Some(known) = engine.store().memo(memo)? {
+        return Ok(known);
+    }
+
+    let ask = |kept: &[usize]| ask(engine, request, &job_with(kept), &contents);
+    let (doubted, plain): (Vec<usize>, Vec<usize>) =
+        all.iter().partition(|at| is_in_doubt(&options[**at]));
+    let (with_all, expected) = (ask(&all)?, ask(&plain)?.product);
+    let is_other = |answer: &Answer| {
+        answer.product.is_some() && expected.is_some() && answer.product != expected
+    };
+    let mut verdict = Verdict::default();
+    let mut kept = all;
+    // Options cancel each other, so each is taken from those that are left, and not tried alone.
+    for at in doubted.into_iter().filter(|_| is_other(&with_all) || finds_host_options) {
+        let fewer = Vec::from_iter(kept.iter().copied().filter(|other| *other != at));
+        let answer = ask(&fewer)?;
+        if is_other(&with_all) && !is_other(&answer) {
+            verdict.changes_product = Some(at);
+            break;
+        } else if is_other(&with_all) || (answer == with_all && !answer.commands.is_empty()) {
+            verdict.for_host.push(at);
+            kept = fewer;
+        }
+    }
+    engine.store().set_memo(memo, &verdict)?;
+    Ok(verdict)
+}
+
+fn ask(
+    engine: &Engine,
+    request: &Request,
+    job: &Job,
+    contents: &Contents,
+) -> Result<Answer, Error> {
+    let run = engine.trial_in(&request.working_dir, job, contents, &request.options)?;
+    let commands = log::commands(&log::without_temporary_paths(&run.log));
+    let has_said_why =
+        run.outcome.crash().is_some() || log::diagnostics(&run.log).contains_str("error: ");
+    let magic = |result: &[u8]| result.iter().copied().take(4).collect();
+    let product = (run.outcome == Outcome::Ok || !has_said_why)
+        .then(|| magic(run.result().unwrap_or_default()));
+    Ok(Answer { commands, product })
+}
