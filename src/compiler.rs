@@ -88,7 +88,7 @@ impl<'a> Compiler<'a> {
         let target: Target = arch.parse().map_err(error)?;
         self.0.toolchain().check(&target).map_err(error)?;
         let options: Vec<Text> = options.iter().copied().map(Text::from).collect();
-        let working_dir = crate::util::file_system::working_dir().map_err(error)?;
+        let working_dir = std::env::current_dir().map_err(error)?;
         let line = CommandLine::split(&options, &working_dir, &|it| count_values(&self.0, it))
             .map_err(error)?;
         if let Some(input) = line.inputs.first() {

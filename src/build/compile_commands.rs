@@ -11,7 +11,7 @@ use super::flags::{TARGET_OPTIONS, needs_executable};
 use super::source::read_file;
 use super::{Defect, Error, response_file};
 use crate::clang::options::{Group, groups};
-use crate::job::{ComgrVersion, Compiler, Size};
+use crate::job::{ComgrVersion, Size};
 use crate::util::Text;
 use crate::util::write::dir_of;
 
@@ -53,10 +53,10 @@ impl Entry {
     }
 
     /// The options for the device side, or `None` if the entry has none. They begin with the defaults
-    /// of the entry's compiler, as of the release of `compiler`.
+    /// of the entry's compiler, as of the release of `comgr`.
     pub fn device_options(
         &self,
-        compiler: &Compiler,
+        comgr: ComgrVersion,
         ask: CountValues<Error>,
     ) -> Result<Option<Vec<Text>>, Error> {
         let words = self.arguments.clone().or_else(|| shlex::split(self.command.as_ref()?));
@@ -80,8 +80,8 @@ impl Entry {
         let options =
             Vec::from_iter(options.into_iter().chain(appended.iter().map(|it| it[..].into())));
         let line = CommandLine::split(&options, &self.directory, ask)?;
-        let mut kept =
-            if is_hipcc { hipcc_defaults(compiler, &line) } else { clang_defaults(compiler) };
+        // comgr optimizes by default, and clang does not.
+        let mut kept = if is_hipcc { hipcc_defaults(comgr, &line) } else { Text::words("-O0") };
         let mut all = line.groups();
         while let Some(group) = all.next() {
             if group.value_of("-Xclang") == Some(b"-include-pch") {
@@ -125,20 +125,14 @@ fn is_hipcc(program: &Text) -> bool {
     program.as_path().file_stem().is_some_and(|name| name == "hipcc")
 }
 
-/// comgr optimizes by default, and before 2.8 also sets an old standard. clang does neither.
-fn clang_defaults(compiler: &Compiler) -> Vec<Text> {
-    Text::words(if compiler.clang.major < 17 { "-O0 -std=hip" } else { "-O0 -std=gnu++17" })
-}
-
-fn hipcc_defaults(compiler: &Compiler, line: &CommandLine) -> Vec<Text> {
-    if compiler.comgr >= ComgrVersion::LINKS_HIP_LIBRARIES {
-        return Text::words("-O3 -std=gnu++17");
-    }
+/// The hipcc of ROCm 5 also inlines every function, unless it is told not to.
+fn hipcc_defaults(comgr: ComgrVersion, line: &CommandLine) -> Vec<Text> {
     let level = line.groups().map(Group::flag).filter(|flag| flag.starts_with(b"-O")).last();
-    let keeps_calls = level.is_some_and(|it| it == "-O0")
+    let keeps_calls = comgr >= ComgrVersion::LINKS_HIP_LIBRARIES
+        || level.is_some_and(|it| it == "-O0")
         || line.groups().any(|it| it.flag() == "--hipcc-func-supp");
     let inlining = "-mllvm -amdgpu-early-inline-all=true -mllvm -amdgpu-function-calls=false";
-    Text::words(&format!("-O3 -std=c++11 {}", if keeps_calls { "" } else { inlining }))
+    Text::words(&format!("-O3 {}", if keeps_calls { "" } else { inlining }))
 }
 
 /// Whether it is for hipcc itself or the host's linker, or asks for a file of the project's own build.
@@ -157,14 +151,9 @@ mod tests {
 
     fn options(entry: serde_json::Value) -> Option<Vec<Text>> {
         let json = serde_json::json!([entry]).to_string();
-        let compiler = Compiler {
-            library: Text::default(),
-            content: crate::util::Digest::of(b""),
-            comgr: ComgrVersion { major: 3, minor: 0 },
-            clang: crate::job::ClangVersion { major: 22, minor: 0, patch: 0 },
-        };
+        let comgr = ComgrVersion { major: 3, minor: 0 };
         let entries = parse_compile_commands(json.as_bytes()).unwrap();
-        entries[0].device_options(&compiler, &|words| Ok(vec![0; words.len()])).unwrap()
+        entries[0].device_options(comgr, &|words| Ok(vec![0; words.len()])).unwrap()
     }
 
     #[test]
@@ -194,7 +183,7 @@ mod tests {
             let command = shlex::try_join(words).unwrap();
             for (form, line) in [("arguments", serde_json::json!(words)), ("command", command.into())] {
                 let entry = serde_json::json!({ "directory": "/", "file": "k.hip", form: line });
-                prop_assert_eq!(options(entry), Some(["-O3", "-std=gnu++17", &definition].map(Text::from).into()));
+                prop_assert_eq!(options(entry), Some(["-O3", &definition].map(Text::from).into()));
             }
         }
     }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use super::{Destination, Error};
+use crate::clang::log::TEMPORARY_DIR;
 use crate::clang::options::Group;
 use crate::engine::{self, Engine, Request};
-use crate::job::Record;
+use crate::job::{Outcome, Record};
 use crate::sandbox::WORKSPACE_PREFIX;
 use crate::util::Text;
 
@@ -72,20 +73,27 @@ impl Listed {
         request: &Request,
         record: &Record,
     ) -> Result<Vec<Text>, engine::Error> {
-        let job = request.job.listing_headers(if self == Self::All { "-M" } else { "-MM" });
+        let job = request.job.listing_headers(self == Self::All);
         let listing =
             job.map(|job| engine.compile(&Request { job, ..request.clone() })).transpose()?;
-        let (headers, preprocessed) =
-            match listing.as_ref().and_then(|it| Some((it.result.as_ref()?, it))) {
-                Some((rule, it)) => {
-                    (prerequisites(rule), HashSet::from_iter(it.record.manifest.files()))
-                }
-                None => (Vec::new(), HashSet::new()),
-            };
+        let listing = listing.map(|it| it.record).filter(|it| it.outcome == Outcome::Ok);
+        let rule = listing
+            .as_ref()
+            .and_then(|it| Some((engine.store().blob(it.printed?.stdout).ok()?, it)));
+        let (headers, preprocessed) = match rule {
+            Some((rule, it)) => (prerequisites(&rule), HashSet::from_iter(it.manifest.files())),
+            None => (Vec::new(), HashSet::new()),
+        };
         // clang lists nothing that the assembler reads, and then make would keep a stale object.
-        let others = record.manifest.files().filter(|it| !preprocessed.contains(it));
+        // Its rule cannot show a name with a newline, which must be refused.
+        let others = record
+            .manifest
+            .files()
+            .filter(|it| !preprocessed.contains(it) || it.0.contains(&b'\n'));
         let others = others.map(|(path, _)| path).filter(|path| !is_read_by_driver(path));
-        let headers = headers.into_iter().filter(|path| !path.contains_str(WORKSPACE_PREFIX));
+        let headers = headers.into_iter().filter(|path| {
+            !path.starts_with_str(TEMPORARY_DIR) && !path.contains_str(WORKSPACE_PREFIX)
+        });
         Ok([record.job.source_name()].into_iter().chain(headers).chain(others.cloned()).collect())
     }
 }
@@ -157,7 +165,7 @@ fn is_read_by_driver(file: &[u8]) -> bool {
             .any(|it| file.ends_with(it.as_bytes()))
 }
 
-/// The file names in a rule that clang wrote, which has one target.
+/// The file names in the rules that [`Job::listing_headers`](crate::job::Job::listing_headers) printed.
 fn prerequisites(rule: &[u8]) -> Vec<Text> {
     let mut names = vec![Vec::new()];
     let mut rest = rule.trim_ascii_end();
@@ -165,7 +173,7 @@ fn prerequisites(rule: &[u8]) -> Vec<Text> {
         let name = names.last_mut().expect("there is one from the start");
         let backslashes = rest.iter().take_while(|byte| **byte == b'\\').count();
         let (length, kept) = match rest[backslashes..] {
-            [b'\n', ..] if backslashes > 0 => (backslashes + 1, None),
+            [b'\n', ..] => (backslashes + 1, None),
             [b' ', ..] if backslashes % 2 == 0 => (backslashes + 1, None),
             [b' ', ..] => (backslashes + 1, Some(&rest[backslashes / 2 + 1..=backslashes])),
             [b'#', ..] if backslashes > 0 => (backslashes + 1, Some(&rest[1..=backslashes])),
@@ -178,7 +186,8 @@ fn prerequisites(rule: &[u8]) -> Vec<Text> {
         }
         rest = &rest[length..];
     }
-    names.iter().skip(1).filter(|name| !name.is_empty()).map(|name| name[..].into()).collect()
+    let is_file = |name: &&Vec<u8>| !name.is_empty() && *name != b"target:";
+    names.iter().filter(is_file).map(|name| name[..].into()).collect()
 }
 
 /// As clang and GCC write a file name for make.

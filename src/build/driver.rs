@@ -90,10 +90,12 @@ pub fn examine(
         return Ok(Verdict::default());
     };
     // These may need the real source's headers, and would make each file's question a new one.
+    // A plugin is the user's code, and runs only for the real compile.
     let is_for_source = |it: &Group| {
         it.macro_name().is_some()
             || it.search_dir().is_some()
             || ["-include", "-imacros"].iter().any(|name| it.flag() == *name)
+            || ["-fplugin", "-fpass-plugin"].iter().any(|name| it.flag().starts_with_str(name))
             || it.is_for_linker()
     };
     let mut contents = Contents::default();
@@ -147,7 +149,13 @@ fn ask(
     contents: &Contents,
 ) -> Result<Answer, Error> {
     let run = engine.trial_in(&request.working_dir, job, contents, &request.options)?;
-    let commands = log::commands(&log::without_temporary_paths(&run.log));
+    // comgr names its own directory at random.
+    let own_dir = format!("{}/comgr-", log::TEMPORARY_DIR);
+    let pieces =
+        run.log.split_str(&own_dir).enumerate().map(|(index, piece)| {
+            &piece[piece.find_byte(b'/').filter(|_| index > 0).unwrap_or(0)..]
+        });
+    let commands = log::commands(&bstr::concat(pieces));
     let has_said_why =
         run.outcome.crash().is_some() || log::diagnostics(&run.log).contains_str("error: ");
     let magic = |result: &[u8]| result.iter().copied().take(4).collect();

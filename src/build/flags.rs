@@ -6,7 +6,7 @@ use super::Error;
 use super::command_line::CommandLine;
 use super::dependency_file::DependencyFlags;
 use super::source::SourceKind;
-use crate::clang::options::{Group, groups, switch};
+use crate::clang::options::{Group, switch};
 use crate::job::Target;
 use crate::toolchain::gpus;
 use crate::util::Text;
@@ -60,11 +60,10 @@ impl Flags {
                 flags.targets.retain(|target| name != b"all" && Some(target) != dropped.as_ref());
             } else if let [flag, value] = group.0
                 && flag == "-Xarch_device"
-                && groups(&[value.clone(), Text::default()])
-                    .next()
-                    .is_some_and(|it| it.0.len() == 1 && it.allows_shortcuts())
+                && value.len() > 2
+                && [b"-D", b"-U", b"-I"].iter().any(|name| value.starts_with(*name))
             {
-                // Only HIP's driver knows the prefix, and the back end needs such an option too.
+                // The scan for headers and the shortcuts do not look behind the prefix.
                 flags.options.push(vec![value.clone()]);
             } else if let [flag, value] = group.0
                 && flag == "-Xoffload-linker"

@@ -7,6 +7,7 @@ use super::headers::HeaderSet;
 use super::scan::SourceScan;
 use super::source::{SourceKind, read_precompiled_header};
 use super::{Defect, Error, Flags, Headers, Source, driver};
+use crate::clang::options::Group;
 use crate::deps::FileStat;
 use crate::engine::{CompileOptions, Engine, Finished, Request};
 use crate::job::{ActionKind, DataKind, Environment, Input, Job, Language, Product, Target};
@@ -14,7 +15,7 @@ use crate::recipe::miopen::{self, MiopenVersion};
 use crate::recipe::{
     Pipeline, hip_defaults, keep_ir_functions, linking_actions, optimize_once, unit_id,
 };
-use crate::toolchain::{Hip, SystemHeaders, Toolchain, compiler_environment};
+use crate::toolchain::{Hip, SystemHeaders, Toolchain, compiler_environment, path_variable};
 use crate::util::{Contents, Digest, Text};
 
 /// comgr appends a suffix to the file name, and the result must still be a legal name.
@@ -189,6 +190,7 @@ impl<'a> Planner<'a> {
             readable: settings.hermetic.then(|| self.readable(source, recipe.headers.dirs)),
             options: settings.options.clone(),
         };
+        let request = request.with_pwd(path_variable("PWD").as_deref());
         Ok(Plan { request, lacks_system_headers: recipe.lacks_system_headers })
     }
 
@@ -211,7 +213,16 @@ impl<'a> Planner<'a> {
             return Err(Error::BadOption { option: groups[at].text(), advice });
         }
         let kept = groups.iter().enumerate().filter(|(at, _)| !verdict.for_host.contains(at));
-        Ok(kept.flat_map(|(_, group)| group.0.to_vec()).collect())
+        let own_arch = format!("-Xarch_{}", job.target.processor);
+        let for_gpu = |(_, group): (usize, &Group)| match group.0 {
+            [prefix, option]
+                if is_split_hip && (prefix == "-Xarch_device" || *prefix == *own_arch) =>
+            {
+                vec![option.clone()]
+            }
+            words => words.to_vec(),
+        };
+        Ok(kept.flat_map(for_gpu).collect())
     }
 
     fn suit_every_stage(&self) -> bool {

@@ -11,7 +11,6 @@ use crate::engine::{CompileOptions, Engine};
 use crate::job::{Product, Target};
 use crate::toolchain::{Toolchain, gpus};
 use crate::util::Text;
-use crate::util::file_system::working_dir;
 
 #[derive(Clone, clap::Args)]
 pub struct CompileFlags {
@@ -134,7 +133,7 @@ impl CompileFlags {
 }
 
 pub fn current_dir() -> Result<PathBuf, Failure> {
-    working_dir().map_err(|error| {
+    std::env::current_dir().map_err(|error| {
         Failure::new(Exit::Environment, format!("cannot use the current directory: {error}"))
     })
 }

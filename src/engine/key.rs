@@ -67,22 +67,26 @@ mod tests {
         assert_eq!(
             [key(&record.job, &record.compiler, false), record.id()].map(|it| it.to_string()),
             [
-                "275e9fad9bd2a1b1de02481b4729899fbc67927abe2b66de8b3b85e3c6e01c11",
+                "3d1450df5e8578106c3450e4db4a530bfc1b41ac0875b1867aac7397c1df6e0d",
                 "e9fe27d08240bc651df2def41cbd6ad4c9d5ac5074b9e6477ed698f2997d2d09"
             ]
         );
     }
 
-    /// That release could store a wrong object.
+    /// Those releases could store a wrong object.
     #[test]
-    fn a_result_of_the_first_release_has_a_key_that_no_job_gets_now() {
-        let dir = tempfile::tempdir().unwrap();
-        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/corpus/formats/0.1.0/store.sqlite");
-        std::fs::copy(sample, dir.path().join("store.sqlite")).unwrap();
-        let store = crate::store::Store::open(dir.path(), Default::default()).unwrap();
-        let Record { key: stored, job, compiler, .. } = store.find("046cf45d70bc").unwrap().record;
-        assert_eq!(versioned_key(1, &job, &compiler, false), stored);
-        assert_ne!(key(&job, &compiler, false), stored);
+    fn a_result_of_an_earlier_release_has_a_key_that_no_job_gets_now() {
+        for (version, sample) in [(1, "0.1.0"), (2, "store-1/local")] {
+            let dir = tempfile::tempdir().unwrap();
+            let sample =
+                format!("{}/corpus/formats/{sample}/store.sqlite", env!("CARGO_MANIFEST_DIR"));
+            std::fs::copy(sample, dir.path().join("store.sqlite")).unwrap();
+            let store = crate::store::Store::open(dir.path(), Default::default()).unwrap();
+            let results = store.recent(1, false, |it| it.result().is_some()).unwrap();
+            let Record { key: stored, job, compiler, .. } = &results[0].record;
+            assert_eq!(versioned_key(version, job, compiler, false), *stored);
+            assert_ne!(key(job, compiler, false), *stored);
+        }
     }
 
     fn job(dir: &str, options: &[String]) -> Job {

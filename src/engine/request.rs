@@ -1,6 +1,7 @@
 //! A job, with everything else that the engine needs to run it.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::job::{Environment, Input, Job, Language, Limits, Shortcut, Shortcuts};
@@ -54,6 +55,19 @@ impl Request {
             readable: None,
             options: options.clone(),
         }
+    }
+
+    /// Spells the working directory as `pwd` does, if that is the same one and may get into the
+    /// result, as with `-g`. LLVM prefers that spelling.
+    pub fn with_pwd(mut self, pwd: Option<&Path>) -> Self {
+        let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+        if let Some(pwd) = pwd.filter(|pwd| *pwd != self.working_dir && pwd.is_absolute())
+            && self.job.unsafe_option().is_some()
+            && identity(pwd).is_some_and(|it| identity(&self.working_dir) == Some(it))
+        {
+            self.working_dir = pwd.into();
+        }
+        self
     }
 
     pub(super) fn task(&self) -> Task<'_> {

@@ -11,7 +11,6 @@ use crate::engine::{CompileOptions, Request};
 use crate::job::{Action, ActionKind, Input, Job, Target};
 use crate::sandbox::ServerRequest;
 use crate::toolchain::{ReadVariables, offered_variables};
-use crate::util::file_system::as_in_pwd;
 use crate::util::{Contents, RecentContents, Text};
 
 const MAX_TEXT: u64 = 2 << 30;
@@ -242,8 +241,8 @@ impl Call {
         let working_dir = Some(self.working_dir).filter(|dir| dir.starts_with(b"/"));
         let working_dir = working_dir.unwrap_or_else(|| format!("/proc/{pid}/cwd").into());
         let pwd = value_in(&self.variables, "PWD");
-        let working_dir = as_in_pwd(working_dir.as_path(), pwd.as_ref().map(Text::as_path));
-        Ok(Request::new(job, contents, working_dir, &options))
+        Ok(Request::new(job, contents, working_dir.as_path(), &options)
+            .with_pwd(pwd.as_ref().map(Text::as_path)))
     }
 }
 

@@ -21,6 +21,8 @@ const AS_IR: &str = "-Xclang -disable-llvm-passes -Xclang -emit-llvm";
 const AS_BITCODE: &str = "-Xclang -disable-llvm-passes -Xclang -emit-llvm-bc";
 const AS_HEADER: &str =
     "-Xclang -emit-pch -Xclang -fmodules-embed-all-files -Xclang -fno-pch-timestamp";
+/// The drivers of clang 21 and 22 ignore `-M` for HIP's device side.
+const PRINT_RULE: &str = "-Xclang -dependency-file -Xclang - -Xclang -MT -Xclang target";
 const OVERRIDES: [(&str, Product); 4] = [
     (AS_PREPROCESSED, Product::Preprocessed),
     (AS_ASSEMBLY, Product::Assembly),
@@ -98,17 +100,22 @@ impl Job {
         self.with_front_end(AS_HEADER)
     }
 
-    /// A job whose result is a rule for make with the headers that its source includes. `option` is
-    /// `-M` or `-MM`. `None` if the source is not preprocessed.
-    pub fn listing_headers(&self, option: &str) -> Option<Job> {
+    /// A job that prints a rule for make with the headers that its source includes. `None` if the
+    /// source is not preprocessed.
+    pub fn listing_headers(&self, lists_system_headers: bool) -> Option<Job> {
         let at = self.first_reader()?;
         let action =
             Action { options: self.actions[at].plain_options().into(), ..self.actions[at].clone() };
-        let kind = match action.kind {
-            ActionKind::Assemble if self.source()?.name.ends_with(b".S") => ActionKind::Assemble,
-            kind => kind.runs_front_end().then_some(ActionKind::CompileToBitcode)?,
+        // An action must write something, and the macros are the least.
+        let (kind, product) = match action.kind {
+            ActionKind::Assemble if self.source()?.name.ends_with(b".S") => (action.kind, ""),
+            kind if kind.runs_front_end() => {
+                (ActionKind::CompileToBitcode, "-Xclang -E -Xclang -dM")
+            }
+            _ => return None,
         };
-        let action = action.recast(kind, &format!("{option} -MT target --no-gpu-bundle-output"));
+        let system = if lists_system_headers { "-Xclang -sys-header-deps" } else { "" };
+        let action = action.recast(kind, &format!("{PRINT_RULE} {system} {product}"));
         Some(Job { actions: [&self.actions[..at], &[action]].concat(), ..self.clone() })
     }
 

@@ -1,18 +1,16 @@
 //! Brings a store of version 1 up to date. That version kept programs' whole command lines, which
 //! may hold tokens.
 
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
 use bstr::ByteSlice;
 use rusqlite::{Connection, params};
 
-use super::{DATABASE, Error, schema, usage};
+use super::usage;
 use crate::util::Text;
 use crate::util::program_name::{has_script_extension, program_name};
-use crate::util::write::{AtomicFile, dir_of};
+use crate::util::write::dir_of;
 
 /// Rewriting a larger file would keep a program waiting for more than a few seconds.
 const MAX_REWRITTEN: u64 = 512 << 20;
@@ -57,28 +55,4 @@ pub fn erase_old_pages(connection: &Connection, path: &Path) {
             .prepare(statement)
             .and_then(|mut it| it.query_map([], |_| Ok(()))?.collect::<Result<(), _>>());
     }
-}
-
-/// A store that has become shared keeps its database from before. Hosts read that without locks,
-/// so it is migrated in `local`, and then replaced whole.
-pub fn of_shared_database(home: &Path, local: &Path) -> Result<(), Error> {
-    let file = home.join(DATABASE);
-    // A journal belongs to the file as it is.
-    if !file.exists() || file.with_extension("sqlite-wal").exists() || !schema::is_outdated(&file)?
-    {
-        return Ok(());
-    }
-    let scratch = tempfile::tempdir_in(local).map_err(Error::Dir)?;
-    let copy = scratch.path().join(DATABASE);
-    fs::copy(&file, &copy).map_err(Error::Dir)?;
-    drop(schema::open(&copy, Duration::ZERO)?);
-    let replace = || {
-        let mut new = AtomicFile::create(&file, fs::metadata(&file)?.mode())?;
-        std::io::copy(&mut File::open(&copy)?, &mut new)?;
-        new.sync()?;
-        new.commit()
-    };
-    replace().map_err(Error::Dir)?;
-    let _ = fs::remove_file(home.join(usage::HITS_FILE));
-    Ok(())
 }

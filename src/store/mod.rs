@@ -154,7 +154,7 @@ impl Store {
     pub fn open_shared(home: &Path, local: &Path, settings: Settings) -> Result<Self, Error> {
         let exchange = Exchange::of_store(home);
         Self::make_shared(home).map_err(Error::Dir)?;
-        if let Err(error) = migration::of_shared_database(home, local) {
+        if let Err(error) = sharing::migrate_own_database(home, local) {
             tracing::debug!("the shared store's own database stays as it is: {error}");
         }
         let own = Source::open(home).or_else(|error| match error {

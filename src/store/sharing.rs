@@ -1,16 +1,20 @@
 //! Shares jobs with other hosts, and fetches them from other hosts and read-only stores.
 
+use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rusqlite::OptionalExtension;
 
 use super::exchange::Exchange;
 use super::jobs::essential_blobs;
-use super::{DATABASE, Error, Store};
+use super::{DATABASE, Error, Store, schema, usage};
 use crate::deps::FileStat;
 use crate::job::{Outcome, Record};
 use crate::util::file_system::{private_dir_in, shared_kind};
+use crate::util::write::AtomicFile;
 use crate::util::{Contents, Digest, Text};
 
 /// Another store, opened read-only. It may be damaged or in use.
@@ -68,6 +72,30 @@ pub fn local_dir(shared: &Path) -> io::Result<PathBuf> {
     let mut local = places.iter().filter(|place| shared_kind(place).is_none());
     let found = local.find_map(|place| private_dir_in(place, &name));
     found.ok_or(io::Error::other("no temporary directory is local and writable; set TMPDIR"))
+}
+
+/// A store that has become shared keeps its database from before. Hosts read that without locks,
+/// so it is migrated in `local`, and then replaced whole.
+pub fn migrate_own_database(home: &Path, local: &Path) -> Result<(), Error> {
+    let file = home.join(DATABASE);
+    // A journal belongs to the file as it is.
+    if !file.exists() || file.with_extension("sqlite-wal").exists() || !schema::is_outdated(&file)?
+    {
+        return Ok(());
+    }
+    let scratch = tempfile::tempdir_in(local).map_err(Error::Dir)?;
+    let copy = scratch.path().join(DATABASE);
+    fs::copy(&file, &copy).map_err(Error::Dir)?;
+    drop(schema::open(&copy, Duration::ZERO)?);
+    let replace = || {
+        let mut new = AtomicFile::create(&file, fs::metadata(&file)?.mode())?;
+        io::copy(&mut File::open(&copy)?, &mut new)?;
+        new.sync()?;
+        new.commit()
+    };
+    replace().map_err(Error::Dir)?;
+    let _ = fs::remove_file(home.join(usage::HITS_FILE));
+    Ok(())
 }
 
 impl Store {

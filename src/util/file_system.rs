@@ -55,19 +55,6 @@ pub fn can_be_overlaid(dir: &Path) -> bool {
     magic(dir).is_some_and(|it| it == NFS || LOCAL_DISKS.contains(&it) || IN_MEMORY.contains(&it))
 }
 
-/// The directory as `PWD` spells it, if that is the same one. LLVM prefers that spelling.
-pub fn as_in_pwd<'a>(dir: &'a Path, pwd: Option<&'a Path>) -> &'a Path {
-    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-    let is_same = |pwd: &&Path| identity(pwd).is_some_and(|it| identity(dir) == Some(it));
-    pwd.filter(|pwd| *pwd != dir && pwd.is_absolute()).filter(is_same).unwrap_or(dir)
-}
-
-/// This process's, as clang would spell it.
-pub fn working_dir() -> std::io::Result<PathBuf> {
-    let pwd = std::env::var_os("PWD").map(PathBuf::from);
-    Ok(as_in_pwd(&std::env::current_dir()?, pwd.as_deref()).into())
-}
-
 /// Creates the directory if need be. `None` if another user could have put something there.
 pub fn private_dir_in(parent: &Path, name: &str) -> Option<PathBuf> {
     let dir = Some(parent.join(name)).filter(|dir| dir.is_absolute())?;

@@ -4,9 +4,6 @@ use std::fs;
 
 use crate::support::{Comgr, Project, Ran, corpus, elf, installed_program};
 
-const CLANG: &str = "clang++-21 --cuda-device-only -O3 --rocm-path=/usr \
-    --rocm-device-lib-path=/usr/lib/llvm-21/lib/clang/21/amdgcn/bitcode";
-
 fn real(name: &str) -> String {
     corpus(&format!("real-code/{name}"))
 }
@@ -14,8 +11,9 @@ fn real(name: &str) -> String {
 /// Ours, and clang's.
 fn both_texts(project: &Project, file: &str, options: &str) -> [Vec<u8>; 2] {
     project.run(&format!("build {file} {options} -o ours")).exits(0);
+    let clang = format!("clang++-21 --cuda-device-only -O3 {}", project.comgr.clang_options());
     let line =
-        format!("{CLANG} --no-gpu-bundle-output -std=c++17 -x hip {file} {options} -o clangs");
+        format!("{clang} --no-gpu-bundle-output -std=c++17 -x hip {file} {options} -o clangs");
     Ran::of(&mut project.plain(&line)).exits(0);
     ["ours", "clangs"].map(|name| elf::section(&project.read(name), ".text"))
 }

@@ -124,14 +124,15 @@ fn a_kernel_without_landlock_or_seccomp_is_named_once() {
 }
 
 #[test]
-fn an_option_cannot_make_the_compiler_write_elsewhere() {
+fn a_file_is_written_for_the_compiler_only_if_an_option_names_it() {
     let Some(project) = Project::any() else { return };
     project.kernel("k.hip", "#define VALUE 1");
-    project
-        .build("k.hip -Xclang -dependency-file -Xclang planted -Xclang -MT -Xclang k")
-        .exits(1)
-        .says("Permission denied");
+    let option = "-Xclang -dependency-file -Xclang planted -Xclang -MT -Xclang k";
+    project.write("indirect.cfg", option);
+    project.build("k.hip -- --config ./indirect.cfg").exits(1).says("Permission denied");
     assert!(!project.path("planted").exists());
+    project.build(&format!("k.hip {option}")).exits(0);
+    assert!(project.text("planted").starts_with("k:"));
 }
 
 #[test]

@@ -5,12 +5,10 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
-use proptest::prelude::Rng;
-use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Comgr, Project, Ran, elf};
+use crate::support::{Comgr, Project, Ran, Random, elf};
 
 /// In each build. A fork server's later jobs may differ from its first.
 const FILES: usize = 5;
@@ -73,7 +71,7 @@ const OPTIONS: [&str; 12] = [
 struct Trial<'a> {
     project: &'a Project,
     comgr: PathBuf,
-    random: TestRng,
+    random: Random,
     tree: String,
     has_header: bool,
     options: &'static str,
@@ -82,21 +80,13 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    fn below(&mut self, bound: usize) -> usize {
-        self.random.next_u32() as usize % bound
-    }
-
-    fn pick(&mut self, choices: &[&'static str]) -> &'static str {
-        choices[self.below(choices.len())]
-    }
-
     fn write_kernel(&mut self, number: usize) {
         let usual = [&TERMS[..], if self.has_header { &HIP_TERMS } else { &[] }].concat();
-        let mut terms: Vec<&str> = (0..4).map(|_| self.pick(&usual)).collect();
-        if self.below(3) == 0 {
-            terms.push(self.pick(&RARE_TERMS));
+        let mut terms: Vec<&str> = (0..4).map(|_| self.random.pick(&usual)).collect();
+        if self.random.below(3) == 0 {
+            terms.push(self.random.pick(&RARE_TERMS));
         }
-        let (base, terms) = (100_000 + self.below(1000), terms.join(" + "));
+        let (base, terms) = (100_000 + self.random.below(1000), terms.join(" + "));
         let kernel = format!(
             "extern \"C\" __attribute__((global)) void k(int *out) {{ *out = {base} + {terms}; }}"
         );
@@ -106,7 +96,7 @@ impl Trial<'_> {
 
     /// Few values, so that an edit is often undone. A `far.h` in `first` hides the other.
     fn edit_header(&mut self, which: usize) {
-        let value = 1000 * self.below(3);
+        let value = 1000 * self.random.below(3);
         let far = format!("#define FAR {value}\nconstexpr int HEADER_NAME = sizeof(__FILE__);\n");
         let (name, text) = match which {
             0 => ("src/near.h", format!("#define NEAR {value}\n")),
@@ -120,24 +110,30 @@ impl Trial<'_> {
     }
 
     fn change_something(&mut self) {
-        match self.below(10) {
+        match self.random.below(10) {
             0..=3 => {
-                let other =
-                    format!("tree-{}-{}", self.random.next_u32(), "x".repeat(self.below(4)));
+                let other = format!(
+                    "tree-{}-{}",
+                    self.random.below(1 << 32),
+                    "x".repeat(self.random.below(4))
+                );
                 fs::rename(self.project.path(&self.tree), self.project.path(&other)).unwrap();
                 self.tree = other;
             }
             4 | 5 => {
-                let which = self.below(3);
+                let which = self.random.below(3);
                 self.edit_header(which);
             }
-            6 => (self.options, self.given) = (self.pick(&OPTIONS), self.below(3) as u32),
+            6 => {
+                (self.options, self.given) =
+                    (self.random.pick(&OPTIONS), self.random.below(3) as u32)
+            }
             7 => {
-                self.has_header = self.below(3) > 0;
+                self.has_header = self.random.below(3) > 0;
                 (0..FILES).for_each(|number| self.write_kernel(number));
             }
             _ => {
-                let number = self.below(FILES);
+                let number = self.random.below(FILES);
                 self.write_kernel(number);
             }
         }
@@ -166,8 +162,8 @@ impl Trial<'_> {
     }
 
     fn compare(&mut self) {
-        let from_inside = self.below(3) == 0;
-        let server = self.pick(&["", "", "--no-server"]);
+        let from_inside = self.random.below(3) == 0;
+        let server = self.random.pick(&["", "", "--no-server"]);
         let (on, rows) = self.build(from_inside, "on", server);
         let plain = format!("--no-shortcuts --retry --store {}", self.project.absolute("plain"));
         let (off, expected) = self.build(from_inside, "off", &plain);
@@ -231,16 +227,12 @@ fn in_memory() -> TempDir {
 fn compare(comgr: Option<Comgr>, jobs: usize) {
     let Some(project) = Project::with(comgr.unwrap_or(Comgr::V2_8)) else { return };
     let copy = comgr.is_none().then(in_memory);
-    let seed: u8 = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut trial = Trial {
         project: &project,
         comgr: copy
             .as_ref()
             .map_or(project.comgr.library(), |root| root.path().join("lib/libamd_comgr.so.2")),
-        random: TestRng::from_seed(
-            RngAlgorithm::ChaCha,
-            &[seed, comgr.map_or(u8::MAX, |it| it as u8)].repeat(16),
-        ),
+        random: Random::new(comgr.map_or(u8::MAX, |it| it as u8)),
         tree: "tree".into(),
         has_header: true,
         options: "",
@@ -259,7 +251,7 @@ fn compare(comgr: Option<Comgr>, jobs: usize) {
         trial.change_something();
     }
     let place = if copy.is_some() { "2.8 on tmpfs" } else { project.comgr.version() };
-    println!("seed {seed}, comgr {place}: {jobs} jobs, {:?}", trial.counts);
+    println!("comgr {place}: {jobs} jobs, {:?}", trial.counts);
     assert!(["relocation", "precompiled-header"].iter().all(|it| trial.counts.contains_key(*it)));
     assert!(!has_server || project.server_status()["builds"] != 0);
 }

@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::support::{Comgr, Project, corpus, elf::stores};
+use crate::support::{Comgr, Project, Ran, corpus, elf::stores};
 
 fn samples_with(file: &str) -> Vec<PathBuf> {
     let dirs = fs::read_dir(corpus("formats")).unwrap().map(|entry| entry.unwrap().path());
@@ -64,4 +64,44 @@ fn every_releases_store_bundle_and_recording_open_whole() {
             .row();
         assert_eq!(replayed["recorded_outcome"], "ok");
     }
+}
+
+#[test]
+fn the_last_stores_of_version_1_open_whole_and_lose_only_their_programs_arguments() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    let sample = corpus("formats/store-1");
+    for (from, to) in
+        [("local", "local"), ("local", "read"), ("shared", "shared"), ("local", "moved")]
+    {
+        Ran::of(&mut project.plain(&format!("cp -r {sample}/{from} {to}"))).exits(0);
+    }
+    fs::create_dir(project.path("moved/exchange")).unwrap();
+    let run =
+        |line: &str, store: &str| project.run(&format!("{line} --store {store} --json")).exits(0);
+    let has_token = |store: &str| {
+        Ran::of(&mut project.plain(&format!("grep -rq hf_not_a_real {store}"))).code == 0
+    };
+    let hit = r#"{"id":"046cf45d70bce2e15567b40f307f428a5eca53574e2e45d0f57e6269b51d4667","time":1,"program":"a hf_not_a_real"}"#;
+    project.write("local/hits", hit);
+
+    let jobs = run("jobs", "local").rows();
+    assert!(jobs.len() == 3 && jobs.iter().all(|row| row["program"] == "python3 train.py"));
+    assert_eq!(jobs.iter().map(|row| row["hits"].as_u64().unwrap()).sum::<u64>(), 4);
+    assert_eq!(run("cache verify", "local").row()["jobs"], 3);
+    for store in ["local", "shared", "moved"] {
+        let crash = run("crashes", store).id();
+        let row = run(&format!("minimize {crash} --out {store}-crash"), store).row();
+        assert!(row["source"] == "k.hip" && row["reduced"] == true, "{row}");
+        assert_eq!(row["cached"], store == "local");
+        assert!(!has_token(store), "{store}");
+    }
+
+    // A store that is only read stays as it is.
+    project.write("good.s", "s_mov_b32 s0, 111111\n");
+    let client = format!("{} 10 1 7 good.s -w", project.ctypes_client(&project.comgr.library()));
+    project.under_run("--read-store read", &client).exits(0).counts(1, 0);
+    assert_eq!(
+        project.read("read/store.sqlite"),
+        fs::read(format!("{sample}/local/store.sqlite")).unwrap()
+    );
 }

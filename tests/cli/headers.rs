@@ -47,35 +47,41 @@ fn a_whole_hipcc_program_builds_where_there_are_system_headers() {
     }
 }
 
-/// Writes out the files that the installed libMIOpen embeds under these names.
-fn extract_from_miopen(project: &Project, names: &[&str]) {
-    let library = std::fs::read(Comgr::V3_0.beside("libMIOpen.so.1")).unwrap();
-    let library = object::File::parse(&*library).unwrap();
-    for name in names {
-        let (stem, extension) = name.split_once('.').unwrap();
-        let suffix = if extension.starts_with('h') { "_INCLUDE" } else { "" };
-        let wanted = format!("MIOPEN_KERNEL_{}{suffix}", stem.to_uppercase());
-        let symbol =
-            library.dynamic_symbols().find(|symbol| symbol.name() == Ok(&wanted)).expect(name);
-        let section = library.section_by_index(symbol.section_index().unwrap()).unwrap();
-        let text = section.data_range(symbol.address(), symbol.size()).unwrap().unwrap();
-        project.write(name, text.strip_suffix(b"\0").unwrap_or(text));
+/// Writes out the file that this release's libMIOpen embeds under the path's name, and the headers
+/// that it includes. As in a checkout, those are in `src/kernels`.
+fn extract_from_miopen(project: &Project, library: &object::File, path: &str) {
+    let (stem, extension) = path.rsplit('/').next().unwrap().split_once('.').unwrap_or_default();
+    let suffix = if extension.starts_with('h') { "_INCLUDE" } else { "" };
+    let wanted = format!("MIOPEN_KERNEL_{}{suffix}", stem.to_uppercase());
+    let symbol = library.dynamic_symbols().find(|symbol| symbol.name() == Ok(&wanted));
+    let Some(symbol) = symbol.filter(|_| !project.path(path).exists()) else { return };
+    let section = library.section_by_index(symbol.section_index().unwrap()).unwrap();
+    let text = section.data_range(symbol.address(), symbol.size()).unwrap().unwrap();
+    project.write(path, text.strip_suffix(b"\0").unwrap_or(text));
+    for line in project.text(path).lines().filter(|line| line.starts_with("#include")) {
+        let name = line.split(['"', '<', '>']).nth(1).unwrap();
+        extract_from_miopen(project, library, &format!("MIOpen/src/kernels/{name}"));
     }
 }
 
 #[test]
-fn miopens_own_naive_conv_builds_with_no_flag() {
-    let Some(with_miopen) = Comgr::V3_0.installed() else { return };
-    for project in [Comgr::V2_8, with_miopen].into_iter().filter_map(Project::with) {
-        let headers = [
-            "miopen_cstdint.hpp",
-            "miopen_limits.hpp",
-            "miopen_type_traits.hpp",
-            "stride_array.hpp",
-        ];
-        extract_from_miopen(&project, &[&headers[..], &["naive_conv.cpp"]].concat());
-        project.run("build naive_conv.cpp").exits(0);
-        let kernels = elf::kernels(&project.read("naive_conv.hsaco"));
+fn miopens_own_naive_conv_builds_in_a_checkout_with_no_flag() {
+    use Comgr::*;
+    for (comgr, with_miopen) in [(V2_8, V3_0), (V3_0, V3_0), (Rocm7_2, Rocm7_2)] {
+        let Some(project) = with_miopen.installed().and(Project::with(comgr)) else { continue };
+        let library = std::fs::File::open(with_miopen.beside("libMIOpen.so.1")).unwrap();
+        // SAFETY: nothing writes to an installed library.
+        #[allow(unsafe_code)]
+        let library = unsafe { memmap2::Mmap::map(&library) }.unwrap();
+        let dir = "MIOpen/src/kernels/gpu_reference_kernel";
+        extract_from_miopen(
+            &project,
+            &object::File::parse(&*library).unwrap(),
+            &format!("{dir}/naive_conv.cpp"),
+        );
+        Ran::of(project.command(&["build", "naive_conv.cpp"]).current_dir(project.path(dir)))
+            .exits(0);
+        let kernels = elf::kernels(&project.read(format!("{dir}/naive_conv.hsaco")));
         assert!(kernels.len() > 50 && kernels.iter().all(|name| name.starts_with("naive_conv_")));
     }
 }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod build_like_clang;
+mod build_options;
 mod build_projects;
 mod build_server;
 mod building;
@@ -14,6 +15,8 @@ mod confinement;
 mod crashes;
 mod debug_log;
 mod differential;
+mod differential_clang;
+mod differential_hiprtc;
 mod discovery;
 mod doctor;
 mod env_server;
@@ -34,6 +37,7 @@ mod prewarm_miopen;
 mod prewarm_output;
 mod prewarm_releases;
 mod relocation;
+mod run_as_alone;
 mod run_clients;
 mod run_crashes;
 mod run_equivalence;

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value;
 
 use crate::support::reduction::{minimize, with_clang_15};
-use crate::support::{Case, Project, Ran, elf};
+use crate::support::{Case, Project, Ran};
 
 /// Builds the case with each workaround that `minimize` listed.
 fn check_workarounds(project: &Project, case: &Case, row: &Value) {
@@ -35,25 +35,27 @@ fn the_report_names_the_pass_and_options_that_compile() {
 }
 
 #[test]
-fn rescue_changes_the_instruction_selector_and_remembers_that() {
+fn rescue_leaves_out_the_unsafe_options_and_remembers_its_search() {
     let Some(project) = with_clang_15() else { return };
     let source = r#"extern "C" __attribute__((global)) void k(int *o) { int t = *o; asm volatile("" : "+m"(t)); *o = t; }"#;
     project.write("k.hip", source);
     let line = format!("{} k.hip -nogpuinc -O3", project.comgr_client(&[]));
-    let rescued = || {
-        project
-            .under_run("--rescue --debug-log log", &line)
-            .exits(0)
-            .says("with -mllvm -global-isel")
-    };
+    let rescued =
+        || project.under_run("--rescue --debug-log log", &line).exits(1).says("cannot be rescued");
     let workers = |_: Ran| {
         let log = project.text("log");
         fs::remove_file(project.path("log")).unwrap();
         log.matches("worker").count()
     };
     let (first, second) = (workers(rescued()), workers(rescued()));
-    assert_eq!(elf::kernels(&project.read("out")), ["k"]);
     assert!(second < first / 2, "{first} and {second}");
+
+    let row = minimize(&project, &project.run("crashes --json").id());
+    let expected = serde_json::json!({ "options": ["-mllvm", "-global-isel"], "unsafe": true });
+    assert!(row["workarounds"].as_array().unwrap().contains(&expected), "{row}");
+    assert!(
+        project.text("out/report.md").contains("`-mllvm -global-isel` | compiles, but **unsafe**")
+    );
 }
 
 #[test]

@@ -206,7 +206,13 @@ fn with_a_header() -> Option<Project> {
 fn no_pch_gets_no_result_that_was_built_with_one() {
     let Some(project) = with_a_header() else { return };
     project.kernel("new.hip", "#define VALUE 222222");
-    for (more, cached) in [("", false), ("--no-pch", false), ("--no-shortcuts", true), ("", true)] {
+    for (more, cached) in [
+        ("", false),
+        ("--no-pch", false),
+        ("--no-pch", true),
+        ("--no-shortcuts", false),
+        ("", true),
+    ] {
         let ran = project.run(&format!("build new.hip --json {more}")).exits(0);
         assert_eq!(ran.row()["cached"], cached, "{more}");
         assert!(more.is_empty() || project.shortcuts(&ran.id()).is_empty());
@@ -263,5 +269,16 @@ fn no_header_is_made_for_a_clang_that_would_merge_host_and_device_overloads() {
         project.kernel("k.hip", "#define VALUE 111111");
         let [_, is_precompiled] = [(); 2].map(|()| build(&project, "k.hip -std=gnu++2a"));
         assert_eq!((headers_made(&project), usize::from(is_precompiled)), (headers, headers));
+    }
+}
+
+#[test]
+fn skipping_unused_device_libraries_is_recorded_and_can_be_turned_off() {
+    let Some(project) = Project::with(Comgr::V2_8) else { return };
+    project.kernel("k.hip", "#define VALUE 1");
+    for (options, expected) in [("", vec!["unused-libraries"]), ("--no-shortcuts", vec![])] {
+        let row = project.build(&format!("k.hip {options}")).exits(0).row();
+        let shown = project.run(&format!("show {} --json", row["id"].as_str().unwrap())).row();
+        assert_eq!((&row["cached"], &shown["shortcuts"]), (&false.into(), &expected.into()));
     }
 }

@@ -144,24 +144,15 @@ fn ranks_that_ask_at_once_compile_once() {
     assert_eq!((total("compiled"), total("hits")), (2, 10));
 }
 
-/// `fixtures/ctypes_client.py`, and the library that it is to open.
-fn ctypes_client(library: &std::path::Path) -> String {
-    format!(
-        "python3 {} {}",
-        in_checkout("tests/cli/fixtures/ctypes_client.py").display(),
-        library.display()
-    )
-}
-
 #[test]
 fn block_sizes_reach_the_worker_and_count_in_the_key() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
-    let client = ctypes_client(project.wrapped_comgr(&["-DNEWEST"]).as_ref());
+    let client = project.ctypes_client(project.wrapped_comgr(&["-DNEWEST"]).as_ref());
     project.write("k.s", "v_mov_b32 v0, 111111\n");
     for (last, compiled) in [(128, 1), (256, 1), (128, 0)] {
         let ran = project.under_run("", &format!("{client} 10 1 7 k.s -w 64 {last}")).exits(0);
         ran.counts(compiled, 1 - compiled)
-            .prints(&format!("block size 64\nnote: block size {last}\n"));
+            .says(&format!("block size 64\nnote: block size {last}\n"));
     }
 }
 
@@ -174,7 +165,7 @@ fn bundles_archives_and_spirv_are_sandboxed() {
     for line in [bundle, "llvm-ar-22 rc k.a k.bc"] {
         Ran::of(&mut project.plain(line)).exits(0);
     }
-    let client = ctypes_client(&project.comgr.library());
+    let client = project.ctypes_client(&project.comgr.library());
     let act = |launcher: &str, line: &str| {
         Ran::of(project.plain(&format!("{launcher} {client} {line}")).arg(""))
     };

@@ -75,10 +75,17 @@ fn a_stale_header_is_rescued_only_when_asked() {
 #[test]
 fn a_crash_is_rescued_at_a_lower_level_from_its_source() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
-    let division = "#ifdef __OPTIMIZE__\n#define VALUE *(__int128 *)out / ((__int128 *)out)[1]\n#else\n#define VALUE 111111\n#endif";
-    project.kernel("k.hip", division);
     let line = format!("{} k.hip -nogpuinc -O3", project.comgr_client(&[]));
-    project.under_run("--rescue", &line).exits(0).says("compiled at -O0");
+    let rescue_unless = |condition: &str| {
+        let division = "*(__int128 *)out / ((__int128 *)out)[1]";
+        project.kernel(
+            "k.hip",
+            &format!("#{condition}\n#define VALUE {division}\n#else\n#define VALUE 111111\n#endif"),
+        );
+        project.under_run("--rescue", &line)
+    };
+    rescue_unless("ifdef __OPTIMIZE__").exits(1).says("cannot be rescued");
+    rescue_unless("ifndef __OPTIMIZE_SIZE__").exits(0).says("compiled at -Os");
     assert!(elf::stores(&project.read("out"), 111111));
     project.under_run("", &line).exits(1).says("unsupported libcall");
 }

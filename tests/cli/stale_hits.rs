@@ -277,14 +277,29 @@ fn a_large_header_that_is_edited_in_place_with_its_time_restored() {
     let header = |value| format!("#define VALUE {value}\n{}", "// padding\n".repeat(10_000));
     project.write("large.h", header(111111));
     project.kernel("k.hip", "#include \"large.h\"");
-    // Only a file that has settled is known by its stamp.
-    std::thread::sleep(std::time::Duration::from_millis(50));
     project.built("k.hip", false);
     project.built("k.hip", true);
     let modified = std::fs::metadata(project.path("large.h")).unwrap().modified().unwrap();
     project.write("large.h", header(222222));
     std::fs::File::open(project.path("large.h")).unwrap().set_modified(modified).unwrap();
     assert!(crate::support::elf::stores(&project.built("k.hip", false), 222222));
+}
+
+#[test]
+fn a_file_that_is_written_through_a_mapping() {
+    let Some(project) = Project::any() else { return };
+    project.write("k.s", ".text\n.incbin \"table.bin\"\n");
+    project.write("table.bin", vec![0; 1 << 17]);
+    let file = std::fs::File::options().read(true).write(true).open(project.path("table.bin"));
+    // SAFETY: nothing else writes or truncates the file.
+    #[allow(unsafe_code)]
+    let mut table = unsafe { memmap2::MmapMut::map_mut(&file.unwrap()) }.unwrap();
+    for value in [111111_u32, 222222, 333333] {
+        table[..4].copy_from_slice(&value.to_le_bytes());
+        // Past a tick of the file system's clock, the stat looks settled.
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        assert!(crate::support::elf::stores(&project.built("k.s", false), value));
+    }
 }
 
 #[test]

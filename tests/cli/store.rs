@@ -1,6 +1,6 @@
 //! Looking after the store.
 
-use crate::support::{Case, Project, Ran, elf::stores};
+use crate::support::{Case, Comgr, Project, Ran, elf::stores};
 
 /// Builds a job that takes about 100 KB in the store, and returns its ID.
 fn build_large(project: &Project, seed: u64, more: &str) -> String {
@@ -44,6 +44,23 @@ fn the_cap_evicts_the_oldest_successes_and_keeps_crashes() {
     let newest = build_large(&project, 9, "--max-size 1K");
     assert_eq!([&crash, &ids[7], &newest].map(is_kept), [true, false, true]);
     project.run("cache verify").exits(0);
+}
+
+#[test]
+fn a_crash_keeps_the_earlier_stages_that_hold_its_source() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    project.kernel("k.hip", "#define VALUE *(__int128 *)out / ((__int128 *)out)[1]");
+    project.kernel("good.hip", "#define VALUE 1");
+    let line = format!("{} good.hip k.hip -nogpuinc -O3", project.comgr_client(&[]));
+    project.under_run("", &line).exits(1);
+    let crash = project.run("crashes --json").id();
+    build_large(&project, 0, "--max-size 1K");
+    let sources =
+        project.run("jobs --json").rows().into_iter().map(|row| row["source"].to_string());
+    assert_eq!(Vec::from_iter(sources), ["\"k.s\"", "\"k.hip.bc\"", "\"k.hip\""]);
+    project.run(&format!("minimize {crash} --out crash --time-limit 20")).exits(0);
+    assert!(project.text("crash/reduced.hip").contains("__int128"));
+    project.run("cache gc --max-size 0").exits(0).prints("evicted 2 results and 1 crash");
 }
 
 #[test]

@@ -34,7 +34,7 @@ impl Build {
         let mut notes = BTreeSet::from_iter(note.clone());
         for entry in &entries {
             let ask = |words: &[Text]| count_values(engine, words);
-            let options = entry.device_options(&engine.toolchain().compiler, &ask);
+            let options = entry.device_options(engine.toolchain().compiler.comgr, &ask);
             let options = options.map_err(Failure::from).transpose();
             let prepare = |options: Vec<Text>| {
                 self.prepare(engine, own, &entry.directory, &entry.file, &options, &mut notes)

@@ -63,6 +63,12 @@ impl Minimize {
             ));
         }
         let record = store.find(id)?.record;
+        if !record.job.is_understood() {
+            return Err(Failure::new(
+                Exit::Usage,
+                "that job has an action or a language that this release does not know; `show --temps` writes its source",
+            ));
+        }
         let (engine, origin_note) =
             common.engine(store, Some(record.compiler.library.as_path()))?;
         if let Some(text) = origin_note {

@@ -30,6 +30,7 @@ pub fn replacement(name: &[u8]) -> Option<usize> {
         b"realpath" | b"__realpath_chk" => realpath as _,
         b"fstat" | b"fstat64" => fstat as _,
         b"__fxstat" | b"__fxstat64" => versioned_fstat as _,
+        b"close" => close as _,
         b"write" => write as _,
         b"getenv" | b"secure_getenv" | b"__secure_getenv" => getenv as _,
         b"localtime" => localtime as _,
@@ -101,6 +102,12 @@ unsafe extern "C" fn write(descriptor: c_int, bytes: *const c_void, length: usiz
             }
         }
     }
+}
+
+unsafe extern "C" fn close(descriptor: c_int) -> c_int {
+    streams::forget(descriptor);
+    // SAFETY: see the module's comment.
+    unsafe { libc::close(descriptor) }
 }
 
 /// LLVM buffers a stream by its block size, and a worker that crashes or leaves flushes nothing.

@@ -3,27 +3,35 @@
 use std::ffi::c_int;
 use std::io::IoSlice;
 use std::os::fd::IntoRawFd;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::io::{Errno, dup, retry_on_intr, writev};
 use rustix::stdio::stderr;
 
 use crate::sandbox::protocol::{FRAME_MARK, Stream};
 
-/// comgr opens its log once, or first thing in each action, and writes nothing while it is closed.
-static LOG: AtomicI32 = AtomicI32::new(-1);
+/// A bit for each descriptor of comgr's log, which it opens once or for each action.
+static LOGS: AtomicU64 = AtomicU64::new(0);
+
+fn bit(descriptor: c_int) -> u64 {
+    1_u64.checked_shl(descriptor as u32).unwrap_or(0)
+}
 
 pub fn open_log() -> c_int {
     let descriptor = dup(stderr()).map_or(-1, IntoRawFd::into_raw_fd);
-    LOG.store(descriptor, Relaxed);
+    LOGS.fetch_or(bit(descriptor), Relaxed);
     descriptor
+}
+
+pub fn forget(descriptor: c_int) {
+    LOGS.fetch_and(!bit(descriptor), Relaxed);
 }
 
 /// `None` for stderr and for files.
 pub fn of(descriptor: c_int) -> Option<Stream> {
     match descriptor {
         libc::STDOUT_FILENO => Some(Stream::Stdout),
-        _ => (descriptor == LOG.load(Relaxed)).then_some(Stream::Log),
+        _ => (LOGS.load(Relaxed) & bit(descriptor) != 0).then_some(Stream::Log),
     }
 }
 

@@ -31,7 +31,8 @@ pub unsafe fn set(own_dir: &Path, spec: &JobSpec) {
     let of_job = spec.job.environment.iter().filter(|(name, _)| std::env::var_os(name).is_none());
     let of_job = of_job.map(|(name, value)| (&**name, value.as_path()));
     // LLVM prefers this spelling of the working directory, as in debug information.
-    let dir = Some(spec.working_dir.as_path()).filter(|dir| !dir.starts_with("/proc"));
+    let is_another = |dir: &&Path| std::env::current_dir().is_ok_and(|real| real != *dir);
+    let dir = Some(spec.working_dir.as_path()).filter(is_another);
     for (name, value) in of_job.chain(dir.map(|dir| ("PWD", dir))).chain([("TMPDIR", own_dir)]) {
         // SAFETY: as above.
         unsafe { std::env::set_var(name, value) };

@@ -1,5 +1,6 @@
 //! Programs that compile through comgr for themselves, and running them under `run`.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
@@ -14,18 +15,27 @@ impl Project {
 
     /// The options are for the C compiler.
     pub fn hiprtc_client_with(&self, options: &[&str]) -> String {
-        let name = match self.comgr {
-            Comgr::V2_4 => "libamdhip64.so.5",
-            Comgr::Wheel => "libamdhip64.so",
-            Comgr::Rocm7_2 => "libhiprtc.so.7",
-            _ => "libhiprtc.so.6",
-        };
         let client = self.cc(
             "hiprtc_client.c",
             "hiprtc_client",
             &[&["-std=gnu11", "-pthread"], options].concat(),
         );
-        format!("{client} {}", self.comgr.library().with_file_name(name).display())
+        format!("{client} {}", self.hiprtc().display())
+    }
+
+    pub fn hiprtc(&self) -> PathBuf {
+        self.comgr.library().with_file_name(match self.comgr {
+            Comgr::V2_4 => "libamdhip64.so.5",
+            Comgr::Wheel => "libamdhip64.so",
+            Comgr::Rocm7_2 => "libhiprtc.so.7",
+            _ => "libhiprtc.so.6",
+        })
+    }
+
+    /// `fixtures/ctypes_client.py`, and the library that it is to open.
+    pub fn ctypes_client(&self, library: &Path) -> String {
+        let client = in_checkout("tests/cli/fixtures/ctypes_client.py");
+        format!("python3 {} {}", client.display(), library.display())
     }
 
     /// `fixtures/comgr_client.c`, linked to this comgr.

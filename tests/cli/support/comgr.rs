@@ -84,6 +84,25 @@ impl Comgr {
         }
     }
 
+    /// Where the tests find what the program sees as `/`.
+    pub fn root_dir(self) -> PathBuf {
+        self.root().map_or("/".into(), |(root, _)| toolchains().join(root))
+    }
+
+    /// With these, the clang of this release finds HIP and the device libraries.
+    pub fn clang_options(self) -> &'static str {
+        match self {
+            Self::V2_4 => {
+                "--rocm-path=/usr --hip-version=5.2.0 --rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode"
+            }
+            Self::V3_0 => {
+                "--rocm-path=/usr --rocm-device-lib-path=/usr/lib/llvm-21/lib/clang/21/amdgcn/bitcode"
+            }
+            Self::Rocm7_2 => "--rocm-device-lib-path=/usr/lib/llvm-22/lib/clang/22/amdgcn/bitcode",
+            _ => "",
+        }
+    }
+
     /// A file in the directory of its library, as the tests see it.
     pub fn beside(self, name: impl AsRef<OsStr>) -> PathBuf {
         let path = self.library().with_file_name(name);
@@ -109,8 +128,7 @@ impl Comgr {
 
     /// Whether this directory is in `/usr/include` where this comgr lives.
     pub fn has_headers(self, name: &str) -> bool {
-        let root = self.root().map_or("/".into(), |(root, _)| toolchains().join(root));
-        let exists = root.join("usr/include").join(name).exists();
+        let exists = self.root_dir().join("usr/include").join(name).exists();
         if !exists {
             skip(name);
         }

@@ -2,11 +2,16 @@
 
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol};
 
+pub fn is_code_object(bytes: &[u8]) -> bool {
+    const EM_AMDGPU: [u8; 2] = 224_u16.to_le_bytes();
+    let elf = object::File::parse(bytes);
+    elf.is_ok_and(|elf| elf.kind() == ObjectKind::Dynamic && bytes[18..20] == EM_AMDGPU)
+}
+
 /// Checks that this is a linked AMDGPU ELF with no undefined symbol, and lists its kernels.
 pub fn kernels(bytes: &[u8]) -> Vec<String> {
-    const EM_AMDGPU: [u8; 2] = 224_u16.to_le_bytes();
+    assert!(is_code_object(bytes));
     let elf = object::File::parse(bytes).unwrap();
-    assert_eq!((elf.kind(), &bytes[18..20]), (ObjectKind::Dynamic, &EM_AMDGPU[..]));
     let symbols: Vec<_> = elf.symbols().chain(elf.dynamic_symbols()).collect();
     let undefined: Vec<_> =
         symbols.iter().filter(|symbol| symbol.is_undefined()).map(|it| it.name()).collect();
@@ -21,6 +26,14 @@ pub fn kernels(bytes: &[u8]) -> Vec<String> {
 pub fn section(bytes: &[u8], name: &str) -> Vec<u8> {
     let elf = object::File::parse(bytes).unwrap();
     elf.section_by_name(name).map(|section| section.data().unwrap().to_vec()).unwrap_or_default()
+}
+
+/// The initial value of a variable.
+pub fn value(bytes: &[u8], name: &str) -> Option<Vec<u8>> {
+    let elf = object::File::parse(bytes).unwrap();
+    let symbol = elf.symbols().chain(elf.dynamic_symbols()).find(|it| it.name() == Ok(name))?;
+    let section = elf.section_by_index(symbol.section_index()?).unwrap();
+    section.data_range(symbol.address(), symbol.size()).unwrap().map(Vec::from)
 }
 
 /// Whether the code holds this constant, which must be too large to fit inside an instruction.

@@ -7,6 +7,7 @@ pub mod elf;
 pub mod miopen;
 pub mod processes;
 mod project;
+mod random;
 pub mod reduction;
 mod session;
 pub mod slurm;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 pub use cases::{Case, stale_header};
 pub use comgr::{Comgr, installed_program};
 pub use project::{PROGRAM, Project, Ran};
+pub use random::Random;
 pub use session::{Session, fork_servers, worker};
 
 /// A kernel that needs no HIP header and so compiles in a moment. It stores `VALUE`.

@@ -126,10 +126,11 @@ impl Project {
         self.cc("wrapped_comgr.c", "rocm/lib/libamd_comgr.so", &[&own, options].concat())
     }
 
-    /// The shortcuts that a job took.
+    /// The shortcuts that a job took, but for the one that nearly every job takes.
     pub fn shortcuts(&self, id: &str) -> Vec<String> {
         let shown = self.run(&format!("show {id} --json")).exits(0).row();
-        serde_json::from_value(shown["shortcuts"].clone()).unwrap()
+        let all: Vec<String> = serde_json::from_value(shown["shortcuts"].clone()).unwrap();
+        all.into_iter().filter(|it| it != "unused-libraries").collect()
     }
 
     /// A library to preload, under which a directory named `nfs` seems to be on NFS.
