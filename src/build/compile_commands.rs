@@ -82,7 +82,10 @@ impl Entry {
         let line = CommandLine::split(&options, &self.directory, ask)?;
         // comgr optimizes by default, and clang does not.
         let mut kept = if is_hipcc { hipcc_defaults(comgr, &line) } else { Text::words("-O0") };
-        let mut all = line.groups();
+        // It is translated when the program runs, so there is nothing to compile for it now.
+        let is_spirv = |group: &Group| group.value_of("--offload-arch=") == Some(b"amdgcnspirv");
+        let has_gpu = line.groups().any(names_gpu);
+        let mut all = line.groups().filter(|it| !(has_gpu && is_spirv(it)));
         while let Some(group) = all.next() {
             if group.value_of("-Xclang") == Some(b"-include-pch") {
                 // It is the host's, and CMake also includes its text.
@@ -99,12 +102,7 @@ impl Entry {
             ["--cuda-host-only", "--offload-host-only"].iter().any(|it| group.flag() == *it)
                 || group.value_of("-Xclang") == Some(b"-emit-pch")
         };
-        let has_target = groups(options).any(|group| {
-            TARGET_OPTIONS
-                .iter()
-                .filter_map(|it| group.value_of(it))
-                .any(|it| it.starts_with(b"gfx"))
-        });
+        let has_target = groups(options).any(names_gpu);
         let is_hip = match groups(options)
             .filter_map(|it| it.value_of("-x").or(it.value_of("--language=")))
             .last()
@@ -119,6 +117,10 @@ impl Entry {
         };
         is_hip && !groups(options).any(is_host_only)
     }
+}
+
+fn names_gpu(group: Group) -> bool {
+    TARGET_OPTIONS.iter().filter_map(|it| group.value_of(it)).any(|it| it.starts_with(b"gfx"))
 }
 
 fn is_hipcc(program: &Text) -> bool {
@@ -171,6 +173,13 @@ mod tests {
             let entry = serde_json::json!({ "directory": "/", "file": file, "command": command });
             assert_eq!(options(entry).is_some(), is_hip, "{command}");
         }
+    }
+
+    #[test]
+    fn spirv_is_left_out_beside_a_gpu() {
+        let command = "hipcc --offload-arch=amdgcnspirv --offload-arch=gfx90a k.hip";
+        let entry = serde_json::json!({ "directory": "/", "file": "k.hip", "command": command });
+        assert_eq!(options(entry), Some(Text::words("-O3 --offload-arch=gfx90a")));
     }
 
     proptest! {
