@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
-use super::Error;
+use super::{Error, Settings};
 use crate::clang::log;
 use crate::clang::options::Group;
 use crate::engine::{Engine, Request};
@@ -60,13 +60,46 @@ fn without_value(word: &Text) -> Text {
     word.find_byteset(b"=,/").map_or(word.clone(), |at| Text::concat(&[&word[..=at], b"x"]))
 }
 
+/// Refuses an option with which the compiler would not write what the job expects. Returns the
+/// user's options for a back end that runs by itself. Its driver is not HIP's, and would apply the
+/// host's options to the GPU.
+pub fn options_for_back_end(
+    engine: &Engine,
+    settings: &Settings,
+    job: &Job,
+) -> Result<Vec<Text>, Error> {
+    let Settings { flags, working_dir, options, .. } = settings;
+    if flags.suit_every_stage() {
+        return Ok(flags.words());
+    }
+    let groups = Vec::from_iter(flags.groups());
+    let has_back_end = job.actions.iter().any(|it| it.kind == ActionKind::CodegenToRelocatable);
+    let is_split_hip = job.language == Some(Language::Hip) && has_back_end;
+    let request = Request::new(job.clone(), Contents::default(), working_dir, options);
+    let verdict = examine(engine, &request, &groups, is_split_hip)?;
+    if let Some(at) = verdict.changes_product {
+        let advice =
+            "with it, clang writes something else or nothing; choose what to build with --emit";
+        return Err(Error::BadOption { option: groups[at].text(), advice });
+    }
+    let kept = groups.iter().enumerate().filter(|(at, _)| !verdict.for_host.contains(at));
+    let own_arch = format!("-Xarch_{}", job.target.processor);
+    let for_gpu = |(_, group): (usize, &Group)| match group.0 {
+        [prefix, option] if is_split_hip && (prefix == "-Xarch_device" || *prefix == *own_arch) => {
+            vec![option.clone()]
+        }
+        words => words.to_vec(),
+    };
+    Ok(kept.flat_map(for_gpu).collect())
+}
+
 /// What the driver makes of some options.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Verdict {
+struct Verdict {
     /// The position of one with which the compiler writes something else, or nothing.
-    pub changes_product: Option<usize>,
+    changes_product: Option<usize>,
     /// The positions of those that do not reach the device's `clang -cc1`, if that was asked.
-    pub for_host: Vec<usize>,
+    for_host: Vec<usize>,
 }
 
 /// How a compile of an empty source went.
@@ -79,7 +112,7 @@ struct Answer {
 }
 
 /// `request` has the options, and shows what is to be built.
-pub fn examine(
+fn examine(
     engine: &Engine,
     request: &Request,
     options: &[Group],

@@ -84,6 +84,11 @@ impl Flags {
         self.options.concat()
     }
 
+    /// Whether each is known to mean the same when a compile is split into stages.
+    pub fn suit_every_stage(&self) -> bool {
+        self.groups().all(|it| it.suits_every_stage() || it.is_for_linker())
+    }
+
     pub fn has_rdc(&self) -> bool {
         switch(&self.words(), &["-fgpu-rdc"], &["-fno-gpu-rdc"]) == Some(true)
     }

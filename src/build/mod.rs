@@ -10,8 +10,10 @@ mod flags;
 mod headers;
 mod outputs;
 mod plan;
+mod recipes;
 mod response_file;
 mod scan;
+mod settings;
 mod source;
 
 use std::io;
@@ -27,7 +29,8 @@ pub use driver_errors::as_under_clang;
 pub use flags::{Flags, HipccOutput};
 pub use headers::Headers;
 pub use outputs::{Destination, Layout, Unit, is_dir};
-pub use plan::{Like, Origin, Plan, Planner, Settings};
+pub use plan::{Plan, Planner};
+pub use settings::{Like, Origin, Settings};
 pub use source::{Source, SourceKind};
 
 use crate::job::{Size, Target};

@@ -1,58 +1,20 @@
 //! Builds an engine request from a source and the user's settings.
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use super::headers::HeaderSet;
-use super::scan::SourceScan;
+use super::recipes::Recipes;
 use super::source::{SourceKind, read_precompiled_header};
-use super::{Defect, Error, Flags, Headers, Source, driver};
-use crate::clang::options::Group;
+use super::{Defect, Error, Like, Settings, Source, driver};
 use crate::deps::FileStat;
-use crate::engine::{CompileOptions, Engine, Finished, Request};
+use crate::engine::{Engine, Finished, Request};
 use crate::job::{ActionKind, DataKind, Environment, Input, Job, Language, Product, Target};
-use crate::recipe::miopen::{self, MiopenVersion};
-use crate::recipe::{
-    Pipeline, hip_defaults, keep_ir_functions, linking_actions, optimize_once, unit_id,
-};
-use crate::toolchain::{Hip, SystemHeaders, Toolchain, compiler_environment, path_variable};
+use crate::recipe::{Pipeline, keep_ir_functions, linking_actions, optimize_once};
+use crate::toolchain::{Hip, Toolchain, compiler_environment, path_variable};
 use crate::util::{Contents, Digest, Text};
 
 /// comgr appends a suffix to the file name, and the result must still be a legal name.
 const MAX_NAME: usize = 200;
-const FAST_CONTRACTION: [&[u8]; 4] =
-    [b"-ffast-math", b"-funsafe-math-optimizations", b"-ffp-contract=fast", b"-Ofast"];
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Like {
-    /// As clang and hipcc do
-    Clang,
-    /// As hiprtc and the OpenCL runtime do
-    Runtime,
-}
-
-/// Where the flags come from.
-#[derive(Clone, PartialEq)]
-pub enum Origin {
-    /// With what `-o` names.
-    CommandLine(Option<Text>),
-    /// An entry of a compilation database, which has its own compiler's defaults.
-    Entry,
-}
-
-pub struct Settings {
-    pub flags: Flags,
-    pub headers: Headers,
-    pub origin: Origin,
-    pub like: Like,
-    pub emit: Product,
-    /// Whether sources stop at bitcode, for `Planner::link`.
-    pub links: bool,
-    pub precompiled_header: Option<PathBuf>,
-    pub working_dir: PathBuf,
-    pub hermetic: bool,
-    pub options: CompileOptions,
-}
 
 #[derive(Clone)]
 pub struct Planner<'a> {
@@ -70,15 +32,6 @@ pub struct Plan {
     pub request: Request,
     /// Whether a file written for hipcc had to use the built-in header.
     pub lacks_system_headers: bool,
-}
-
-/// The pipeline and options for a source, before the user's options are added.
-struct Recipe {
-    pipeline: Pipeline,
-    options: Vec<Text>,
-    headers: HeaderSet,
-    like: Like,
-    lacks_system_headers: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -120,15 +73,8 @@ impl<'a> Planner<'a> {
         let settings = self.settings;
         let mut contents = self.contents.clone();
         let content = contents.add(source.bytes.clone());
-        let recipe = match source.kind {
-            SourceKind::Hip => self.hip_recipe(source, content, target)?,
-            SourceKind::OpenCl => self.opencl_recipe(source),
-            // Unlike `#include`, the assembler's `.include` does not look beside its source.
-            SourceKind::Assembly => {
-                Recipe::plain(Pipeline::Assembly, vec!["-I".into(), source.dir().into()])
-            }
-            SourceKind::Ir => Recipe::plain(Pipeline::Ir, Vec::new()),
-        };
+        let recipes = Recipes { engine: self.engine, settings, hip: &self.hip };
+        let recipe = recipes.choose(source, content, target)?;
         let rdc = Text::words(if settings.links && source.kind == SourceKind::Hip {
             "-fgpu-rdc"
         } else {
@@ -160,7 +106,7 @@ impl<'a> Planner<'a> {
         let comgr = self.toolchain.compiler.comgr;
         let options = with_own(settings.flags.words());
         let mut whole = recipe.pipeline.job(comgr, target, &options, inputs, &self.environment);
-        let for_back_end = with_own(self.checked_for_back_end(&whole)?);
+        let for_back_end = with_own(driver::options_for_back_end(self.engine, settings, &whole)?);
         for (action, later) in
             whole.actions.iter_mut().zip(recipe.pipeline.actions(comgr, target, &for_back_end))
         {
@@ -194,41 +140,6 @@ impl<'a> Planner<'a> {
         Ok(Plan { request, lacks_system_headers: recipe.lacks_system_headers })
     }
 
-    /// Refuses an option with which the compiler would not write what the job expects. Returns the
-    /// user's options for a back end that runs by itself. Its driver is not HIP's, and would apply the
-    /// host's options to the GPU.
-    fn checked_for_back_end(&self, job: &Job) -> Result<Vec<Text>, Error> {
-        let Settings { flags, working_dir, options, .. } = self.settings;
-        if self.suit_every_stage() {
-            return Ok(flags.words());
-        }
-        let groups = Vec::from_iter(flags.groups());
-        let has_back_end = job.actions.iter().any(|it| it.kind == ActionKind::CodegenToRelocatable);
-        let is_split_hip = job.language == Some(Language::Hip) && has_back_end;
-        let request = Request::new(job.clone(), Contents::default(), working_dir, options);
-        let verdict = driver::examine(self.engine, &request, &groups, is_split_hip)?;
-        if let Some(at) = verdict.changes_product {
-            let advice =
-                "with it, clang writes something else or nothing; choose what to build with --emit";
-            return Err(Error::BadOption { option: groups[at].text(), advice });
-        }
-        let kept = groups.iter().enumerate().filter(|(at, _)| !verdict.for_host.contains(at));
-        let own_arch = format!("-Xarch_{}", job.target.processor);
-        let for_gpu = |(_, group): (usize, &Group)| match group.0 {
-            [prefix, option]
-                if is_split_hip && (prefix == "-Xarch_device" || *prefix == *own_arch) =>
-            {
-                vec![option.clone()]
-            }
-            words => words.to_vec(),
-        };
-        Ok(kept.flat_map(for_gpu).collect())
-    }
-
-    fn suit_every_stage(&self) -> bool {
-        self.settings.flags.groups().all(|it| it.suits_every_stage() || it.is_for_linker())
-    }
-
     /// Joins what the jobs of `plan` wrote.
     pub fn link(&self, parts: &[&Finished], target: &Target) -> Result<Plan, Error> {
         let settings = self.settings;
@@ -254,9 +165,12 @@ impl<'a> Planner<'a> {
         let comgr = self.toolchain.compiler.comgr;
         let source = vec![Input::named(DataKind::Source, "", Digest::of(b""))];
         let as_hip = Pipeline::Hip.job(comgr, target, &[], source, &self.environment);
-        let options =
-            [defaults(target), Text::words(internalize), self.checked_for_back_end(&as_hip)?]
-                .concat();
+        let options = [
+            defaults(target),
+            Text::words(internalize),
+            driver::options_for_back_end(self.engine, settings, &as_hip)?,
+        ]
+        .concat();
         let whole = Job {
             target: target.clone(),
             // It selects the device libraries.
@@ -273,138 +187,12 @@ impl<'a> Planner<'a> {
         Ok(Plan { request, lacks_system_headers: false })
     }
 
-    fn hip_recipe(
-        &self,
-        source: &Source,
-        content: Digest,
-        target: &Target,
-    ) -> Result<Recipe, Error> {
-        let Settings { flags, headers, like, working_dir, origin, .. } = self.settings;
-        let is_separate = flags.has_rdc() || self.settings.links;
-        // Only the front end tells the back end to fuse every multiply and add, so they must run as one.
-        // An option that we do not know may need that too.
-        let needs_one_action = (flags.has(|flag| FAST_CONTRACTION.contains(&flag))
-            || !self.suit_every_stage())
-            && !is_separate
-            && self.settings.emit >= Product::Assembly;
-        let pipeline = if *like == Like::Runtime || needs_one_action {
-            Pipeline::Hiprtc
-        } else {
-            Pipeline::Hip
-        };
-        // Variants of one source must keep their static kernels and variables apart when they are linked.
-        // As under clang, all of the command counts.
-        let output = match origin {
-            Origin::CommandLine(output) if !self.settings.links => output.as_ref(),
-            _ => None,
-        };
-        let command = (content, Text::from(&**working_dir), &source.path, flags.words(), output);
-        let unit = if is_separate { Digest::of_value(&command) } else { content };
-        let options =
-            if *origin == Origin::Entry { vec![unit_id(unit)] } else { hip_defaults(unit) };
-        let mut recipe = Recipe { like: *like, ..Recipe::plain(pipeline, options) };
-        let brings_its_own =
-            self.precompiled_header.is_some() || flags.has(|flag| flag == b"-nogpuinc");
-        if *headers == Headers::None || (*headers == Headers::Auto && brings_its_own) {
-            return Ok(Recipe { headers: HeaderSet::none(), ..recipe });
-        }
-
-        let scan = SourceScan::of(source, flags, working_dir);
-        let prefers_system = *headers == Headers::Auto
-            && (*origin == Origin::Entry || (scan.is_hipcc_style() && !scan.is_miopen));
-        let includes_runtime =
-            *origin != Origin::Entry && !scan.system_headers.contains(&"hip/hip_runtime.h".into());
-        if (prefers_system || *headers == Headers::System)
-            && let Some(system) = SystemHeaders::beside(self.toolchain)
-        {
-            return Ok(Recipe { headers: HeaderSet::system(&system, includes_runtime), ..recipe });
-        }
-        let hip = self.hip.get_or_init(|| self.engine.hip());
-        let builtin = hip.builtin.as_ref().filter(|_| *headers != Headers::System);
-        let system = hip.system.as_ref().filter(|_| *headers != Headers::Builtin);
-        match (builtin, system) {
-            (_, Some(system)) if prefers_system || builtin.is_none() => {
-                recipe.headers = HeaderSet::system(system, includes_runtime);
-            }
-            (Some(builtin), _) if builtin.text.is_empty() => {
-                let remedy = format!(
-                    "the one in {} is empty; install another build of HIP",
-                    Text::from(&*builtin.library)
-                );
-                return Err(Error::NoHeaders {
-                    path: source.path.clone(),
-                    wanted: "HIP headers",
-                    remedy,
-                });
-            }
-            (Some(builtin), _) => {
-                recipe.headers = HeaderSet::builtin(builtin, &scan);
-                recipe.lacks_system_headers = prefers_system;
-                if scan.is_miopen {
-                    recipe.pipeline = Pipeline::Hiprtc;
-                    // MIOpen's headers are all found by their bare names, in either kind of quotes.
-                    recipe.options.extend(["-I".into(), source.dir().into()]);
-                    recipe.headers.search_also(&scan.miopen_dirs);
-                    recipe.options.extend(miopen::hip_options(
-                        MiopenVersion::beside(builtin.version),
-                        builtin.version,
-                        target,
-                    ));
-                }
-            }
-            (None, _) => return Err(self.no_headers(source)),
-        }
-        Ok(recipe)
-    }
-
-    fn no_headers(&self, source: &Source) -> Error {
-        let clang = self.toolchain.compiler.clang.major;
-        let (wanted, remedy) = match self.settings.headers {
-            Headers::System => {
-                ("the system's HIP headers", format!("install those of HIP and of clang {clang}"))
-            }
-            _ => ("HIP headers", "install hiprtc (libhiprtc), or give -nogpuinc".into()),
-        };
-        Error::NoHeaders { path: source.path.clone(), wanted, remedy }
-    }
-
-    fn opencl_recipe(&self, source: &Source) -> Recipe {
-        let flags = &self.settings.flags;
-        let standard = flags
-            .groups()
-            .filter_map(|group| group.value_of("-cl-std=").or(group.value_of("-std=")));
-        let is_version_1 = standard
-            .last()
-            .is_some_and(|standard| standard.to_ascii_lowercase().starts_with(b"cl1"));
-        let scan = (self.settings.headers == Headers::Auto)
-            .then(|| SourceScan::of(source, flags, &self.settings.working_dir));
-        let SourceScan { is_miopen, miopen_dirs, .. } = scan.unwrap_or_default();
-        let mut headers = HeaderSet::default();
-        headers.search_also(&miopen_dirs);
-        let language = if is_version_1 { Language::OpenCl12 } else { Language::OpenCl20 };
-        let options = if is_miopen { miopen::opencl_options(language) } else { Vec::new() };
-        let like = if is_miopen { Like::Runtime } else { self.settings.like };
-        Recipe { like, headers, ..Recipe::plain(Pipeline::OpenCl(language), options) }
-    }
-
     fn readable(&self, source: &Source, mut readable: Vec<Text>) -> Vec<Text> {
         let flags = &self.settings.flags;
         readable.push(source.dir().into());
         readable.extend(flags.search_dirs().chain(flags.forced_headers()));
         readable.extend(self.toolchain.dirs());
         readable
-    }
-}
-
-impl Recipe {
-    fn plain(pipeline: Pipeline, options: Vec<Text>) -> Self {
-        Self {
-            pipeline,
-            options,
-            headers: HeaderSet::default(),
-            like: Like::Clang,
-            lacks_system_headers: false,
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! `build`: compile files.
 
 mod compile_commands;
+mod loaded;
 pub(super) mod replay;
 mod report;
 
@@ -22,6 +23,7 @@ use crate::miopen::{KernelPlanner, Miopen};
 use crate::recording::ReplayOptions;
 use crate::util::parallel::available_cores;
 use crate::util::{Shard, Text};
+use loaded::{Compiler, Loaded};
 use report::Reporter;
 
 const MANY_FILES: usize = 8;
@@ -103,35 +105,6 @@ struct Work<'a> {
     linker: Option<&'a Planner<'a>>,
     /// Printed unless the work is refused.
     notes: Vec<String>,
-}
-
-/// Loads comgr when it is first needed, so that bad input is reported without it.
-struct Loaded<'a> {
-    common: &'a Common,
-    miopen: Option<PathBuf>,
-    once: OnceCell<Compiler>,
-}
-
-struct Compiler {
-    engine: Engine,
-    miopen: Option<Miopen>,
-    /// Where comgr was found.
-    note: Option<String>,
-}
-
-impl Loaded<'_> {
-    fn get(&self) -> Result<&Compiler, Failure> {
-        if let Some(compiler) = self.once.get() {
-            return Ok(compiler);
-        }
-        let miopen = self.miopen.as_deref().map(|it| Miopen::open(Some(it))).transpose()?;
-        let store = self.common.open_store()?;
-        let (engine, note) = match &miopen {
-            Some(miopen) => (self.common.engine_for(&store, miopen)?, None),
-            None => self.common.engine(&store, None)?,
-        };
-        Ok(self.once.get_or_init(|| Compiler { engine, miopen, note }))
-    }
 }
 
 impl Build {

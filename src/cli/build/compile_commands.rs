@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{Build, Compiler, Emit, Loaded, Work};
+use super::loaded::{Compiler, Loaded};
+use super::{Build, Emit, Work};
 use crate::build::{
     Entry, Origin, Planner, Settings, Source, SourceKind, Unit, count_values, read_compile_commands,
 };

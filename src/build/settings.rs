@@ -1,0 +1,39 @@
+//! How the user wants sources to be built.
+
+use std::path::PathBuf;
+
+use super::{Flags, Headers};
+use crate::engine::CompileOptions;
+use crate::job::Product;
+use crate::util::Text;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Like {
+    /// As clang and hipcc do
+    Clang,
+    /// As hiprtc and the OpenCL runtime do
+    Runtime,
+}
+
+/// Where the flags come from.
+#[derive(Clone, PartialEq)]
+pub enum Origin {
+    /// With what `-o` names.
+    CommandLine(Option<Text>),
+    /// An entry of a compilation database, which has its own compiler's defaults.
+    Entry,
+}
+
+pub struct Settings {
+    pub flags: Flags,
+    pub headers: Headers,
+    pub origin: Origin,
+    pub like: Like,
+    pub emit: Product,
+    /// Whether sources stop at bitcode, for `Planner::link`.
+    pub links: bool,
+    pub precompiled_header: Option<PathBuf>,
+    pub working_dir: PathBuf,
+    pub hermetic: bool,
+    pub options: CompileOptions,
+}
