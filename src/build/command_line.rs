@@ -9,13 +9,15 @@ use crate::clang::options::{Group, has_known_form, takes_separate_value};
 use crate::util::Text;
 
 /// clang's other spellings of the options that are handled before the driver sees them.
-const ALIASES: [(&str, &str); 10] = [
+const ALIASES: [(&str, &str); 12] = [
     ("--compile", "-c"),
     ("--dependencies", "-M"),
     ("--imacros", "-imacros"),
     ("--include", "-include"),
     ("--include-directory", "-I"),
     ("--language", "-x"),
+    ("--no-offload-inc", "-nogpuinc"),
+    ("-nocudainc", "-nogpuinc"),
     ("--output", "-o"),
     ("--user-dependencies", "-MM"),
     ("--write-dependencies", "-MD"),

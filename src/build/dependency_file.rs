@@ -6,11 +6,9 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use super::{Destination, Error};
-use crate::clang::log::TEMPORARY_DIR;
 use crate::clang::options::Group;
 use crate::engine::{self, Engine, Request};
 use crate::job::{Outcome, Record};
-use crate::sandbox::WORKSPACE_PREFIX;
 use crate::util::Text;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +43,8 @@ impl DependencyFlags {
             self.targets.push(target);
         } else {
             match &**group.flag() {
-                b"-MD" => self.listed = Some(Listed::All),
+                // As under clang, `-MMD` wins in either order.
+                b"-MD" => self.listed = self.listed.or(Some(Listed::All)),
                 b"-MMD" => self.listed = Some(Listed::UsersOnly),
                 b"-MP" => self.has_phony_targets = true,
                 _ => return false,
@@ -85,15 +84,14 @@ impl Listed {
             None => (Vec::new(), HashSet::new()),
         };
         // clang lists nothing that the assembler reads, and then make would keep a stale object.
-        // Its rule cannot show a name with a newline, which must be refused.
-        let others = record
-            .manifest
-            .files()
-            .filter(|it| !preprocessed.contains(it) || it.0.contains(&b'\n'));
+        // Its rule also garbles a name with a newline or a backslash.
+        let is_garbled = |path: &Text| path.find_byteset(b"\n\\").is_some();
+        let others =
+            record.manifest.files().filter(|it| !preprocessed.contains(it) || is_garbled(it.0));
         let others = others.map(|(path, _)| path).filter(|path| !is_read_by_driver(path));
-        let headers = headers.into_iter().filter(|path| {
-            !path.starts_with_str(TEMPORARY_DIR) && !path.contains_str(WORKSPACE_PREFIX)
-        });
+        // The headers that comgr was given by name were in its temporary directory.
+        let headers =
+            headers.into_iter().filter(|it| request.working_dir.join(it.as_path()).is_file());
         Ok([record.job.source_name()].into_iter().chain(headers).chain(others.cloned()).collect())
     }
 }

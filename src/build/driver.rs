@@ -1,5 +1,7 @@
 //! Asks the driver inside comgr about options that we do not know. The answers are kept in the store.
 
+use std::cell::Cell;
+
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +10,7 @@ use crate::clang::log;
 use crate::clang::options::Group;
 use crate::engine::{Engine, Request};
 use crate::job::{Action, ActionKind, DataKind, Input, Job, Language, Outcome, Target};
+use crate::sandbox::Run;
 use crate::util::{Contents, Digest, Text};
 
 /// One more than any option takes.
@@ -60,19 +63,33 @@ fn without_value(word: &Text) -> Text {
     word.find_byteset(b"=,/").map_or(word.clone(), |at| Text::concat(&[&word[..=at], b"x"]))
 }
 
-/// Refuses an option with which the compiler would not write what the job expects. Returns the
-/// user's options for a back end that runs by itself. Its driver is not HIP's, and would apply the
-/// host's options to the GPU.
-pub fn options_for_back_end(
-    engine: &Engine,
-    settings: &Settings,
-    job: &Job,
-) -> Result<Vec<Text>, Error> {
+pub struct Checked {
+    /// The user's options for a back end that runs by itself. Its driver is not HIP's, and would
+    /// apply the host's options to the GPU.
+    pub for_back_end: Vec<Text>,
+    /// An option with which even an empty source fails.
+    pub failing_option: Option<Text>,
+}
+
+/// Refuses an option with which the compiler would not write what the job expects.
+pub fn check_options(engine: &Engine, settings: &Settings, job: &Job) -> Result<Checked, Error> {
     let Settings { flags, working_dir, options, .. } = settings;
     if flags.suit_every_stage() {
-        return Ok(flags.words());
+        return Ok(Checked { for_back_end: flags.words(), failing_option: None });
     }
     let groups = Vec::from_iter(flags.groups());
+    // Such a comgr gives the driver `-nogpulib`, and then the driver silently ignores these.
+    let names_library = |it: &&Group| {
+        ["--gpu-instrument-lib=", "--hip-device-lib="]
+            .iter()
+            .any(|name| it.value_of(name).is_some())
+    };
+    if job.actions.iter().any(|it| it.kind == ActionKind::AddDeviceLibraries)
+        && let Some(option) = groups.iter().find(names_library)
+    {
+        let advice = "this comgr links only its own device libraries; give others with --link";
+        return Err(Error::BadOption { option: option.text(), advice });
+    }
     let has_back_end = job.actions.iter().any(|it| it.kind == ActionKind::CodegenToRelocatable);
     let is_split_hip = job.language == Some(Language::Hip) && has_back_end;
     let request = Request::new(job.clone(), Contents::default(), working_dir, options);
@@ -90,7 +107,8 @@ pub fn options_for_back_end(
         }
         words => words.to_vec(),
     };
-    Ok(kept.flat_map(for_gpu).collect())
+    let failing_option = verdict.fails.map(|at| groups[at].text());
+    Ok(Checked { for_back_end: kept.flat_map(for_gpu).collect(), failing_option })
 }
 
 /// What the driver makes of some options.
@@ -98,6 +116,8 @@ pub fn options_for_back_end(
 struct Verdict {
     /// The position of one with which the compiler writes something else, or nothing.
     changes_product: Option<usize>,
+    /// The position of one with which the compiler reports an error, or crashes.
+    fails: Option<usize>,
     /// The positions of those that do not reach the device's `clang -cc1`, if that was asked.
     for_host: Vec<usize>,
 }
@@ -150,7 +170,14 @@ fn examine(
         return Ok(known);
     }
 
-    let ask = |kept: &[usize]| ask(engine, request, &job_with(kept), &contents);
+    let is_certain = Cell::new(true);
+    let ask = |kept: &[usize]| {
+        let run =
+            engine.trial_in(&request.working_dir, &job_with(kept), &contents, &request.options)?;
+        // It may have hit a limit that the next build does not have.
+        is_certain.set(is_certain.get() && run.outcome.crash().is_none());
+        Ok::<_, Error>(Answer::of(&run))
+    };
     let (doubted, plain): (Vec<usize>, Vec<usize>) =
         all.iter().partition(|at| is_in_doubt(&options[**at]));
     let (with_all, expected) = (ask(&all)?, ask(&plain)?.product);
@@ -158,6 +185,16 @@ fn examine(
         answer.product.is_some() && expected.is_some() && answer.product != expected
     };
     let mut verdict = Verdict::default();
+    if with_all.product.is_none() && expected.is_some() {
+        let mut fewer = all.clone();
+        for at in doubted.iter().rev() {
+            fewer.retain(|other| other != at);
+            if ask(&fewer)?.product.is_some() {
+                verdict.fails = Some(*at);
+                break;
+            }
+        }
+    }
     let mut kept = all;
     // Options cancel each other, so each is taken from those that are left, and not tried alone.
     for at in doubted.into_iter().filter(|_| is_other(&with_all) || finds_host_options) {
@@ -171,28 +208,25 @@ fn examine(
             kept = fewer;
         }
     }
-    engine.store().set_memo(memo, &verdict)?;
+    if is_certain.get() {
+        engine.store().set_memo(memo, &verdict)?;
+    }
     Ok(verdict)
 }
 
-fn ask(
-    engine: &Engine,
-    request: &Request,
-    job: &Job,
-    contents: &Contents,
-) -> Result<Answer, Error> {
-    let run = engine.trial_in(&request.working_dir, job, contents, &request.options)?;
-    // comgr names its own directory at random.
-    let own_dir = format!("{}/comgr-", log::TEMPORARY_DIR);
-    let pieces =
-        run.log.split_str(&own_dir).enumerate().map(|(index, piece)| {
+impl Answer {
+    fn of(run: &Run) -> Self {
+        // comgr names its own directory at random.
+        let own_dir = format!("{}/comgr-", log::TEMPORARY_DIR);
+        let pieces = run.log.split_str(&own_dir).enumerate().map(|(index, piece)| {
             &piece[piece.find_byte(b'/').filter(|_| index > 0).unwrap_or(0)..]
         });
-    let commands = log::commands(&bstr::concat(pieces));
-    let has_said_why =
-        run.outcome.crash().is_some() || log::diagnostics(&run.log).contains_str("error: ");
-    let magic = |result: &[u8]| result.iter().copied().take(4).collect();
-    let product = (run.outcome == Outcome::Ok || !has_said_why)
-        .then(|| magic(run.result().unwrap_or_default()));
-    Ok(Answer { commands, product })
+        let commands = log::commands(&bstr::concat(pieces));
+        let has_said_why =
+            run.outcome.crash().is_some() || log::diagnostics(&run.log).contains_str("error: ");
+        let magic = |result: &[u8]| result.iter().copied().take(4).collect();
+        let product = (run.outcome == Outcome::Ok || !has_said_why)
+            .then(|| magic(run.result().unwrap_or_default()));
+        Self { commands, product }
+    }
 }

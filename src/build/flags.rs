@@ -166,6 +166,8 @@ fn refusal(group: Group) -> Option<&'static str> {
         }
         b"-S" | b"-E" | b"-emit-llvm" | b"-fsyntax-only" => "choose what to build with --emit",
         _ if group.names_output() => "give it before `--`, and not in a response file",
+        b"-###" => "`show ID --log` prints a job's commands",
+        b"--offload-inc" => "choose the headers with --headers",
         b"-include-pch" => "give a precompiled header with --pch",
         b"-M" | b"-MM" | b"-MG" | b"-MV" | [b'-', b'M', b'J', ..] => {
             "-MD and -MMD write a dependency file as they build"

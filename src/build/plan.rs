@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::driver::{Checked, check_options};
 use super::headers::HeaderSet;
 use super::recipes::Recipes;
 use super::source::{SourceKind, read_precompiled_header};
-use super::{Defect, Error, Like, Settings, Source, driver};
+use super::{Defect, Error, Like, Settings, Source};
 use crate::deps::FileStat;
 use crate::engine::{Engine, Finished, Request};
 use crate::job::{ActionKind, DataKind, Environment, Input, Job, Language, Product, Target};
@@ -32,6 +33,14 @@ pub struct Plan {
     pub request: Request,
     /// Whether a file written for hipcc had to use the built-in header.
     pub lacks_system_headers: bool,
+    /// An option with which even an empty source fails.
+    pub failing_option: Option<Text>,
+}
+
+impl From<Request> for Plan {
+    fn from(request: Request) -> Self {
+        Self { request, lacks_system_headers: false, failing_option: None }
+    }
 }
 
 impl<'a> Planner<'a> {
@@ -106,7 +115,9 @@ impl<'a> Planner<'a> {
         let comgr = self.toolchain.compiler.comgr;
         let options = with_own(settings.flags.words());
         let mut whole = recipe.pipeline.job(comgr, target, &options, inputs, &self.environment);
-        let for_back_end = with_own(driver::options_for_back_end(self.engine, settings, &whole)?);
+        let Checked { for_back_end, failing_option } =
+            check_options(self.engine, settings, &whole)?;
+        let for_back_end = with_own(for_back_end);
         for (action, later) in
             whole.actions.iter_mut().zip(recipe.pipeline.actions(comgr, target, &for_back_end))
         {
@@ -137,7 +148,7 @@ impl<'a> Planner<'a> {
             options: settings.options.clone(),
         };
         let request = request.with_pwd(path_variable("PWD").as_deref());
-        Ok(Plan { request, lacks_system_headers: recipe.lacks_system_headers })
+        Ok(Plan { request, lacks_system_headers: recipe.lacks_system_headers, failing_option })
     }
 
     /// Joins what the jobs of `plan` wrote.
@@ -168,7 +179,7 @@ impl<'a> Planner<'a> {
         let options = [
             defaults(target),
             Text::words(internalize),
-            driver::options_for_back_end(self.engine, settings, &as_hip)?,
+            check_options(self.engine, settings, &as_hip)?.for_back_end,
         ]
         .concat();
         let whole = Job {
@@ -183,8 +194,7 @@ impl<'a> Planner<'a> {
         let job = whole
             .stopping_at(settings.emit)
             .ok_or(Error::BadOption { option: "--link".into(), advice })?;
-        let request = Request::new(job, contents, &settings.working_dir, &settings.options);
-        Ok(Plan { request, lacks_system_headers: false })
+        Ok(Request::new(job, contents, &settings.working_dir, &settings.options).into())
     }
 
     fn readable(&self, source: &Source, mut readable: Vec<Text>) -> Vec<Text> {

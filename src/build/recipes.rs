@@ -12,8 +12,14 @@ use crate::recipe::{Pipeline, hip_defaults, unit_id};
 use crate::toolchain::{Hip, SystemHeaders};
 use crate::util::{Digest, Text};
 
-const FAST_CONTRACTION: [&[u8]; 4] =
-    [b"-ffast-math", b"-funsafe-math-optimizations", b"-ffp-contract=fast", b"-Ofast"];
+const FAST_CONTRACTION: [&[u8]; 6] = [
+    b"-cl-fast-relaxed-math",
+    b"-cl-unsafe-math-optimizations",
+    b"-ffast-math",
+    b"-ffp-contract=fast",
+    b"-funsafe-math-optimizations",
+    b"-Ofast",
+];
 
 /// The pipeline and options for a source, before the user's options are added.
 pub struct Recipe {

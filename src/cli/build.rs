@@ -208,7 +208,7 @@ impl Build {
             let name = names[index].to_string_lossy();
             let request =
                 planner.named_request(&name, &settings.flags.words(), target, settings.emit)?;
-            Ok(Plan { request, lacks_system_headers: false })
+            Ok(Plan::from(request))
         };
         let (targets, notes) = self.compile.targets(settings, engine.toolchain())?;
         let notes = planner.mismatch().into_iter().chain(notes).collect();

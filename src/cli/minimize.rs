@@ -124,9 +124,7 @@ impl Minimize {
         let subject = describe::subject(&record.job);
         match (&error, &record.outcome) {
             (Error::NoBug, Outcome::Error(_)) if self.id().is_none() => {
-                print::diagnostics(&log::diagnostics(
-                    &store.whole_log(&record).unwrap_or_default(),
-                ));
+                print::diagnostics(&log::diagnostics(&store.whole_log(record).unwrap_or_default()));
                 Failure::new(
                     Exit::Rejected,
                     "the source has errors, and does not crash the compiler; --match reduces an error",

@@ -20,7 +20,8 @@ pub fn from_version_1(transaction: &Connection, path: &Path) -> rusqlite::Result
     let create = || transaction.execute_batch(include_str!("usage_tables.sql"));
     create()?;
     usage::apply_hits(transaction, dir_of(path))?;
-    let rows: Vec<(i64, Vec<u8>, Option<Vec<u8>>, i64)> = transaction
+    type Usage = (i64, Vec<u8>, Option<Vec<u8>>, i64);
+    let rows: Vec<Usage> = transaction
         .prepare("SELECT job, source, program, hits FROM job_usage")?
         .query_map([], |row| row.try_into())?
         .collect::<Result<_, _>>()?;

@@ -54,6 +54,18 @@ fn an_option_keeps_its_own_value_and_no_more() {
 }
 
 #[test]
+fn an_option_that_comgr_cannot_follow_is_named() {
+    for project in Project::each() {
+        project.kernel("k.hip", DEFAULT_VALUE);
+        let ran = project.build("k.hip -fno-common -gmodules -pthread").exits(3);
+        assert!(ran.stderr.contains("with -gmodules, this comgr fails"), "{}", ran.stderr);
+    }
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    project.kernel("k.hip", DEFAULT_VALUE);
+    project.build("k.hip -- --hip-device-lib=my.bc").refuses(2, "--hip-device-lib=my.bc: this");
+}
+
+#[test]
 fn a_response_file_is_read_however_it_was_saved() {
     let Some(project) = Project::any() else { return };
     project.kernel("k.hip", DEFAULT_VALUE);

@@ -145,17 +145,21 @@ impl Trial {
         }
     }
 
+    fn listed_values(&self, name: &str) -> Vec<String> {
+        let ran =
+            Ran::of(&mut self.project.plain(&format!("{} --autocomplete={name}", self.clang)));
+        let values = ran.stdout.lines().filter(|it| !it.is_empty() && !it.starts_with('-'));
+        values.map(String::from).collect()
+    }
+
     fn draw_option(&mut self) -> Vec<String> {
         if self.random.below(3) == 0 {
             return self.random.pick(&COMMON).split(' ').map(String::from).collect();
         }
         let usage = self.random.pick(&self.options);
         let Some((name, _)) = usage.split_once('<') else { return vec![usage] };
-        let listed =
-            Ran::of(&mut self.project.plain(&format!("{} --autocomplete={name}", self.clang)))
-                .stdout;
-        let listed =
-            Vec::from_iter(listed.lines().filter(|it| !it.is_empty() && !it.starts_with('-')));
+        let listed = self.listed_values(name);
+        let listed = Vec::from_iter(listed.iter().map(String::as_str));
         let value = self.random.pick(if listed.is_empty() { &VALUES[..] } else { &listed });
         match name.strip_suffix(' ') {
             Some(name) if name.len() > 2 || self.random.below(2) == 0 => {
@@ -227,19 +231,37 @@ impl Trial {
                 .and_then(|it| it.canonicalize().ok())
                 .unwrap_or(name.trim_start_matches("./").into())
         };
-        Some(
-            String::from_utf8_lossy(rule?)
-                .split_whitespace()
-                .filter(|it| !["\\", "k.out"].contains(it))
-                .map(real)
-                .collect(),
-        )
+        let rule = String::from_utf8_lossy(rule?).replace("\\\n", "");
+        Some(rule.lines().next()?.split_once(':')?.1.split_whitespace().map(real).collect())
+    }
+
+    fn draw_lines(&mut self, count: usize) -> Vec<Vec<Vec<String>>> {
+        let line = |_| (0..=self.random.below(3)).map(|_| self.draw_usable_option()).collect();
+        (0..count).map(line).collect()
+    }
+
+    /// Each option in the product's own table, which is taken on trust, with each listed value.
+    fn known_options(&mut self) -> Vec<Vec<Vec<String>>> {
+        let table = include_str!("../../src/clang/option_table.rs");
+        let names = BTreeSet::from_iter(table.split(['"', ' ', '\n']));
+        let is_known = |usage: &&String| {
+            let name = usage.trim_end_matches(['<', '>', ' ']);
+            names.contains(&*name.replacen("no-", "", 1))
+                || names.contains(name)
+                || name.starts_with("-cl-")
+        };
+        let known = self.options.iter().filter(is_known).flat_map(|usage| {
+            let Some((name, _)) = usage.split_once('<') else { return vec![usage.clone()] };
+            let values = self.listed_values(name);
+            let values = if values.is_empty() { vec!["64".into()] } else { values };
+            values.iter().map(|value| format!("{name}{value}")).collect()
+        });
+        known.map(|option| vec![option.split(' ').map(String::from).collect()]).collect()
     }
 
     /// How the two compare, or else what is wrong.
-    fn compare_one(&mut self) -> Result<&'static str, String> {
+    fn compare(&mut self, drawn: &[Vec<String>]) -> Result<&'static str, String> {
         let form = self.random.pick(&[Form::Arguments, Form::ResponseFile, Form::Database]);
-        let drawn = Vec::from_iter((0..=self.random.below(3)).map(|_| self.draw_usable_option()));
         let has_headers = self.random.below(10) == 0;
         let first = if has_headers { "#include <hip/hip_runtime.h>" } else { "" };
         self.project.write("k.hip", format!("{first}{SOURCE}"));
@@ -249,14 +271,16 @@ impl Trial {
         // An option that swallowed the next word would lose this.
         words.extend(drawn.iter().flatten().map(String::as_str).chain(["-DGIVEN=3000000"]));
 
-        let defaults = if form == Form::Database { "" } else { "-O3 -std=c++17" };
-        // A later clang writes the dependency file only as it compiles for the host.
-        let listing = match words.iter().find(|it| ["-MD", "-MMD"].contains(it)) {
-            Some(option) if self.project.comgr != Comgr::V2_4 => {
-                let system = if *option == "-MD" { "-Xclang -sys-header-deps" } else { "" };
-                format!("-Xclang -dependency-file -Xclang k.d -Xclang -MT -Xclang k.out {system}")
-            }
-            _ => String::new(),
+        let defaults = if form == Form::Database { "-c" } else { "-O3 -std=c++17" };
+        // A later clang writes the dependency file only as it compiles for the host. Its `-cc1`
+        // gets none of the other `-M` options either, so only the prerequisites are compared.
+        let rule_file = drawn.iter().rev().find(|it| it[0] == "-MF").map_or("k.d", |it| &it[1]);
+        let system = if words.contains(&"-MMD") { "" } else { "-Xclang -sys-header-deps" };
+        let listing = match form == Form::Database || self.project.comgr == Comgr::V2_4 {
+            true => String::new(),
+            false => format!(
+                "-Xclang -dependency-file -Xclang {rule_file} -Xclang -MT -Xclang k.out {system}"
+            ),
         };
         let installed = self.project.comgr.clang_options();
         let start = format!(
@@ -279,15 +303,22 @@ impl Trial {
 
         let [its_code, our_code] =
             [&mut its_files, &mut our_files].map(|files| files.remove(&PathBuf::from("k.out")));
-        let is_named =
-            drawn.iter().any(|option| ours.stderr.contains(option[0].split('=').next().unwrap()));
+        let is_named = drawn.iter().any(|option| ours.stderr.contains(name_in(option)));
+        let has_clang_failed = ["unable to execute command", "PLEASE submit a bug report"]
+            .iter()
+            .any(|it| clangs.stderr.contains(it));
         let its_code = its_code.filter(|code| clangs.code == 0 && elf::is_code_object(code));
         let (its_code, our_code) = match (its_code, our_code, ours.code) {
             (None, None, 1..=3) => return Ok("both refuse"),
             (Some(_), None, 1 | 2) if is_named => return Ok("refused by name"),
             (Some(its), Some(our), 0) => (its, our),
-            (None, Some(_), 0) if drawn.iter().any(|it| is_dropped(&it[0], form)) => {
-                return Ok("dropped, as the manual says");
+            (None, Some(_), 0)
+                if drawn.iter().any(|it| is_documented(&it[0], form, self.project.comgr)) =>
+            {
+                return Ok("accepted, as the manual says");
+            }
+            (None, Some(_), 0) if has_clang_failed => {
+                return Ok("clang crashes, or loses its linker");
             }
             (None, _, _) => return wrong("clang refuses"),
             _ => return wrong("not refused by name"),
@@ -297,8 +328,8 @@ impl Trial {
             Comgr::V2_4 => elf::value(&its_code, "sum") == elf::value(&our_code, "sum"),
             _ => elf::substance(&its_code) == elf::substance(&our_code),
         };
-        let [its_rule, our_rule] =
-            [&its_files, &our_files].map(|it| self.prerequisites(it.get(&PathBuf::from("k.d"))));
+        let [its_rule, our_rule] = [&its_files, &our_files]
+            .map(|it| self.prerequisites(it.get(&PathBuf::from(rule_file))));
         if !is_same {
             wrong("other code")
         } else if form == Form::Database {
@@ -316,55 +347,79 @@ impl Trial {
     }
 }
 
-/// Whether the manual says that `build` accepts it with no effect, where clang may object.
-fn is_dropped(option: &str, form: Form) -> bool {
+fn name_in(option: &[String]) -> &str {
+    let word = if option[0] == "-Xclang" { &option[1] } else { &option[0] };
+    word.split('=').next().unwrap()
+}
+
+/// Whether the manual says that `build` accepts it, where clang may object or write no code.
+fn is_documented(option: &str, form: Form, comgr: Comgr) -> bool {
     let always = [
         "-fcf-protection",
+        "-gen-reproducer",
         "-l",
         "-L",
         "--gpu-bundle-output",
         "--offload-compress",
+        "--offload-host-device",
+        "--cuda-compile-host-device",
         "-parallel-jobs",
         "--offload-jobs",
         "--rocm-path",
     ];
     always.iter().any(|it| option.starts_with(it))
-        || (form == Form::Database && option.starts_with("-M"))
+        || (comgr == Comgr::V2_4 && option.contains("-device-lib-path"))
+        || (form == Form::Database && (option.starts_with("-M") || option == "-fgpu-rdc"))
 }
 
-fn compare(comgr: Comgr, clang: &str, count: usize) {
+fn compare(comgr: Comgr, clang: &str, lines: impl Fn(&mut Trial) -> Vec<Vec<Vec<String>>>) {
     let Some(mut trial) = Trial::new(comgr, clang) else { return };
+    let lines = lines(&mut trial);
     let mut counts = BTreeMap::new();
     let mut faults = Vec::new();
-    for _ in 0..count {
+    for line in &lines {
         *counts
-            .entry(trial.compare_one().map_err(|it| faults.push(it)).unwrap_or("WRONG"))
+            .entry(trial.compare(line).map_err(|it| faults.push(it)).unwrap_or("WRONG"))
             .or_insert(0) += 1;
     }
     println!("comgr {} and {clang}: {counts:?}", comgr.version());
     assert!(faults.is_empty(), "{}", faults.join("\n"));
-    assert!(counts["same"] > count / 2, "{counts:?}");
+    assert!(counts["same"] > lines.len() / 2, "{counts:?}");
 }
 
 #[test]
 fn a_few_command_lines_on_the_newest_release() {
-    compare(Comgr::Rocm7_2, "clang++-22", 40);
+    compare(Comgr::Rocm7_2, "clang++-22", |it| it.draw_lines(40));
+}
+
+#[test]
+fn each_spelling_of_fast_math_fuses_as_clang_does() {
+    let options = "-ffast-math -Ofast -funsafe-math-optimizations -ffp-contract=fast \
+                   -ffp-model=fast -cl-fast-relaxed-math -cl-unsafe-math-optimizations";
+    let lines = Vec::from_iter(options.split(' ').map(|it| vec![vec![it.into()]]));
+    compare(Comgr::Rocm7_2, "clang++-22", |_| lines.clone());
 }
 
 #[test]
 fn a_few_command_lines_on_the_oldest_release() {
-    compare(Comgr::V2_4, "clang++-15", 20);
+    compare(Comgr::V2_4, "clang++-15", |it| it.draw_lines(20));
 }
 
 #[test]
 #[ignore = "a soak"]
 fn soak_of_command_lines_on_the_newest_release() {
-    compare(Comgr::Rocm7_2, "clang++-22", 1000);
+    compare(Comgr::Rocm7_2, "clang++-22", |it| it.draw_lines(1000));
 }
 
 #[test]
 #[ignore = "a soak"]
 fn soak_of_command_lines_on_older_releases() {
-    compare(Comgr::V2_4, "clang++-15", 300);
-    compare(Comgr::V3_0, "clang++-21", 300);
+    compare(Comgr::V2_4, "clang++-15", |it| it.draw_lines(300));
+    compare(Comgr::V3_0, "clang++-21", |it| it.draw_lines(300));
+}
+
+#[test]
+#[ignore = "a soak"]
+fn soak_of_known_options() {
+    compare(Comgr::Rocm7_2, "clang++-22", Trial::known_options);
 }

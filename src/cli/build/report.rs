@@ -1,5 +1,6 @@
 //! Prints the result of each `build` job.
 
+use bstr::ByteSlice;
 use serde_json::json;
 
 use crate::build::{Destination, Event, Plan};
@@ -44,11 +45,12 @@ impl Reporter<'_> {
             record.foreign_header(|header| plan.request.contents.get(&header).map(Vec::from));
         let kernels = result.as_deref().and_then(code_object::kernels);
 
+        let cause = foreign_header.or_else(|| failing_option(plan, finished));
         match &record.outcome {
-            Outcome::Crashed(crash) => self.crash(plan, finished, crash, foreign_header.as_deref()),
+            Outcome::Crashed(crash) => self.crash(plan, finished, crash, cause.as_deref()),
             outcome => {
                 print::diagnostics(&finished.messages());
-                if let Some(text) = &foreign_header {
+                if let Some(text) = &cause {
                     print::warning(text);
                 }
                 if *outcome != Outcome::Ok {
@@ -63,7 +65,7 @@ impl Reporter<'_> {
                 "output": destination.map(|it| it.name().lossy().into_owned()),
                 "seconds": record.duration.as_secs_f64(),
                 "kernels": kernels,
-                "cause": foreign_header,
+                "cause": cause,
             });
             print::json([
                 fields,
@@ -182,4 +184,12 @@ impl Reporter<'_> {
         lines.push(format!("recorded as job {id}; next: {next}"));
         lines.iter().for_each(|line| print::stderr_line(format!("  {line}")));
     }
+}
+
+/// Names the option to blame, unless the compiler has.
+fn failing_option(plan: &Plan, finished: &Finished) -> Option<String> {
+    let option = plan.failing_option.as_ref().filter(|_| finished.result.is_none())?;
+    let name = option.split(|byte| b"= ".contains(byte)).next()?;
+    (!finished.messages().contains_str(name))
+        .then(|| format!("with {option}, this comgr fails on an empty source too"))
 }
