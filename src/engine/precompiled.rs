@@ -61,9 +61,11 @@ impl Engine {
             Err(Error::Sandbox(error)) if error.is_limit() => return Ok(None),
             other => other?,
         };
-        // A diagnostic note in the header would name the temporary directory that it was built in.
-        let names_its_origin = log::diagnostics(&run.log).contains_str(WORKSPACE_PREFIX);
-        if names_its_origin && run.outcome == Outcome::Ok {
+        // A diagnostic note in the header would name the temporary directory that it was built in,
+        // and one in a macro from the options would have another line number.
+        let said = log::diagnostics(&run.log);
+        let places = [WORKSPACE_PREFIX, "<command line>", "<built-in>"];
+        if places.iter().any(|place| said.contains_str(place)) && run.outcome == Outcome::Ok {
             return Ok(None);
         }
         let mut read_by_header = header.manifest;

@@ -3,7 +3,7 @@
 //! comgr does not validate precompiled headers, so the header's job keeps every option except those
 //! known not to affect it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -160,7 +160,7 @@ fn is_plain(job: &Job, action: &Action) -> bool {
         && action.include_dir.is_none()
         && job.inputs.iter().filter(|input| input.kind != DataKind::Include).count() == 1
         && !job.environment.contains_key("AMD_COMGR_DRIVER_OPTIONS_APPEND")
-        && !redefines_a_function_macro(action)
+        && !has_irregular_macro(action)
 }
 
 /// With modules enabled, as from C++20, clang 15 and 19 merge a precompiled header's host and
@@ -170,14 +170,21 @@ fn merges_overloads(action: &Action, clang: ClangVersion) -> bool {
     clang.major < 21 && action.options.iter().any(turns_modules_on)
 }
 
-/// With a precompiled header, clang treats `-DF(x)` and `-UF` as different macros, and loses their
-/// order.
-fn redefines_a_function_macro(action: &Action) -> bool {
-    let count =
-        |name| groups(&action.options).filter(|group| group.macro_name() == Some(name)).count();
+/// With a precompiled header, clang defines only the last value of each macro, and so warns of no
+/// redefinition. It also takes `-DF(x)` and `-UF` for different macros, and loses their order, and
+/// it does not guard the end of a value.
+fn has_irregular_macro(action: &Action) -> bool {
+    let is_quiet = action.silences_warnings();
+    let mut last = HashMap::new();
     groups(&action.options).any(|group| {
-        let definition = group.macro_name().zip(group.value_of("-D"));
-        definition
-            .is_some_and(|(name, text)| text.get(name.len()) == Some(&b'(') && count(name) > 1)
+        let Some(name) = group.macro_name() else { return false };
+        let text = group.value_of("-D");
+        let is_function =
+            |text: Option<&[u8]>| text.is_some_and(|it| it[name.len()..].starts_with(b"("));
+        text.is_some_and(|it| {
+            it.find_byteset(b"\r\n").is_some() || it.trim_ascii_end().ends_with(b"\\")
+        }) || last.insert(name, text).is_some_and(|earlier| {
+            earlier != text && (!is_quiet || is_function(earlier) || is_function(text))
+        })
     })
 }

@@ -49,13 +49,16 @@ const STATEMENTS: [&str; 8] = [
     "int unused; 1 == 2;",
     "\n#pragma unroll\nfor (int i = 0; out[i]; i++) __syncthreads();",
 ];
-const OPTIONS: [&str; 20] = [
+const OPTIONS: [&str; 23] = [
     "",
     "",
     "-O1",
     "-O0",
     "-DGIVEN=30000",
     "-DUNUSED=1",
+    "-DGIVEN=1 -DGIVEN=50000",
+    "-DHAS_BUILTIN=0",
+    "-Werror",
     "-std=c++20",
     "-ffast-math",
     "-Wall",

@@ -54,6 +54,24 @@ fn the_corpus_is_the_same_with_and_without(comgr: Comgr, third: usize) {
 }
 
 #[test]
+fn diagnostics_about_the_options_macros_are_the_same() {
+    for project in Project::each() {
+        project.write("k.hip", "#define OWN 1\n__global__ void k(int *a) { *a = TILE; }\n");
+        build(&project, "k.hip -DTILE=1 -Werror");
+        assert!(build(&project, "k.hip -DTILE=2 -Werror"));
+        for macros in ["-DTILE=3 -DTILE=4 -Werror", "-DTILE=3 -DTILE=4", "-DTILE=3 -DOWN=2"] {
+            let build = |more| {
+                let ran = project.run(&format!("build k.hip {macros} {more} --retry -o out"));
+                let about_macros = ran.stderr.lines().filter(|it| it.contains("<command line>"));
+                (ran.code, Vec::from_iter(about_macros.map(String::from)))
+            };
+            let [first, second, expected] = ["", "", "--no-shortcuts"].map(build);
+            assert!(!expected.1.is_empty() && first == expected && second == expected, "{macros}");
+        }
+    }
+}
+
+#[test]
 fn the_corpus_is_the_same_on_2_4() {
     the_corpus_is_the_same_with_and_without(Comgr::V2_4, 0);
 }
