@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
+use super::outputs::identity;
 use super::{Destination, Error};
 use crate::clang::options::Group;
 use crate::engine::{self, Engine, Request};
@@ -128,6 +129,10 @@ impl<'a> DependencyFiles<'a> {
                     option: file.clone(),
                     advice: "make cannot name a file with a newline",
                 });
+            }
+            let own = identity(&path);
+            if own.is_some() && files.iter().any(|file| identity(file.as_path()) == own) {
+                return Err(Error::OutputIsInput { path: path.into(), option: "-MF" });
             }
             texts.entry(path).or_default().extend(self.rule(&name, &files));
         }

@@ -9,7 +9,7 @@ use super::{Error, Settings};
 use crate::clang::log;
 use crate::clang::options::Group;
 use crate::engine::{Engine, Request};
-use crate::job::{Action, ActionKind, DataKind, Input, Job, Language, Outcome, Target};
+use crate::job::{Action, ActionKind, DataKind, Input, Job, Language, Target};
 use crate::sandbox::Run;
 use crate::util::{Contents, Digest, Text};
 
@@ -60,7 +60,8 @@ pub fn count_values(engine: &Engine, words: &[Text]) -> Result<Vec<usize>, Error
 
 /// No option's name goes on after one of these, so the rest cannot change how it is parsed.
 fn without_value(word: &Text) -> Text {
-    word.find_byteset(b"=,/").map_or(word.clone(), |at| Text::concat(&[&word[..=at], b"x"]))
+    let before_value = word.find_byteset(b"=,/").filter(|at| at + 1 < word.len());
+    before_value.map_or(word.clone(), |at| Text::concat(&[&word[..=at], b"x"]))
 }
 
 pub struct Checked {
@@ -225,8 +226,7 @@ impl Answer {
         let has_said_why =
             run.outcome.crash().is_some() || log::diagnostics(&run.log).contains_str("error: ");
         let magic = |result: &[u8]| result.iter().copied().take(4).collect();
-        let product = (run.outcome == Outcome::Ok || !has_said_why)
-            .then(|| magic(run.result().unwrap_or_default()));
+        let product = (!has_said_why).then(|| magic(run.result().unwrap_or_default()));
         Self { commands, product }
     }
 }

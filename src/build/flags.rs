@@ -66,7 +66,7 @@ impl Flags {
                 // The scan for headers and the shortcuts do not look behind the prefix.
                 flags.options.push(vec![value.clone()]);
             } else if let [flag, value] = group.0
-                && flag == "-Xoffload-linker"
+                && flag.starts_with(b"-Xoffload-linker")
             {
                 flags.options.push(vec!["-Xlinker".into(), value.clone()]);
             } else if !flags.dependencies.take(group) && !has_no_effect(group, dir) {
@@ -157,6 +157,7 @@ fn has_no_effect(group: Group, dir: &Path) -> bool {
 pub fn needs_executable(group: Group) -> bool {
     let name = group.flag().split(|byte| *byte == b'=').next().unwrap_or_default();
     [&b"-ftime-trace"[..], b"-fproc-stat-report"].contains(&name)
+        || group.is_llvm_option("info-output-file")
 }
 
 fn refusal(group: Group) -> Option<&'static str> {
@@ -164,17 +165,18 @@ fn refusal(group: Group) -> Option<&'static str> {
         _ if needs_executable(group) => {
             "only the clang executable writes that report, and comgr cannot"
         }
-        b"-S" | b"-E" | b"-emit-llvm" | b"-fsyntax-only" => "choose what to build with --emit",
+        b"-S" | b"-E" | b"-emit-interface-stubs" | b"-emit-llvm" | b"-fsyntax-only" => {
+            "choose what to build with --emit"
+        }
         _ if group.names_output() => "give it before `--`, and not in a response file",
         b"-###" => "`show ID --log` prints a job's commands",
         b"--offload-inc" => "choose the headers with --headers",
         b"-include-pch" => "give a precompiled header with --pch",
-        b"-M" | b"-MM" | b"-MG" | b"-MV" | [b'-', b'M', b'J', ..] => {
-            "-MD and -MMD write a dependency file as they build"
-        }
+        [b'-', b'M', b'J', ..] => "no compilation database is written; leave the option out",
+        b"-M" | b"-MM" | b"-MG" | b"-MV" => "-MD and -MMD write a dependency file as they build",
         b"--cuda-host-only" | b"--offload-host-only" => "only device code is built",
-        flag if flag.starts_with(b"-save-temps") || flag.starts_with(b"--save-temps") => {
-            "every job keeps them; get them with `show ID --temps DIR`"
+        _ if group.saves_temps() => {
+            "every job keeps its log and intermediate files; see `show ID --log` and `--temps DIR`"
         }
         _ => return None,
     })

@@ -46,8 +46,8 @@ pub enum Error {
     BadOption { option: Text, advice: &'static str },
     #[error(transparent)]
     Unwritable(#[from] crate::util::write::Unwritable),
-    #[error("{path} is an input, and would be overwritten; name another output with -o")]
-    OutputIsInput { path: Text },
+    #[error("{path} is an input, and would be overwritten; name another output with {option}")]
+    OutputIsInput { path: Text, option: &'static str },
     #[error(
         "-o {path} names one file, but there are {count} outputs; end a directory's name with /, or put all targets in one file with --emit bundle"
     )]

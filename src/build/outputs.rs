@@ -126,7 +126,7 @@ fn destinations(
     let inputs: HashSet<_> = sources.iter().filter_map(|source| identity(source)).collect();
     for file in &files {
         if identity(file).is_some_and(|output| inputs.contains(&output)) {
-            return Err(Error::OutputIsInput { path: file.clone().into() });
+            return Err(Error::OutputIsInput { path: file.clone().into(), option: "-o" });
         }
         check_writable(file).map_err(|source| Unwritable { path: file.clone().into(), source })?;
     }
@@ -143,7 +143,7 @@ fn has_extension(path: &Path) -> bool {
         .is_some_and(|it| it.as_encoded_bytes().first().is_some_and(u8::is_ascii_alphabetic))
 }
 
-fn identity(path: &Path) -> Option<(u64, u64)> {
+pub fn identity(path: &Path) -> Option<(u64, u64)> {
     fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 

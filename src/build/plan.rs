@@ -10,7 +10,9 @@ use super::{Defect, Error, Like, Settings, Source};
 use crate::deps::FileStat;
 use crate::engine::{Engine, Finished, Request};
 use crate::job::{ActionKind, DataKind, Environment, Input, Job, Language, Product, Target};
-use crate::recipe::{Pipeline, keep_ir_functions, linking_actions, optimize_once};
+use crate::recipe::{
+    Pipeline, keep_ir_functions, linking_actions, optimize_once, refuse_undefined_symbols,
+};
 use crate::toolchain::{Hip, Toolchain, compiler_environment, path_variable};
 use crate::util::{Contents, Digest, Text};
 
@@ -135,6 +137,9 @@ impl<'a> Planner<'a> {
         if recipe.like == Like::Clang && !(settings.flags.has_rdc() || settings.links) {
             whole = optimize_once(whole, self.toolchain.compiler.clang);
         }
+        if recipe.like == Like::Clang {
+            whole = refuse_undefined_symbols(whole, comgr);
+        }
         self.engine.stub_opencl_header_if_needed(&mut whole, &mut contents)?;
         let (job, defect) = match settings.links {
             true => (to_be_linked(whole), Defect::NotLinkable),
@@ -191,7 +196,7 @@ impl<'a> Planner<'a> {
             environment: self.environment.clone(),
         };
         let advice = "preprocessed sources cannot be linked";
-        let job = whole
+        let job = refuse_undefined_symbols(whole, comgr)
             .stopping_at(settings.emit)
             .ok_or(Error::BadOption { option: "--link".into(), advice })?;
         Ok(Request::new(job, contents, &settings.working_dir, &settings.options).into())

@@ -80,8 +80,16 @@ impl<'a> Group<'a> {
             && (self.allows_shortcuts() || IN_EVERY_STAGE.iter().any(|it| self.flag() == *it))
     }
 
+    /// Whether it writes intermediate files, whose names no option gives.
     pub fn saves_temps(self) -> bool {
         ["-save-temps", "--save-temps"].iter().any(|name| self.flag().starts_with_str(name))
+            || self.is_llvm_option("ir-dump-directory")
+    }
+
+    /// Whether it passes this option, with a joined value or none, on to LLVM.
+    pub fn is_llvm_option(self, name: &str) -> bool {
+        let value = self.value_of("-mllvm").unwrap_or_default();
+        value.trim_start_with(|c| "=-".contains(c)).split_str("=").next() == Some(name.as_bytes())
     }
 
     /// `-o`, and not one of the few options that begin as it does.

@@ -5,7 +5,7 @@ use crate::intercept::{CallOptions, Verbosity};
 
 #[derive(clap::Args)]
 pub struct CallFlags {
-    /// Retry a crash at a lower -O, or without a precompiled header from another clang
+    /// Retry a crash with minimize's safe workarounds, or without a precompiled header from another clang
     #[arg(long)]
     rescue: bool,
     /// Fail a call that cannot be sandboxed, instead of letting the program's own comgr run it

@@ -64,7 +64,9 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
         .parse()
         .ok()
         .filter(|seconds| *seconds > 0.0 && *seconds <= Limits::MAX_TIME.as_secs_f64());
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds above 0")
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("expected a number of seconds above 0, and at most a billion")
 }
 
 fn nonzero_size(text: &str) -> Result<Size, &'static str> {

@@ -1,6 +1,6 @@
 //! Undoes what comgr does differently from clang.
 
-use crate::job::{ActionKind, ClangVersion, Job};
+use crate::job::{ActionKind, ClangVersion, ComgrVersion, Job, Language};
 use crate::util::Text;
 
 const LINK_LIBRARIES_FIRST: &str = "-Xclang -mno-link-builtin-bitcode-postopt";
@@ -26,6 +26,16 @@ pub fn optimize_once(mut job: Job, clang: ClangVersion) -> Job {
 
 pub fn optimizes_once(job: &Job) -> bool {
     job.actions.iter().any(|it| it.recipe_options.ends_with(&Text::words(LINK_LIBRARIES_FIRST)))
+}
+
+/// clang has always refused an undefined symbol in HIP, and an old comgr does not.
+pub fn refuse_undefined_symbols(mut job: Job, comgr: ComgrVersion) -> Job {
+    if job.language == Some(Language::Hip) && comgr < ComgrVersion::LINKS_HIP_LIBRARIES {
+        for action in job.actions.iter_mut().filter(|it| it.kind == ActionKind::LinkToExecutable) {
+            action.recipe_options.push("-Wl,--no-undefined".into());
+        }
+    }
+    job
 }
 
 /// For a job that begins with IR. comgr would delete every function that no kernel calls.

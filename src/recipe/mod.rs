@@ -6,7 +6,7 @@ pub mod opencl_header;
 
 use serde::{Deserialize, Serialize};
 
-pub use like_clang::{keep_ir_functions, optimize_once, optimizes_once};
+pub use like_clang::{keep_ir_functions, optimize_once, optimizes_once, refuse_undefined_symbols};
 
 use crate::clang::options::{groups, switch};
 use crate::job::{

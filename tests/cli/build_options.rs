@@ -160,6 +160,26 @@ fn a_header_of_the_user_is_a_dependency_wherever_it_lies() {
 }
 
 #[test]
+fn a_dependency_file_never_replaces_an_input() {
+    let Some(project) = Project::any() else { return };
+    project.kernel("k.hip", "#include \"value.h\"");
+    project.write("value.h", DEFAULT_VALUE);
+    for input in ["k.hip", "./value.h"] {
+        let before = project.read(input);
+        project.build(&format!("k.hip -MMD -MF {input}")).exits(2).says("would be overwritten");
+        assert_eq!(project.read(input), before);
+    }
+}
+
+#[test]
+fn an_undefined_symbol_fails_the_link() {
+    for project in Project::each() {
+        project.kernel("k.hip", DEFAULT_VALUE);
+        project.build("k.hip -finstrument-functions").exits(1).says("undefined symbol");
+    }
+}
+
+#[test]
 fn ir_keeps_the_functions_that_no_kernel_calls() {
     for project in Project::each() {
         let start = "target triple = \"amdgcn-amd-amdhsa\"\ndefine";
@@ -202,13 +222,14 @@ fn the_name_of_a_file_never_becomes_a_directory() {
 fn a_file_that_an_option_asks_for_is_written_each_time() {
     for project in Project::each() {
         project.kernel("k.hip", DEFAULT_VALUE);
-        for (option, file) in [
-            ("-fsave-optimization-record", "out.opt.yaml"),
-            ("-foptimization-record-file=r.yaml", "r.yaml"),
+        for (option, file, text) in [
+            ("-fsave-optimization-record", "out.opt.yaml", "--- !Analysis"),
+            ("-foptimization-record-file=r.yaml", "r.yaml", "--- !Analysis"),
+            ("-Wl,-Map=k.map", "k.map", ".text"),
         ] {
             for _ in 0..2 {
                 project.built(&format!("k.hip {option}"), false);
-                assert!(project.text(file).contains("--- !Analysis"), "{option}");
+                assert!(project.text(file).contains(text), "{option}");
                 std::fs::remove_file(project.path(file)).unwrap();
             }
             entry(&project, "hipcc", &format!("{option} -ftime-trace"));

@@ -271,7 +271,7 @@ impl Trial {
         // An option that swallowed the next word would lose this.
         words.extend(drawn.iter().flatten().map(String::as_str).chain(["-DGIVEN=3000000"]));
 
-        let defaults = if form == Form::Database { "-c" } else { "-O3 -std=c++17" };
+        let defaults = if form == Form::Database { "" } else { "-O3 -std=c++17" };
         // A later clang writes the dependency file only as it compiles for the host. Its `-cc1`
         // gets none of the other `-M` options either, so only the prerequisites are compared.
         let rule_file = drawn.iter().rev().find(|it| it[0] == "-MF").map_or("k.d", |it| &it[1]);
@@ -282,9 +282,11 @@ impl Trial {
                 "-Xclang -dependency-file -Xclang {rule_file} -Xclang -MT -Xclang k.out {system}"
             ),
         };
+        // clang 15 takes a linker's option for an input, and a later one may not link with `-c`.
+        let compile = if self.project.comgr == Comgr::V2_4 { "-c" } else { "" };
         let installed = self.project.comgr.clang_options();
         let start = format!(
-            "{} --cuda-device-only --no-gpu-bundle-output {installed} {defaults} {listing}",
+            "{} {compile} --cuda-device-only --no-gpu-bundle-output {installed} {defaults} {listing}",
             self.clang
         );
         let line =
@@ -311,6 +313,7 @@ impl Trial {
         let (its_code, our_code) = match (its_code, our_code, ours.code) {
             (None, None, 1..=3) => return Ok("both refuse"),
             (Some(_), None, 1 | 2) if is_named => return Ok("refused by name"),
+            (Some(_), None, 3) if is_named => return Ok("crashes comgr, and is named"),
             (Some(its), Some(our), 0) => (its, our),
             (None, Some(_), 0)
                 if drawn.iter().any(|it| is_documented(&it[0], form, self.project.comgr)) =>

@@ -56,6 +56,17 @@ fn a_variable_that_only_some_compiles_read_is_passed_too() {
 }
 
 #[test]
+fn ir_dumps_are_written_where_the_option_says() {
+    let Some(project) = Project::with(Comgr::V2_8) else { return };
+    project.kernel("k.hip", "#define VALUE 111111");
+    let options = "-mllvm -print-after=constmerge -mllvm -ir-dump-directory=dump";
+    let client = project.hiprtc_client();
+    project.run(&format!("{RUN} {client} 1 k.hip --offload-arch=gfx90a {options}")).exits(0);
+    assert!(fs::read_dir(project.path("dump")).unwrap().count() > 0);
+    project.build(&format!("k.hip {options}")).refuses(2, "-ir-dump-directory=dump");
+}
+
+#[test]
 fn what_the_compiler_prints_reaches_the_programs_own_streams() {
     for project in Project::among([Comgr::V2_4, Comgr::V2_8, Comgr::Rocm7_2]) {
         project.kernel("k.hip", "struct Laid { int out; };\n#define VALUE sizeof(Laid)");

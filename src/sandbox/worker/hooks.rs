@@ -73,7 +73,11 @@ unsafe extern "C" fn openat(dir: c_int, path: CPath, flags: c_int, mode: c_uint)
         let is_seed = flags == libc::O_RDONLY && text == c"/dev/urandom";
         let is_write = flags & libc::O_ACCMODE == libc::O_WRONLY || flags & libc::O_TRUNC != 0;
         let open = |path| libc::openat(dir, path, flags, mode);
-        if !is_write {
+        if flags & libc::O_EXCL != 0
+            && let Some(instead) = side_outputs::in_place_of_temporary(text)
+        {
+            open(instead.as_ptr())
+        } else if !is_write {
             open(if is_seed { path } else { asked(FileOp::Read, dir, path) })
         } else if text.to_bytes() == LOG_FILE.as_bytes() {
             streams::open_log()

@@ -20,10 +20,21 @@ use crate::util::write::dir_of;
 struct Collector {
     job: Job,
     own_dir: PathBuf,
-    redirects: bool,
+    writes_working_dir: bool,
     /// Each is open, so that it outlives its directory. A suffix is a whole name until it is sent.
     files: Vec<(SidePlace, File)>,
     sent: usize,
+}
+
+impl Collector {
+    /// The compiler is to report a path that it could not have written anyway.
+    fn redirects(&self, path: &Text) -> bool {
+        !self.writes_working_dir
+            && !path.as_path().starts_with(&self.own_dir)
+            && self.job.may_ask_for(path)
+            && path.as_path().metadata().ok().is_none_or(|found| found.is_file())
+            && access(dir_of(path.as_path()), Access::WRITE_OK).is_ok()
+    }
 }
 
 static COLLECTOR: Mutex<Option<Collector>> = Mutex::new(None);
@@ -36,7 +47,7 @@ pub fn start(own_dir: &JobDir, spec: &JobSpec) {
     *COLLECTOR.lock().expect("no hook has run") = spec.job.unsafe_option().map(|_| Collector {
         job: spec.job.clone(),
         own_dir: own_dir.0.into(),
-        redirects: !spec.writes_working_dir,
+        writes_working_dir: spec.writes_working_dir,
         files: Vec::new(),
         sent: 0,
     });
@@ -51,16 +62,22 @@ pub fn note(path: &CStr) -> Option<CString> {
             let (_, name) = path.rsplit_once_str("/output/")?;
             (SidePlace::Suffix(name.into()), path.as_path().to_owned())
         } else {
-            // The compiler is to report a path that it could not have written anyway.
-            let is_wanted = collector.redirects
-                && collector.job.may_ask_for(&path)
-                && path.as_path().metadata().ok().is_none_or(|found| found.is_file())
-                && access(dir_of(path.as_path()), Access::WRITE_OK).is_ok();
             let file = collector.own_dir.join(format!("redirected-{}", collector.files.len()));
-            is_wanted.then_some((SidePlace::Path(path), file))?
+            collector.redirects(&path).then_some((SidePlace::Path(path), file))?
         };
         let opened = File::options().read(true).append(true).create(true).open(&file).ok()?;
         collector.files.push((place, opened));
+        CString::new(file.into_os_string().into_encoded_bytes()).ok()
+    })
+}
+
+/// lld creates and removes a temporary file beside a file that it is to write, to learn whether it
+/// can. Returns the path to create instead, if any.
+pub fn in_place_of_temporary(path: &CStr) -> Option<CString> {
+    let (wanted, _) = path.to_bytes().rsplit_once_str(".tmp")?;
+    with_collector(|collector| {
+        let name = Text::from(path.to_bytes()).as_path().file_name()?.to_owned();
+        let file = collector.redirects(&wanted.into()).then(|| collector.own_dir.join(name))?;
         CString::new(file.into_os_string().into_encoded_bytes()).ok()
     })
 }
