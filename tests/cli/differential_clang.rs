@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
 
+use bstr::ByteSlice;
 use serde_json::json;
 
 use crate::support::{Comgr, PROGRAM, Project, Ran, Random, elf};
@@ -309,7 +310,13 @@ impl Trial {
         let has_clang_failed = ["unable to execute command", "PLEASE submit a bug report"]
             .iter()
             .any(|it| clangs.stderr.contains(it));
-        let its_code = its_code.filter(|code| clangs.code == 0 && elf::is_code_object(code));
+        // The new offload driver bundles its one code object, even when it is told not to.
+        let unbundled = |code: Vec<u8>| match code.starts_with(b"__CLANG_OFFLOAD_BUNDLE__") {
+            true => code[code.find(b"\x7fELF").unwrap_or(0)..].to_vec(),
+            false => code,
+        };
+        let its_code =
+            its_code.map(unbundled).filter(|code| clangs.code == 0 && elf::is_code_object(code));
         let (its_code, our_code) = match (its_code, our_code, ours.code) {
             (None, None, 1..=3) => return Ok("both refuse"),
             (Some(_), None, 1 | 2) if is_named => return Ok("refused by name"),
@@ -326,10 +333,10 @@ impl Trial {
             (None, _, _) => return wrong("clang refuses"),
             _ => return wrong("not refused by name"),
         };
-        // There the code is optimized twice, so only what the front end computes can be compared.
-        let is_same = match self.project.comgr {
-            Comgr::V2_4 => elf::value(&its_code, "sum") == elf::value(&our_code, "sum"),
-            _ => elf::substance(&its_code) == elf::substance(&our_code),
+        // Then the code is optimized twice, so only what the front end computes can be compared.
+        let is_same = match self.project.comgr == Comgr::V2_4 || words.contains(&"-fgpu-rdc") {
+            true => elf::value(&its_code, "sum") == elf::value(&our_code, "sum"),
+            false => elf::substance(&its_code) == elf::substance(&our_code),
         };
         let [its_rule, our_rule] = [&its_files, &our_files]
             .map(|it| self.prerequisites(it.get(&PathBuf::from(rule_file))));
@@ -401,6 +408,11 @@ fn each_spelling_of_fast_math_fuses_as_clang_does() {
                    -ffp-model=fast -cl-fast-relaxed-math -cl-unsafe-math-optimizations";
     let lines = Vec::from_iter(options.split(' ').map(|it| vec![vec![it.into()]]));
     compare(Comgr::Rocm7_2, "clang++-22", |_| lines.clone());
+}
+
+#[test]
+fn the_new_offload_driver_gives_the_same_code() {
+    compare(Comgr::Rocm7_2, "clang++-22", |_| vec![vec![vec!["--offload-new-driver".into()]]; 3]);
 }
 
 #[test]
