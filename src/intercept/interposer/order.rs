@@ -22,7 +22,8 @@ fn places(key: usize) -> impl Iterator<Item = &'static Entry> {
 
 pub fn note(set: usize, data: usize) {
     let key = key(set, data);
-    let place = places(key).min_by_key(|(own, time)| (own.load(Relaxed) != key, time.load(Relaxed)));
+    let place =
+        places(key).min_by_key(|(own, time)| (own.load(Relaxed) != key, time.load(Relaxed)));
     if let Some((own, time)) = place {
         own.store(key, Relaxed);
         time.store(CLOCK.fetch_add(1, Relaxed), Relaxed);
