@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::outputs::identity;
 use super::{Destination, Error};
 use crate::clang::options::Group;
 use crate::engine::{self, Engine, Request};
 use crate::job::{Outcome, Record};
 use crate::util::Text;
+use crate::util::file_system::identity;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listed {

@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::fs::{self};
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
@@ -14,6 +13,7 @@ use super::Error;
 use crate::clang::offload_bundle::conflict;
 use crate::job::{Product, Target};
 use crate::util::Text;
+use crate::util::file_system::identity;
 use crate::util::write::{Unwritable, dir_of, prepare_dir, write_output};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -141,10 +141,6 @@ fn is_stdout(path: &Path) -> bool {
 fn has_extension(path: &Path) -> bool {
     path.extension()
         .is_some_and(|it| it.as_encoded_bytes().first().is_some_and(u8::is_ascii_alphabetic))
-}
-
-pub fn identity(path: &Path) -> Option<(u64, u64)> {
-    fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
 fn check_writable(file: &Path) -> io::Result<()> {

@@ -1,12 +1,12 @@
 //! A job, with everything else that the engine needs to run it.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::job::{Environment, Input, Job, Language, Limits, Shortcut, Shortcuts};
 use crate::recipe::BUILTIN_HEADER;
 use crate::sandbox::Task;
+use crate::util::file_system::identity;
 use crate::util::{CancelToken, Contents, Text};
 
 /// How to run a job. None of this is part of its key.
@@ -60,7 +60,6 @@ impl Request {
     /// Spells the working directory as `pwd` does, if that is the same one and may get into the
     /// result, as with `-g`. LLVM prefers that spelling.
     pub fn with_pwd(mut self, pwd: Option<&Path>) -> Self {
-        let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
         if let Some(pwd) = pwd.filter(|pwd| *pwd != self.working_dir && pwd.is_absolute())
             && self.job.unsafe_option().is_some()
             && identity(pwd).is_some_and(|it| identity(&self.working_dir) == Some(it))

@@ -55,6 +55,11 @@ pub fn can_be_overlaid(dir: &Path) -> bool {
     magic(dir).is_some_and(|it| it == NFS || LOCAL_DISKS.contains(&it) || IN_MEMORY.contains(&it))
 }
 
+/// The device and the inode, which are equal for two paths to one file.
+pub fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|found| (found.dev(), found.ino()))
+}
+
 /// Creates the directory if need be. `None` if another user could have put something there.
 pub fn private_dir_in(parent: &Path, name: &str) -> Option<PathBuf> {
     let dir = Some(parent.join(name)).filter(|dir| dir.is_absolute())?;
