@@ -2,16 +2,12 @@
 //! is stored or can cause a miss.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Toolchain;
-use super::layout::prefix_of;
 use crate::job::Environment;
 use crate::util::Text;
 
-const NOWHERE: &str = "/nonexistent/comgr-sandbox";
 /// The loader and LLVM's initializers read these before any hook is in place.
 const READ_AT_LOAD: [&str; 2] = ["GLIBC_TUNABLES", "LLVM_OVERRIDE_PRODUCER"];
 /// A worker has its own directories, and can start no program.
@@ -72,18 +68,4 @@ pub fn own_variables() -> Environment {
     let set = std::env::vars_os().filter(|(_, value)| !value.is_empty());
     let named = set.filter_map(|(name, value)| Some((name.into_string().ok()?, Text::from(value))));
     named.filter(|(name, _)| !is_withheld(name) && !name.contains('=')).collect()
-}
-
-/// The environment for jobs that we plan, as opposed to intercepted ones.
-pub fn compiler_environment(toolchain: &Toolchain) -> Environment {
-    let mut environment = toolchain.variables.among(&own_variables());
-    // For a root of /usr, comgr adds `-isystem /usr/include`. That puts the C headers before the
-    // C++ ones, whose `#include_next` then fails; they are on the search path anyway.
-    for (name, default) in [("ROCM_PATH", Some(prefix_of(toolchain.library()))), ("HIP_PATH", None)]
-    {
-        if environment.get(name).map(Text::as_path).or(default) == Some(Path::new("/usr")) {
-            environment.insert(name.into(), NOWHERE.into());
-        }
-    }
-    environment
 }

@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 use memmap2::Mmap;
 use serde::{Deserialize, Serialize};
 
-use super::ReadVariables;
+use super::environment::{ReadVariables, own_variables};
 use super::layout::{distributed_llvms, prefix_of};
 use crate::deps::FileStat;
-use crate::job::{Compiler, Target};
+use crate::job::{Compiler, Environment, Target};
 use crate::util::mapped::map_file;
 use crate::util::parallel::{available_cores, map_in_parallel};
 use crate::util::{Digest, OpenDirs, Text};
+
+const NOWHERE: &str = "/nonexistent/comgr-sandbox";
 
 const PIECE: usize = 32 << 20;
 
@@ -128,4 +130,18 @@ impl Toolchain {
             distributed_llvms(self.compiler.clang.major).map(|llvm| llvm.join("lib/clang").into());
         own.into_iter().chain(system.map(Text::from)).chain(clang).collect()
     }
+}
+
+/// The environment for jobs that we plan, as opposed to intercepted ones.
+pub fn compiler_environment(toolchain: &Toolchain) -> Environment {
+    let mut environment = toolchain.variables.among(&own_variables());
+    // For a root of /usr, comgr adds `-isystem /usr/include`. That puts the C headers before the
+    // C++ ones, whose `#include_next` then fails; they are on the search path anyway.
+    for (name, default) in [("ROCM_PATH", Some(prefix_of(toolchain.library()))), ("HIP_PATH", None)]
+    {
+        if environment.get(name).map(Text::as_path).or(default) == Some(Path::new("/usr")) {
+            environment.insert(name.into(), NOWHERE.into());
+        }
+    }
+    environment
 }
