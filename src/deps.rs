@@ -1,6 +1,6 @@
 //! The paths that a compile accessed, and their state at the time.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -43,6 +43,10 @@ pub struct Dependency {
     /// Set for a file that need not be hashed again while its stat is unchanged.
     #[serde(rename = "stamp", default, skip_serializing_if = "Option::is_none")]
     pub stat: Option<FileStat>,
+    /// Whether clang's driver asked, or chose this device library. All that comes of such a
+    /// dependency shows in the commands that the driver gives.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_driver: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -222,25 +226,20 @@ impl Manifest {
     pub fn without_stats(&self) -> Self {
         let dependencies =
             self.dependencies.iter().map(|it| Dependency { stat: None, ..it.clone() });
-        self.with_dependencies(dependencies.collect())
+        let (uncacheable, variables) = (self.uncacheable.clone(), self.variables.clone());
+        Self { dependencies: dependencies.collect(), uncacheable, variables }
     }
 
-    pub fn with_dependencies(&self, dependencies: Vec<Dependency>) -> Self {
-        Self {
-            dependencies,
-            uncacheable: self.uncacheable.clone(),
-            variables: self.variables.clone(),
-        }
-    }
-
-    /// Adds the dependencies of another compile whose result this one used.
-    pub fn include(&mut self, other: &Self, working_dir: &Path) {
-        let mut seen: HashSet<_> =
-            self.dependencies.iter().map(|it| (it.op, it.path.clone(), it.state.clone())).collect();
-        let new = other
-            .dependencies
-            .iter()
-            .filter(|it| seen.insert((it.op, it.path.clone(), it.state.clone())));
+    /// Adds the `wanted` dependencies of another compile whose result this one used.
+    pub fn include(
+        &mut self,
+        other: &Self,
+        wanted: impl Fn(&Dependency) -> bool,
+        working_dir: &Path,
+    ) {
+        let identity = |it: &Dependency| (it.op, it.path.clone(), it.state.clone(), it.by_driver);
+        let mut seen: HashSet<_> = self.dependencies.iter().map(identity).collect();
+        let new = other.dependencies.iter().filter(|it| wanted(it) && seen.insert(identity(it)));
         self.dependencies.extend(new.cloned());
         self.variables.extend(other.variables.iter().cloned());
         let mut aliases = Aliases::default();
@@ -251,13 +250,27 @@ impl Manifest {
         }
     }
 
-    /// Whether both manifests have the same state for each dependency that they share.
-    pub fn agrees_with(&self, other: &Self) -> bool {
-        let states: HashMap<_, _> =
-            self.dependencies.iter().map(|it| ((it.op, &it.path), &it.state)).collect();
-        let agrees =
-            |it: &Dependency| states.get(&(it.op, &it.path)).is_none_or(|own| **own == it.state);
-        other.dependencies.iter().all(agrees)
+    /// The caller's variables that the compiler asked for, and that its job did not pass.
+    pub fn unpassed(
+        &self,
+        passed: &BTreeMap<String, Text>,
+        callers: &BTreeMap<String, Text>,
+    ) -> BTreeMap<String, Text> {
+        let lacking = self.variables.iter().filter(|name| !passed.contains_key(*name));
+        lacking.filter_map(|name| Some((name.clone(), callers.get(name)?.clone()))).collect()
+    }
+
+    /// The files that the driver's commands found, each with its digest if they read it.
+    pub fn found_files(&self) -> BTreeMap<&Text, Option<Digest>> {
+        let mut found = BTreeMap::new();
+        for dependency in self.dependencies.iter().filter(|it| !it.by_driver) {
+            match dependency.state {
+                FileState::Content(digest) => _ = found.insert(&dependency.path, Some(digest)),
+                FileState::File => _ = found.entry(&dependency.path).or_default(),
+                _ => {}
+            }
+        }
+        found
     }
 
     /// Every file that was read, with its content's digest.

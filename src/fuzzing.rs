@@ -49,7 +49,7 @@ pub fn parse(name: &str, bytes: &[u8]) {
                 normalize(&text),
             );
             let _ = (code_object::kernels(bytes), ObjectTarget::of(bytes), pch::clang_major(bytes));
-            pch::prepare(&mut bytes.to_vec());
+            crate::engine::prepare_header(&mut bytes.to_vec());
         }
         _ => panic!("no parser is named {name}"),
     }

@@ -10,14 +10,18 @@ use super::outputs::{Destination, Layout, Output, Unit, file_name_of, outputs};
 use super::plan::{Plan, Planner};
 use super::{DependencyFiles, Error, as_under_clang};
 use crate::clang::offload_bundle::bundle;
-use crate::engine::{self, Engine, Finished};
+use crate::engine::{self, Engine, Finished, Request};
 use crate::job::{SideOutput, SidePlace, Target};
 use crate::util::parallel::{available_cores, in_parallel};
 use crate::util::write::write_output;
 use crate::util::{Digest, Shard, Text};
 
+/// See [`Engine::compile_with`].
+type Elsewhere<'a> = &'a (dyn Fn(&Request) -> Option<Finished> + Sync);
+
 pub struct Batch<'a> {
     engine: &'a Engine,
+    elsewhere: Elsewhere<'a>,
     outputs: Vec<Output<'a>>,
     layout: Layout,
     threads: Option<NonZeroUsize>,
@@ -45,6 +49,7 @@ impl<'a> Batch<'a> {
     /// Fails if an output is not writable.
     pub fn new(
         engine: &'a Engine,
+        elsewhere: Elsewhere<'a>,
         units: &[Unit<'a>],
         output: Option<&Path>,
         layout: Layout,
@@ -60,7 +65,7 @@ impl<'a> Batch<'a> {
                 )))
             });
         }
-        Ok(Self { engine, outputs, layout, threads })
+        Ok(Self { engine, elsewhere, outputs, layout, threads })
     }
 
     pub fn writes_to_stdout(&self) -> bool {
@@ -173,7 +178,8 @@ impl<'a> Batch<'a> {
         let compile = |job: J| {
             let plan = plan(&job)?;
             let build = || {
-                let finished = as_under_clang(self.engine, self.engine.compile(&plan.request)?)?;
+                let finished = self.engine.compile_with(&plan.request, self.elsewhere)?;
+                let finished = as_under_clang(self.engine, finished)?;
                 let listed = listed.filter(|_| finished.result.is_some());
                 let files = listed.map(|it| it.files(self.engine, &plan.request, &finished.record));
                 Ok((finished, files.transpose()?.unwrap_or_default()))

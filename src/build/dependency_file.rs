@@ -87,9 +87,10 @@ impl Listed {
         // clang lists nothing that the assembler reads, and then make would keep a stale object.
         // Its rule also garbles a name with a newline or a backslash.
         let is_garbled = |path: &Text| path.find_byteset(b"\n\\").is_some();
-        let others =
-            record.manifest.files().filter(|it| !preprocessed.contains(it) || is_garbled(it.0));
-        let others = others.map(|(path, _)| path).filter(|path| !is_read_by_driver(path));
+        let read =
+            record.manifest.found_files().into_iter().filter_map(|(path, it)| Some((path, it?)));
+        let others = read.filter(|it| !preprocessed.contains(it) || is_garbled(it.0));
+        let others = others.map(|(path, _)| path);
         // The headers that comgr was given by name were in its temporary directory.
         let headers =
             headers.into_iter().filter(|it| request.working_dir.join(it.as_path()).is_file());
@@ -157,15 +158,6 @@ impl<'a> DependencyFiles<'a> {
         }
         rule
     }
-}
-
-/// It reads these to identify the distribution and HIP, and links the device libraries.
-fn is_read_by_driver(file: &[u8]) -> bool {
-    file.starts_with(b"/etc/")
-        || file.contains_str("/amdgcn/bitcode/")
-        || ["/os-release", "/share/hip/version", "/.hipVersion"]
-            .iter()
-            .any(|it| file.ends_with(it.as_bytes()))
 }
 
 /// The file names in the rules that [`Job::listing_headers`](crate::job::Job::listing_headers) printed.

@@ -11,17 +11,21 @@ use crate::clang::options::Group;
 use crate::engine::{Engine, Request};
 use crate::job::{Action, ActionKind, DataKind, Input, Job, Language, Target};
 use crate::sandbox::Run;
-use crate::util::{Contents, Digest, Text};
+use crate::store::MemoKind;
+use crate::util::{Contents, Text};
+
+const VALUE_COUNTS: MemoKind<usize> = MemoKind::new("option values");
+const VERDICTS: MemoKind<Verdict> = MemoKind::new("options");
 
 /// One more than any option takes.
 const PROBES_AFTER_AN_OPTION: usize = 4;
 
 /// For each word, how many of the next ones the driver takes as its values.
 pub fn count_values(engine: &Engine, words: &[Text]) -> Result<Vec<usize>, Error> {
-    let memo =
-        |name: &Text| Digest::of_value(&("values", engine.toolchain().compiler.content, name));
+    let compiler = engine.toolchain().compiler.content;
+    let memo = |name: &Text| engine.store().memo(VALUE_COUNTS, &(compiler, name));
     let names = Vec::from_iter(words.iter().map(without_value));
-    let known = names.iter().map(|name| engine.store().memo(memo(name)));
+    let known = names.iter().map(|name| memo(name).get());
     let known: Vec<Option<usize>> = known.collect::<Result<_, _>>()?;
     if let Some(counts) = known.iter().copied().collect() {
         return Ok(counts);
@@ -51,7 +55,7 @@ pub fn count_values(engine: &Engine, words: &[Text]) -> Result<Vec<usize>, Error
         let count = (0..PROBES_AFTER_AN_OPTION).find(is_left);
         let count = count.ok_or(Error::BadOption { option: words[index].clone(), advice })?;
         if known[index].is_none() {
-            engine.store().set_memo(memo(name), &count)?;
+            memo(name).set(&count)?;
         }
         Ok(count)
     };
@@ -166,8 +170,8 @@ fn examine(
     };
     let all = Vec::from_iter((0..options.len()).filter(|at| !is_for_source(&options[*at])));
     let compiler = engine.toolchain().compiler.content;
-    let memo = Digest::of_value(&("options", compiler, job_with(&all), &all, finds_host_options));
-    if let Some(known) = engine.store().memo(memo)? {
+    let memo = engine.store().memo(VERDICTS, &(compiler, job_with(&all), &all, finds_host_options));
+    if let Some(known) = memo.get()? {
         return Ok(known);
     }
 
@@ -210,7 +214,7 @@ fn examine(
         }
     }
     if is_certain.get() {
-        engine.store().set_memo(memo, &verdict)?;
+        memo.set(&verdict)?;
     }
     Ok(verdict)
 }

@@ -8,7 +8,7 @@ use super::recipes::Recipes;
 use super::source::{SourceKind, read_precompiled_header};
 use super::{Defect, Error, Like, Settings, Source};
 use crate::deps::FileStat;
-use crate::engine::{Engine, Finished, Request};
+use crate::engine::{Engine, Finished, Request, digest_of};
 use crate::job::{ActionKind, DataKind, Environment, Input, Job, Language, Product, Target};
 use crate::recipe::{
     Pipeline, keep_ir_functions, linking_actions, optimize_once, refuse_undefined_symbols,
@@ -53,8 +53,8 @@ impl<'a> Planner<'a> {
             Some(path) => {
                 let stat = FileStat::trusted(path);
                 let bytes = read_precompiled_header(path)?;
-                let content =
-                    contents.add_hashed(engine.store().digest_of(&bytes, path, stat), bytes.into());
+                let content = contents
+                    .add_hashed(digest_of(engine.store(), &bytes, path, stat), bytes.into());
                 Some(Input::named(
                     DataKind::PrecompiledHeader,
                     file_name(&path.clone().into()),

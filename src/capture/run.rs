@@ -17,7 +17,7 @@ use super::{Device, Error};
 use crate::intercept::{Interposer, Supervisor, Variables, install_library, wire};
 use crate::sandbox::Scratch;
 use crate::util::Text;
-use crate::util::file_system::shared_kind;
+use crate::util::file_system::{shared_kind, temporary_roots};
 use crate::util::process::pass_on_inherited_state;
 
 const NULL_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/null_hip.so"));
@@ -53,7 +53,7 @@ pub struct Start<'a> {
 impl RunDir {
     pub fn create() -> Result<Self, Error> {
         let mut last_error = io::Error::other("its path is too long");
-        for root in Scratch::roots() {
+        for root in temporary_roots() {
             match Self::create_in(&root) {
                 Ok(dir) => return Ok(dir),
                 Err(error) => last_error = error,

@@ -4,19 +4,15 @@ use std::collections::HashMap;
 
 use bstr::ByteSlice;
 
-/// Whether the two differ only in their source's name, and in where their inline assembly stood.
-pub fn is_same(one: &[u8], other: &[u8]) -> bool {
-    let (own, others) = (Vec::from_iter(lines(one)), Vec::from_iter(lines(other)));
-    let mut differing = own.iter().zip(&others).filter(|(own, others)| own != others).peekable();
-    if own.len() != others.len() || differing.peek().is_none() {
-        return own.len() == others.len();
-    }
-    let uses = other_uses_of_locations(one);
+use crate::util::Digest;
+
+/// Equal for two modules that differ only in their source's name, and in where their inline assembly
+/// stood.
+pub fn digest(ir: &[u8]) -> Digest {
+    let uses = other_uses_of_locations(ir);
     // The only other mention of such a node is its definition.
-    differing.all(|(own, others)| {
-        integer_node(own)
-            .is_some_and(|node| integer_node(others) == Some(node) && uses.get(node) == Some(&1))
-    })
+    let kept = |line| integer_node(line).filter(|node| uses.get(node) == Some(&1)).unwrap_or(line);
+    Digest::of(&bstr::join("\n", lines(ir).map(kept)))
 }
 
 fn lines(ir: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -50,8 +46,11 @@ fn other_uses_of_locations(ir: &[u8]) -> HashMap<&[u8], usize> {
 
 /// With a directive such as `.incbin`, the back end reads files that the IR does not show.
 pub fn has_assembler_directive(ir: &[u8]) -> bool {
-    // IR escapes every quote within a string.
-    let has_dot = |rest: &[u8]| rest.split_str("\"").nth(1).is_some_and(|it| it.contains(&b'.'));
+    // A dot before a digit is part of a number. IR escapes every quote within a string.
+    let begins_name = |rest: &[u8]| !rest.first().is_some_and(u8::is_ascii_digit);
+    let has_dot = |rest: &[u8]| {
+        rest.split_str("\"").nth(1).is_some_and(|it| it.split_str(".").skip(1).any(begins_name))
+    };
     ir.lines().any(|line| match line.split_once_str(" asm ") {
         Some((_, rest)) => has_dot(rest),
         // The newest LLVM prints module assembly as indented strings, below `module asm(...)`.
@@ -71,7 +70,7 @@ mod tests {
             ["call void asm sideeffect ", "module asm ", "module asm(target_cpu: \"a\")\n    "]
         {
             let has_one = |text| has_assembler_directive(format!("{start}\"{text}\"\n").as_bytes());
-            assert!(has_one(".incbin \\22x\\22") && !has_one("s_nop 0"), "{start}");
+            assert!(has_one(".incbin \\22x\\22") && !has_one("v_mov_b32 v0, 1.0"), "{start}");
         }
     }
 
@@ -79,7 +78,7 @@ mod tests {
     fn only_nodes_that_place_diagnostics_may_differ() {
         let differ_harmlessly = |body: &str| {
             let ir = |number| format!("{body}\n!7 = !{{i64 {number}, i64 99}}\n");
-            is_same(ir(1).as_bytes(), ir(2).as_bytes())
+            digest(ir(1).as_bytes()) == digest(ir(2).as_bytes())
         };
         let asm = "call void asm \"s_nop 0\", \"\"(), !srcloc !7";
         assert!(differ_harmlessly(asm));
@@ -88,6 +87,6 @@ mod tests {
         assert!(!differ_harmlessly(&format!("{asm}\nload i64, ptr %0, !range !7")));
         assert!(!differ_harmlessly(&format!("{asm}\n!llvm.module.flags = !{{!7}}")));
         assert!(!differ_harmlessly("@a = constant c\", !srcloc !7\"\nload i64, ptr %0, !range !7"));
-        assert!(!is_same(b"ret void\n", b"ret void\nret void\n"));
+        assert_ne!(digest(b"ret void\n"), digest(b"ret void\nret void\n"));
     }
 }

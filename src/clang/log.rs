@@ -78,6 +78,10 @@ fn is_field(line: &[u8]) -> bool {
     is_embedding || is_command || FIELDS.iter().any(|field| name == field.as_bytes())
 }
 
+pub fn announces_command(text: &[u8]) -> bool {
+    COMMAND_LABELS.iter().any(|label| text.contains_str(label))
+}
+
 /// The `clang -cc1` and linker lines, as comgr wrote them.
 pub fn commands(log: &[u8]) -> Vec<String> {
     let command = |line| match line {

@@ -1,7 +1,8 @@
 //! clang's options, logs and file formats.
 
-mod bitstream;
+pub mod bitstream;
 pub mod code_object;
+pub mod commands;
 pub mod ir;
 pub mod log;
 mod object_target;
@@ -10,6 +11,6 @@ mod option_table;
 pub mod options;
 pub mod pch;
 pub mod scan;
-mod similar;
+pub mod similar;
 
 pub use object_target::ObjectTarget;

@@ -123,8 +123,8 @@ impl Job {
         job
     }
 
-    pub fn without_macros(&self) -> Self {
-        self.with_options(|group| group.macro_name().is_none())
+    pub fn groups(&self) -> impl Iterator<Item = Group<'_>> {
+        self.actions.iter().flat_map(|action| groups(&action.options))
     }
 
     /// The first option that disables the shortcuts, if any does.
@@ -152,8 +152,8 @@ impl Job {
             let before = word.strip_suffix(&**file);
             before.is_some_and(|it| matches!(it, [] | [.., b'=' | b','] | b"-MF" | b"-MJ"))
         };
-        let all = self.actions.iter().flat_map(|action| groups(&action.options));
-        let mut unknown = all.filter(|it| !it.allows_shortcuts()).flat_map(|it| it.0).peekable();
+        let mut unknown =
+            self.groups().filter(|it| !it.allows_shortcuts()).flat_map(|it| it.0).peekable();
         let is_named_after = |source: &Input| {
             let stem = source.name.as_path().file_stem().unwrap_or_default().as_encoded_bytes();
             let rest = file.strip_prefix(stem).filter(|_| !file.contains(&b'/'));

@@ -1,49 +1,91 @@
-//! The key of the calls that may be equivalent: they differ at most in their inputs' names, and in
-//! what only the front end sees.
+//! The keys of an IR hit. Jobs are *similar* if they have the same compiler, sources and later
+//! options, and so differ at most in names, in places, and in what only the front end sees.
 
 use super::options::{Group, groups};
-use crate::job::{Action, ActionKind, Compiler, Input, Job, Target};
+use crate::job::{
+    Action, ActionKind, Compiler, Input, Job, Product, Record, Shortcut, Stage, Target,
+};
 use crate::util::{Digest, Text};
 
 /// Their whole effect shows in the front end's IR.
 const FRONT_END_OPTIONS: [&str; 6] =
     ["-include", "-std=", "--std=", "-cl-std=", "-cuid=", "--hip-version="];
+/// They tell the driver where to look, so their effect shows in its commands.
+const PLACE_OPTIONS: [&str; 3] = ["-resource-dir", "--rocm-path=", "--hip-path="];
 const NO_WARNINGS: &str = "-Wno-everything";
-/// They only add header search directories.
-const FRONT_END_VARIABLES: [&str; 2] = ["HIP_PATH", "ROCM_PATH"];
 
-impl Job {
-    /// Every `-D` and `-U`.
-    pub fn macros(&self) -> impl Iterator<Item = Group<'_>> {
-        let all = self.actions.iter().flat_map(|action| groups(&action.options));
-        all.filter(|group| group.macro_name().is_some())
-    }
-
-    /// `None` unless the job is a single call such as programs make, with safe options.
-    pub fn similar_key(&self, compiler: &Compiler) -> Option<Digest> {
-        let [action] = &self.actions[..] else { return None };
-        if action.kind == ActionKind::Preprocess
-            || action.plain_options() != action.options
-            || self.inputs.iter().any(|input| input.path.is_some())
-            || self.unsafe_option().is_some()
-        {
-            return None;
-        }
-        let mut job = self.clone();
-        job.environment.retain(|name, _| !FRONT_END_VARIABLES.contains(&&**name));
-        // The assembler has no front end whose output could be compared.
-        if action.kind != ActionKind::Assemble {
-            job.actions[0].options = later_options(action, &self.target);
-            job.inputs.retain(|input| input.is_source() || !action.kind.runs_front_end());
-            job.inputs.iter_mut().for_each(keep_only_extension);
-        }
-        Some(Digest::of_value(&(compiler.content, job)))
-    }
+pub fn names_place(group: Group) -> bool {
+    PLACE_OPTIONS.iter().any(|name| group.value_of(name).is_some())
 }
 
-/// The driver tells an input's type by it.
-fn keep_only_extension(input: &mut Input) {
-    input.name = input.name.as_path().extension().unwrap_or_default().to_owned().into();
+/// Whether the variable's effect shows in the driver's commands. Any other stays in the key.
+fn is_for_driver(name: &str) -> bool {
+    name.ends_with("PATH") || name.ends_with("SYSROOT") || name == "SOURCE_DATE_EPOCH"
+}
+
+/// `None` if the job cannot be an IR hit.
+pub fn similar_key(job: &Job, compiler: &Compiler) -> Option<Digest> {
+    let is_cut_short =
+        |it: &Action| it.kind == ActionKind::Preprocess || it.plain_options() != it.options;
+    if job.actions.iter().any(is_cut_short) || job.unsafe_option().is_some() {
+        return None;
+    }
+    let mut job = job.clone();
+    job.environment.retain(|name, _| !is_for_driver(name));
+    let has_front_end = has_front_end(&job);
+    // The driver goes by an input's extension, and would preprocess many.
+    let is_binary = |it: &Input| it.name.ends_with(b".bc") || it.name.ends_with(b".o");
+    let runs_driver = job.actions.iter().any(|it| it.kind.runs_driver());
+    if has_front_end || !runs_driver || job.inputs.iter().all(is_binary) {
+        for action in &mut job.actions {
+            action.options = later_options(action, &job.target);
+            action.include_dir.take_if(|_| has_front_end);
+        }
+        // Other products hold their source's path, where no search for it would find it.
+        let is_object = matches!(job.product(), Some(Product::Object | Product::CodeObject));
+        job.inputs.retain(|input| input.is_source() || !has_front_end);
+        for input in
+            job.inputs.iter_mut().filter(|it| it.path.is_none() || (is_object && has_front_end))
+        {
+            input.name = input.name.as_path().extension().unwrap_or_default().to_owned().into();
+            input.path = input.path.take().map(|_| Text::default());
+        }
+    }
+    Some(Digest::of_value(&(compiler.content, job)))
+}
+
+/// `ir` is `None` for a job with no front end, whose inputs stand for the IR, and for a job whose IR
+/// is not known yet.
+pub fn ir_key(similar: Digest, ir: Option<Digest>) -> Digest {
+    Digest::of_value(&(similar, ir))
+}
+
+pub fn has_front_end(job: &Job) -> bool {
+    job.actions.iter().any(|action| action.kind.runs_front_end())
+}
+
+/// The whole job, and then each action of a chain as a program would call it, with its position.
+pub fn parts(record: &Record) -> impl Iterator<Item = (Job, Option<usize>)> {
+    // A program's inputs have no path.
+    let has_calls =
+        record.job.actions.len() > 1 && record.job.inputs.iter().all(|it| it.path.is_none());
+    let actions = if has_calls { 0..record.job.actions.len() } else { 0..0 };
+    let calls = actions.filter_map(|action| Some((record.call(action)?, Some(action))));
+    [(record.job.clone(), None)].into_iter().chain(calls)
+}
+
+/// The keys under which the record is found. Only what was really compiled has any, so that no hit
+/// rests on another.
+pub fn ir_keys(record: &Record) -> Vec<Digest> {
+    if !record.is_reusable() || record.shortcuts.contains(&Shortcut::IrHit) {
+        return Vec::new();
+    }
+    let keys = |(job, _): (Job, _)| match similar_key(&job, &record.compiler) {
+        // The first key shows that a front end is worth running.
+        Some(similar) if has_front_end(&job) => vec![similar, ir_key(similar, record.ir)],
+        similar => Vec::from_iter(similar.map(|it| ir_key(it, None))),
+    };
+    parts(record).flat_map(keys).collect()
 }
 
 /// The options that may affect the stages after the front end, without repetitions that change nothing.
@@ -54,14 +96,25 @@ fn later_options(action: &Action, target: &Target) -> Vec<Text> {
         _ => {}
     }
     let own_target = format!("--offload-arch={target}");
-    let is_for_front_end = |group: &Group| {
-        group.macro_name().is_some()
-            || group.search_dir().is_some()
-            || *group.flag() == *"-nogpuinc"
-            || *group.flag() == *own_target
-            || FRONT_END_OPTIONS.iter().any(|name| group.value_of(name).is_some())
-    };
     let is_silent = action.silences_warnings();
+    // An action with no front end warns of each option that it does not use, but for `-D`.
+    let is_quiet = action.kind.runs_front_end()
+        || is_silent
+        || action.options.iter().any(|it| it == "-Qunused-arguments");
+    let is_for_front_end = |group: &Group| match group.macro_name() {
+        Some(_) if action.kind.stage() == Stage::Codegen => {
+            is_quiet || group.value_of("-D").is_some()
+        }
+        name => {
+            is_quiet
+                && (name.is_some()
+                    || group.search_dir().is_some()
+                    || names_place(*group)
+                    || *group.flag() == *"-nogpuinc"
+                    || *group.flag() == *own_target
+                    || FRONT_END_OPTIONS.iter().any(|name| group.value_of(name).is_some()))
+        }
+    };
     let all = || groups(&action.options).filter(|group| !is_for_front_end(group));
     let is_level = |group: &Group| group.flag().starts_with(b"-O");
     // `-Ofast` also sets math options, so its position matters.

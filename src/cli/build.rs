@@ -17,10 +17,11 @@ use crate::build::{
     Batch, DependencyFiles, HipccOutput, Layout, Origin, Plan, Planner, Settings, Source,
     SourceKind, Unit, count_values, is_dir,
 };
-use crate::engine::{CompileOptions, Engine};
+use crate::engine::{CompileOptions, Engine, Request};
 use crate::job::{Product, Shortcuts, Target};
 use crate::miopen::{KernelPlanner, Miopen};
 use crate::recording::ReplayOptions;
+use crate::server::Delegate;
 use crate::util::parallel::available_cores;
 use crate::util::{Shard, Text};
 use loaded::{Compiler, Loaded};
@@ -233,9 +234,14 @@ impl Build {
         settings: &Settings,
         Work { units, plan, linker, notes }: Work,
     ) -> Result<Exit, Failure> {
-        if !self.no_server && settings.options.shortcuts != Shortcuts::None {
-            engine.use_server(super::server::connector(common));
-        }
+        // The server would write to its own debug log.
+        let uses_server = !self.no_server
+            && settings.options.shortcuts != Shortcuts::None
+            && !tracing::enabled!(tracing::Level::DEBUG);
+        let find_server =
+            || uses_server.then(|| super::server::address_for_build(common)).flatten();
+        let server = Delegate::new(&find_server);
+        let elsewhere = |request: &Request| server.compile(engine, request);
         let layout = Layout {
             links: self.link,
             bundles: self.emit == Emit::Bundle,
@@ -244,8 +250,15 @@ impl Build {
                 && units.len() == 1
                 && settings.flags.hipcc_output == HipccOutput::HostObject,
         };
-        let batch =
-            Batch::new(engine, &units, self.output.as_deref(), layout, self.shard, self.jobs)?;
+        let batch = Batch::new(
+            engine,
+            &elsewhere,
+            &units,
+            self.output.as_deref(),
+            layout,
+            self.shard,
+            self.jobs,
+        )?;
         let (flags, writes_to_stdout) = (&settings.flags.dependencies, batch.writes_to_stdout());
         if writes_to_stdout && common.json {
             return Err(Failure::new(Exit::Usage, "--json and -o - would both write to stdout"));
@@ -258,7 +271,7 @@ impl Build {
         let reporter = Reporter { common, verbose: self.verbose, writes_to_stdout };
         let dependencies = DependencyFiles::new(flags, settings.precompiled_header.as_deref());
         batch.run(plan, linker, dependencies, |event| exit = exit.max(reporter.report(event)));
-        super::describe::warn_if_unconfined(engine);
+        super::describe::warn_of_missing(&(&engine.lacks() | &server.lacks()));
         Ok(exit)
     }
 }

@@ -7,16 +7,20 @@ use serde_json::json;
 use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::print;
-use crate::store::{Evicted, Moved, Stats, Store, Verified};
+use crate::store::{Counter, Evicted, Moved, Stats, Store, Verified};
 use crate::util::{Text, counted};
 
 /// Inspect and maintain the store
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  comgr-sandbox cache gc --max-size 1G")]
 pub enum Cache {
-    /// Show the store's contents and size
+    /// Show the store's contents, its size, and its hits and misses
     #[command(after_help = "Example:\n  comgr-sandbox cache stats --json")]
-    Stats,
+    Stats {
+        /// Then reset the counts of hits, misses and seconds
+        #[arg(long)]
+        zero: bool,
+    },
     /// Check every blob against its digest, and every job for missing parts
     #[command(after_help = "Example:\n  comgr-sandbox cache verify --repair")]
     Verify {
@@ -50,7 +54,7 @@ impl Cache {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
         let store = common.open_store()?;
         match self {
-            Self::Stats => stats(&store, common.json),
+            Self::Stats { zero } => stats(&store, zero, common.json),
             Self::Verify { repair } => verify(&store, repair, common.json),
             Self::Gc => collect_garbage(&store, common.json),
             Self::Export { file, job, crashes } => {
@@ -100,15 +104,23 @@ fn print_result(
     Exit::Done
 }
 
-fn stats(store: &Store, json: bool) -> Result<Exit, Failure> {
+fn stats(store: &Store, zero: bool, json: bool) -> Result<Exit, Failure> {
     let Stats { jobs_by_outcome, blobs, uncompressed, size, max_size } = store.stats()?;
+    let counters = store.counters()?;
     let dir = Text::from(store.home());
     let jobs = jobs_by_outcome.values().sum::<u32>();
     if json {
-        print::json([json!({
-            "store": dir.lossy(), "jobs": jobs, "outcomes": jobs_by_outcome, "blobs": blobs,
-            "bytes": size, "uncompressed_bytes": uncompressed, "max_bytes": max_size,
-        })]);
+        let field = |(counter, value): (&Counter, &f64)| match counter {
+            Counter::SecondsCompiling | Counter::SecondsSaved => (counter.name(), json!(value)),
+            _ => (counter.name(), json!(*value as u64)),
+        };
+        print::json([
+            json!({
+                "store": dir.lossy(), "jobs": jobs, "outcomes": jobs_by_outcome, "blobs": blobs,
+                "bytes": size, "uncompressed_bytes": uncompressed, "max_bytes": max_size,
+            }),
+            counters.iter().map(field).collect(),
+        ]);
     } else {
         let outcomes: String =
             jobs_by_outcome.iter().map(|(outcome, count)| format!(", {count} {outcome}")).collect();
@@ -116,6 +128,12 @@ fn stats(store: &Store, json: bool) -> Result<Exit, Failure> {
         print::line(format!(
             "blobs  {blobs}, {uncompressed} uncompressed\nsize   {size} of at most {max_size}"
         ));
+        let [direct, ir, misses, compiling, saved] = Counter::ALL.map(|it| counters[&it]);
+        print::line(format!("hits   {direct} direct, {ir} by IR; {saved:.1} s saved"));
+        print::line(format!("misses {misses}; {compiling:.1} s compiling"));
+    }
+    if zero {
+        store.zero_counters()?;
     }
     Ok(Exit::Done)
 }

@@ -24,12 +24,10 @@ impl Crashes {
                 "COUNT  JOB           SIGNATURE"
             });
         }
-        for CrashGroup { signature, stored_signatures, id, record, count, jobs, is_superseded } in
-            groups
-        {
+        for CrashGroup { signature, id, record, count, jobs, is_superseded } in groups {
             // One damaged record must not hide the other crashes.
             let record = store.record(record).ok();
-            let reduction = store.best_reduction(&stored_signatures)?;
+            let reduction = store.reductions().best(&signature)?;
             if common.json {
                 let minimized = reduction.map(|(id, size)| json!({ "id": id, "tokens": size.tokens, "finished": size.is_finished }));
                 let fields = json!({

@@ -1,6 +1,5 @@
 //! `server`: starting, asking and stopping the per-user server.
 
-use std::io;
 use std::time::Duration;
 
 use serde_json::json;
@@ -10,7 +9,6 @@ use super::failure::{Exit, Failure};
 use super::{call_messages, print};
 use crate::engine::EnginePool;
 use crate::intercept::{Counts, ServerCounts, variables_without_interposer, wire};
-use crate::sandbox::Connect;
 use crate::server::{self, Address, Status};
 use crate::util::counted;
 use crate::util::parallel::available_cores;
@@ -44,20 +42,15 @@ fn start(common: &Common, address: &Address) -> Result<(), server::Error> {
     server::start(address, &variables)
 }
 
-/// Reaches the server if it is running. In a shell that `env` has set up, also starts it.
-pub fn connector(common: &Common) -> Connect {
-    let common = common.clone();
-    Box::new(move |request| {
-        let address = address(&common).map_err(io::Error::other)?;
-        server::request_fork_server(&address, request).or_else(|error| {
-            let is_under_run = variable(wire::SOCKET_VARIABLE).is_some();
-            if is_under_run || variable(wire::PROGRAM_VARIABLE).is_none() {
-                return Err(error);
-            }
-            start(&common, &address).map_err(io::Error::other)?;
-            server::request_fork_server(&address, request)
-        })
-    })
+/// Where `build` finds the server. In a shell that `env` has set up, the server is started first.
+pub fn address_for_build(common: &Common) -> Option<Address> {
+    let address = address(common).ok()?;
+    let is_under_env =
+        variable(wire::PROGRAM_VARIABLE).is_some() && variable(wire::SOCKET_VARIABLE).is_none();
+    if is_under_env && server::status(&address).ok()?.is_none() {
+        start(common, &address).ok()?;
+    }
+    Some(address)
 }
 
 impl Server {

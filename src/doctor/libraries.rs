@@ -7,11 +7,13 @@ use super::Fact;
 use crate::deps::FileStat;
 use crate::engine::library_version;
 use crate::miopen::Consumer;
-use crate::store::Store;
+use crate::store::{MemoKind, Store};
 use crate::toolchain::{
     Installation, comgr_beside, hash_files, version_in_files, version_in_name, version_suffix,
 };
 use crate::util::{Digest, Text, version_numbers};
+
+const HASHES: MemoKind<Digest> = MemoKind::new("library");
 
 const NAMES: [&str; 9] = [
     "libamd_comgr",
@@ -67,15 +69,11 @@ impl Library {
     }
 
     fn hashed(self, store: Option<&Store>) -> Self {
-        let memo = store
-            .zip(FileStat::trusted(&self.path).map(|stat| Digest::of_value(&("library", stat))));
-        let hash = memo.and_then(|(store, name)| store.memo(name).ok().flatten()).or_else(|| {
-            let hash = hash_files([&*self.path]).ok()?;
-            if let Some((store, name)) = &memo {
-                let _ = store.set_memo(*name, &hash);
-            }
-            Some(hash)
-        });
+        let compute = || hash_files([&*self.path]).ok();
+        let hash = match store.zip(FileStat::trusted(&self.path)) {
+            Some((store, stat)) => store.memo(HASHES, &stat).or_compute(|_| true, compute),
+            None => compute(),
+        };
         Self { hash, ..self }
     }
 

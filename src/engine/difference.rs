@@ -6,12 +6,9 @@ use bstr::ByteSlice;
 use serde::Serialize;
 
 use super::key;
-use super::relocation::Relocation;
-use super::{CompileOptions, Request};
-use crate::clang::options::groups;
 use crate::deps::FileState;
 use crate::job::{Action, Outcome, Record};
-use crate::util::{Contents, Digest, Text};
+use crate::util::{Digest, Text};
 
 #[derive(Serialize)]
 pub struct Difference {
@@ -101,8 +98,7 @@ fn properties(Record { job, compiler, .. }: &Record) -> Properties {
     }
     let mut options: BTreeMap<String, Vec<String>> = BTreeMap::new();
     // `build` derives the ID of the compilation unit from the source.
-    let all = job.actions.iter().flat_map(|action| groups(&action.options));
-    for group in all.filter(|group| !group.flag().starts_with(b"-cuid=")) {
+    for group in job.groups().filter(|group| !group.flag().starts_with(b"-cuid=")) {
         let text = group.text().lossy().into_owned();
         let name = match (group.macro_name(), group.search_dir()) {
             (Some(name), _) => format!("-D{}", name.to_str_lossy()),
@@ -121,22 +117,17 @@ fn properties(Record { job, compiler, .. }: &Record) -> Properties {
 
 /// The paths that both compiles accessed, and that were not in the same state.
 fn changed_files(there: &Record, here: &Record) -> Vec<Difference> {
-    let request =
-        Request::new(here.job.clone(), Contents::default(), "", &CompileOptions::default());
-    let relocation = (there.key == here.key).then(|| Relocation::between(there, &request));
-    let states = |record: &Record, moved: &dyn Fn(&Text) -> Text| {
+    let states = |record: &Record| {
         let mut states: BTreeMap<Text, FileState> = BTreeMap::new();
         for dependency in &record.manifest.dependencies {
-            let known = states.entry(moved(&dependency.path)).or_insert(dependency.state.clone());
+            let known = states.entry(dependency.path.clone()).or_insert(dependency.state.clone());
             if matches!(dependency.state, FileState::Content(_) | FileState::Listing(_)) {
                 *known = dependency.state.clone();
             }
         }
         states
     };
-    let new_path =
-        |path: &Text| relocation.as_ref().and_then(|it| it.new_path(path)).unwrap_or(path.clone());
-    let before = states(there, &new_path);
+    let before = states(there);
     let changed = |(path, now): (Text, FileState)| {
         let then = before.get(&path).filter(|then| **then != now)?;
         let was_only_found = |one: &FileState, other: &FileState| {
@@ -151,7 +142,7 @@ fn changed_files(there: &Record, here: &Record) -> Vec<Difference> {
             here: Some(now.to_string()),
         })
     };
-    states(here, &Text::clone).into_iter().filter_map(changed).collect()
+    states(here).into_iter().filter_map(changed).collect()
 }
 
 /// The remaining reasons, for jobs that are otherwise equal.

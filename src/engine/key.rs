@@ -1,54 +1,16 @@
-//! The cache key: everything known about a job before it runs, except the location of its files.
+//! The direct key: everything known about a job before it runs.
 
-use crate::clang::options::groups;
 use crate::job::{Compiler, Job};
 use crate::util::{Digest, Text};
 
 /// Raise this when the same job and manifest could give a different result, or stored results may
 /// be wrong. Older jobs stay in the store, but are never hits.
-const KEY_VERSION: u32 = 3;
+const KEY_VERSION: u32 = 4;
 
 pub fn key(job: &Job, compiler: &Compiler, is_hermetic: bool) -> Digest {
-    versioned_key(KEY_VERSION, job, compiler, is_hermetic)
-}
-
-fn versioned_key(version: u32, job: &Job, compiler: &Compiler, is_hermetic: bool) -> Digest {
-    // comgr searches for headers relative to its library, so its directory is part of the key.
+    // comgr looks for headers relative to its library, so a manifest holds for one directory only.
     let place = compiler.library.as_path().parent().map(Text::from);
-    Digest::of_value(&(version, compiler.content, place, is_hermetic, without_roots(job)))
-}
-
-/// A directory from which the compiler builds the paths that it accesses.
-pub struct Root(pub Text);
-
-/// The source's directory, then the header search directories. Jobs with one key have equally many.
-pub fn roots(job: &Job) -> Vec<Root> {
-    let root = |dir: &[u8]| {
-        let length = dir.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1);
-        Root(dir[..length].into())
-    };
-    let beside = job.inputs.iter().filter_map(|input| input.path.as_ref()).map(|path| {
-        let slash = path.iter().rposition(|byte| *byte == b'/');
-        root(slash.map_or(b".", |slash| &path[..slash]))
-    });
-    let searched = job.actions.iter().flat_map(|action| groups(&action.options));
-    let searched = searched.filter_map(|group| group.search_dir());
-    beside.chain(searched.map(|(_, dir)| root(dir))).collect()
-}
-
-pub fn without_roots(job: &Job) -> Job {
-    let mut job = job.clone();
-    for path in job.inputs.iter_mut().filter_map(|input| input.path.as_mut()) {
-        *path = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default().into();
-    }
-    for action in &mut job.actions {
-        let placeless = groups(&action.options).flat_map(|group| match group.search_dir() {
-            Some((option, _)) => vec![option.into(), Text::default()],
-            None => group.0.to_vec(),
-        });
-        action.options = placeless.collect();
-    }
-    job
+    Digest::of_value(&(KEY_VERSION, compiler.content, place, is_hermetic, job))
 }
 
 #[cfg(test)]
@@ -76,7 +38,7 @@ mod tests {
     /// Those releases could store a wrong object.
     #[test]
     fn a_result_of_an_earlier_release_has_a_key_that_no_job_gets_now() {
-        for (version, sample) in [(1, "0.1.0"), (2, "store-1/local")] {
+        for sample in ["0.1.0", "store-1/local"] {
             let dir = tempfile::tempdir().unwrap();
             let sample =
                 format!("{}/corpus/formats/{sample}/store.sqlite", env!("CARGO_MANIFEST_DIR"));
@@ -84,7 +46,6 @@ mod tests {
             let store = crate::store::Store::open(dir.path(), Default::default()).unwrap();
             let results = store.recent(1, false, |it| it.result().is_some()).unwrap();
             let Record { key: stored, job, compiler, .. } = &results[0].record;
-            assert_eq!(versioned_key(version, job, compiler, false), *stored);
             assert_ne!(key(job, compiler, false), *stored);
         }
     }
@@ -143,9 +104,8 @@ mod tests {
         fn keys_differ_just_when_options_do(
             one in prop::collection::vec("(-D)?[a\", ]{0,2}", 0..3),
             other in prop::collection::vec("(-D)?[a\", ]{0,2}", 0..3),
-            dir in "[a-z/ ]{1,8}",
         ) {
-            let same = key(&job("a", &one), &compiler(), false) == key(&job(&dir, &other), &compiler(), false);
+            let same = key(&job("a", &one), &compiler(), false) == key(&job("a", &other), &compiler(), false);
             prop_assert_eq!(same, one == other);
         }
     }

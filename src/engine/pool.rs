@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +10,7 @@ use parking_lot::Mutex;
 use tracing::debug;
 
 use super::{Engine, Error};
-use crate::sandbox::ServerRequest;
+use crate::sandbox::Sandbox;
 use crate::store::Store;
 use crate::util::Text;
 use crate::util::parallel::Semaphore;
@@ -38,29 +37,16 @@ impl EnginePool {
         let name = (library.into(), loader_path.cloned());
         let slot = self.slots.lock().entry(name).or_default().clone();
         let mut slot = slot.lock();
-        if slot.take_if(|engine| !engine.toolchain.is_current()).is_some() {
+        if slot.take_if(|engine| !engine.toolchain().is_current()).is_some() {
             debug!(library = %Text::from(library), "the toolchain has changed on disk");
         }
         if let Some(engine) = &*slot {
             return Ok(engine.clone());
         }
-        let engine = Engine::load(&self.store, library, loader_path.cloned(), true)?;
-        let engine = Engine { semaphore: Some(self.semaphore.clone()), ..engine };
+        let sandbox = Sandbox::new(library, loader_path.cloned(), true);
+        let engine =
+            Engine::load(&self.store, sandbox, library)?.limited_by(self.semaphore.clone());
         Ok(slot.insert(engine.into()).clone())
-    }
-
-    /// Lets a `build` use a fork server until it hangs up. Calls `accepted` first, unless it declines.
-    pub fn share_server(
-        &self,
-        request: &ServerRequest,
-        client: &UnixStream,
-        accepted: impl Fn(),
-    ) -> Result<(), Error> {
-        if request.can_be_met() {
-            let engine = self.get(request.library.as_path(), request.loader_path.as_ref())?;
-            engine.sandbox.share_server(request, client, accepted)?;
-        }
-        Ok(())
     }
 
     pub fn store(&self) -> &Store {
@@ -75,7 +61,7 @@ impl EnginePool {
 
     /// Frees the memory of the fork servers that have been idle for this long. Returns how many.
     pub fn retire_idle(&self, max_idle: Duration) -> usize {
-        self.engines().iter().map(|engine| engine.sandbox.retire_idle(max_idle)).sum()
+        self.engines().iter().map(|engine| engine.runner().retire_idle(max_idle)).sum()
     }
 }
 

@@ -33,6 +33,10 @@ impl<'a> Replay<'a> {
 
     pub fn run(&self, engine: &Engine, job: &Job) -> Result<Run, Error> {
         let task = Task::new(job, &self.contents, self.record.working_dir.as_path(), self.limits);
-        engine.run(Task { replay: Some(&self.record.manifest), cancel: Some(&self.cancel), ..task })
+        engine.runner().run(Task {
+            replay: Some(&self.record.manifest),
+            cancel: Some(&self.cancel),
+            ..task
+        })
     }
 }

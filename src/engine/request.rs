@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::job::{Environment, Input, Job, Language, Limits, Shortcut, Shortcuts};
 use crate::recipe::BUILTIN_HEADER;
 use crate::sandbox::Task;
@@ -10,7 +12,7 @@ use crate::util::file_system::identity;
 use crate::util::{CancelToken, Contents, Text};
 
 /// How to run a job. None of this is part of its key.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct CompileOptions {
     pub limits: Limits,
     pub shortcuts: Shortcuts,
@@ -21,15 +23,19 @@ pub struct CompileOptions {
     /// Whether more jobs with the same options are coming, so that even the first precompiles its
     /// header.
     pub is_one_of_many: bool,
+    /// Whether similar jobs are coming, so that even the first runs its front end alone. Jobs with the
+    /// same IR then wait for one compile.
+    pub expects_similar: bool,
     /// The name of the program that asked, for `jobs`.
     pub program: Option<Text>,
     /// All the caller's variables, for a compile that asks for one which its job lacks.
     pub variables: Arc<Environment>,
     /// A cancelled job ends in an error, and is not stored.
+    #[serde(skip)]
     pub cancel: CancelToken,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Request {
     pub job: Job,
     /// The contents of the job's inputs.

@@ -1,21 +1,49 @@
-//! Runs a task in the sandbox, with the variables that the compiler asks for.
+//! Runs a task in the sandbox, with the variables that the compiler asks for. Knows no store.
 
-use super::{Engine, Error};
-use crate::deps::{Manifest, Uncacheable};
-use crate::job::{Environment, Job};
-use crate::sandbox::{self, Run, Task};
-use crate::toolchain::is_withheld;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
-/// The caller's variables that the compiler asked for, and that its job did not pass.
-pub fn unpassed(manifest: &Manifest, job: &Job, callers: &Environment) -> Environment {
-    let lacking = manifest.variables.iter().filter(|name| !job.environment.contains_key(*name));
-    lacking.filter_map(|name| Some((name.clone(), callers.get(name)?.clone()))).collect()
+use parking_lot::Mutex;
+
+use super::Error;
+use crate::deps::Uncacheable;
+use crate::job::Environment;
+use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
+use crate::toolchain::{Toolchain, is_withheld};
+use crate::util::parallel::Semaphore;
+
+pub struct Runner {
+    sandbox: Sandbox,
+    toolchain: Toolchain,
+    workers: Option<Arc<Semaphore>>,
+    lacks: Mutex<BTreeSet<Confinement>>,
 }
 
-impl Engine {
-    /// A job has the variables that this comgr always reads. If it asks for another that the caller
-    /// has set, it runs again with that one, which is in no key and is not stored.
-    pub(super) fn run(&self, task: Task) -> Result<Run, Error> {
+impl Runner {
+    pub fn new(sandbox: Sandbox, toolchain: Toolchain) -> Self {
+        Self { sandbox, toolchain, workers: None, lacks: Mutex::default() }
+    }
+
+    pub fn limited_by(self, workers: Arc<Semaphore>) -> Self {
+        Self { workers: Some(workers), ..self }
+    }
+
+    pub fn toolchain(&self) -> &Toolchain {
+        &self.toolchain
+    }
+
+    pub fn lacks(&self) -> BTreeSet<Confinement> {
+        self.lacks.lock().clone()
+    }
+
+    pub fn retire_idle(&self, max_idle: Duration) -> usize {
+        self.sandbox.retire_idle(max_idle)
+    }
+
+    /// A job has the variables that this comgr always reads. If the compiler asks for another that the
+    /// caller has set, the job runs again with that variable, which is in no key and is not stored.
+    pub fn run(&self, task: Task) -> Result<Run, Error> {
         let none = Environment::new();
         let callers = task.variables.unwrap_or(&none);
         let mut job = task.job.clone();
@@ -26,7 +54,7 @@ impl Engine {
         loop {
             let mut run = self.run_once(Task { job: &job, ..task })?;
             run.manifest.variables.retain(|name| !is_withheld(name));
-            let added = unpassed(&run.manifest, &job, callers);
+            let added = run.manifest.unpassed(&job.environment, callers);
             let Some(name) = added.keys().next() else {
                 let reason = first_added.map(Uncacheable::Untracked);
                 run.manifest.uncacheable = run.manifest.uncacheable.or(reason);
@@ -39,7 +67,7 @@ impl Engine {
 
     fn run_once(&self, task: Task) -> Result<Run, Error> {
         let cancel = task.cancel.cloned().unwrap_or_default();
-        let permit = self.semaphore.as_ref().map(|semaphore| semaphore.acquire(&cancel));
+        let permit = self.workers.as_ref().map(|semaphore| semaphore.acquire(&cancel));
         if cancel.is_cancelled() {
             return Err(sandbox::Error::Cancelled.into());
         }

@@ -50,12 +50,12 @@ impl<'a> Temps<'a> {
         limits: Limits,
         notify: impl Fn(Notice),
     ) -> Result<(), Error> {
-        if engine.toolchain.compiler.content != self.record.compiler.content {
+        if engine.toolchain().compiler.content != self.record.compiler.content {
             notify(Notice::Warning(
                 "the files that no stage wrote are made by another comgr than the job's".into(),
             ));
         }
-        let replay = Replay::load(&engine.store, self.record, limits, CancelToken::default())?;
+        let replay = Replay::load(engine.store(), self.record, limits, CancelToken::default())?;
         for (product, job) in std::mem::take(&mut self.to_replay) {
             let run = replay.run(engine, &job)?;
             match run.result() {

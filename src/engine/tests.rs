@@ -2,8 +2,8 @@
 
 use std::fs;
 use std::num::NonZeroUsize;
-use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use bstr::ByteSlice;
@@ -14,14 +14,10 @@ use crate::recipe::Pipeline;
 use crate::sandbox;
 use crate::store::Store;
 use crate::test_toolchains::Comgr;
-use crate::util::{Contents, Text};
+use crate::util::parallel::Semaphore;
+use crate::util::{CancelToken, Contents, Text};
 
 const ENDLESS: &str = "constexpr int spin() { for (;;) {} return 1; }\nstatic_assert(spin());";
-
-fn pool(dir: &Path, workers: usize) -> EnginePool {
-    let store = Store::open(&dir.join("store"), Default::default()).unwrap();
-    EnginePool::new(Arc::new(store), NonZeroUsize::new(workers).unwrap())
-}
 
 /// With a cancel token of its own.
 fn request(engine: &Engine, source: &str) -> Request {
@@ -49,25 +45,28 @@ fn cancelling_one_job_leaves_the_others_to_finish() {
     let Some(comgr) = Comgr::V2_4.installed() else { return };
     let dir = tempfile::tempdir().unwrap();
     // With one worker, every other job waits for the endless one.
-    let engine = pool(dir.path(), 1).get(&comgr.library(), None).unwrap();
-    let [endless, same_key] = [(); 2].map(|()| request(&engine, ENDLESS));
-    let [queued, first, second] = ["1", "2", "3"].map(|value| request(&engine, &kernel(value)));
+    let semaphore = Arc::new(Semaphore::new(NonZeroUsize::MIN));
+    let store = Arc::new(Store::open(dir.path(), Default::default()).unwrap());
+    let engine = Engine::new(&store, &comgr.library()).unwrap().limited_by(semaphore.clone());
+    let [endless, mut same_key] = [(); 2].map(|()| request(&engine, ENDLESS));
+    let [mut queued, first, second] = ["1", "2", "3"].map(|value| request(&engine, &kernel(value)));
+    for request in [&mut same_key, &mut queued] {
+        // Only a wait asks this often.
+        let asked = AtomicU32::new(0);
+        request.options.cancel = CancelToken::when(move || asked.fetch_add(1, Relaxed) >= 3);
+    }
     std::thread::scope(|scope| {
         let engine = &engine;
         let start = |request| scope.spawn(move || engine.compile(request));
         let running = start(&endless);
-        let semaphore = engine.semaphore.as_ref().unwrap();
-        let no_wait = crate::util::CancelToken::default();
+        let no_wait = CancelToken::default();
         no_wait.cancel();
         while semaphore.acquire(&no_wait).is_some() {
             std::thread::sleep(Duration::from_millis(5));
         }
         let others = [&first, &second].map(start);
         for request in [&same_key, &queued] {
-            let waiting = start(request);
-            std::thread::sleep(Duration::from_millis(100));
-            request.options.cancel.cancel();
-            assert!(is_cancelled(waiting.join().unwrap()));
+            assert!(is_cancelled(start(request).join().unwrap()));
         }
         endless.options.cancel.cancel();
         assert!(is_cancelled(running.join().unwrap()));
@@ -92,7 +91,8 @@ fn the_pool_follows_a_comgr_that_is_replaced_on_disk() {
             .and_then(|()| fs::rename(lib.join("new"), &library))
             .unwrap()
     };
-    let pool = pool(dir.path(), 2);
+    let store = Store::open(&dir.path().join("store"), Default::default()).unwrap();
+    let pool = EnginePool::new(store.into(), NonZeroUsize::new(2).unwrap());
     // The same job each time, so that only the compiler differs.
     let mut job = None;
     let mut compile = || {

@@ -5,11 +5,11 @@ use std::os::unix::net::UnixStream;
 
 use bstr::ByteSlice;
 
+use super::whole_job::{self, WholeJob};
 use super::{CallOptions, wire};
 use crate::comgr::numbering::{self, Numbering};
 use crate::engine::{CompileOptions, Request};
 use crate::job::{Action, ActionKind, Input, Job, Target};
-use crate::sandbox::ServerRequest;
 use crate::toolchain::{ReadVariables, offered_variables};
 use crate::util::{Contents, RecentContents, Text};
 
@@ -23,16 +23,13 @@ pub enum Control {
     Stop,
 }
 
-/// The message of `build`, followed by a string of JSON.
-const FORK_SERVER: u64 = 110;
-
 pub enum Incoming {
     Call(Box<Call>),
     Bypassed,
     ServedElsewhere,
     Loaded(Text),
     Control(Control),
-    ForkServer(Box<ServerRequest>),
+    WholeJob(Box<WholeJob>),
     OtherVersion,
 }
 
@@ -119,7 +116,9 @@ impl Incoming {
                 let name = [fields.number()?, fields.number()?].map(u64::to_le_bytes).concat();
                 Self::Loaded(name.split_str("\0").next().unwrap_or_default().into())
             }
-            FORK_SERVER => Self::ForkServer(serde_json::from_slice(&fields.bytes()?)?),
+            whole_job::KIND => {
+                Self::WholeJob(rmp_serde::from_slice(&fields.bytes()?).map_err(io::Error::other)?)
+            }
             other => [Control::Status, Control::Stop]
                 .into_iter()
                 .find(|control| *control as u64 == other)
@@ -134,12 +133,6 @@ pub fn ask(mut stream: &UnixStream, control: Control) -> io::Result<Vec<u8>> {
         .write_all(&[wire::MAGIC, wire::VERSION, control as u64].map(u64::to_le_bytes).concat())?;
     let mut reply = Vec::new();
     stream.read_to_end(&mut reply).map(|_| reply)
-}
-
-pub fn ask_for_fork_server(mut stream: &UnixStream, request: &ServerRequest) -> io::Result<()> {
-    let json = serde_json::to_vec(request)?;
-    let start = [wire::MAGIC, wire::VERSION, FORK_SERVER, json.len() as u64].map(u64::to_le_bytes);
-    stream.write_all(&[start.as_flattened(), &json].concat())
 }
 
 fn value_in(variables: &[Text], name: &str) -> Option<Text> {

@@ -15,13 +15,14 @@ mod rescue;
 mod run;
 mod supervisor;
 mod tally;
+mod whole_job;
 #[path = "interposer/wire.rs"]
 pub mod wire;
 mod witness;
 
 use std::io;
 
-pub use call::{Bypass, Control, ask, ask_for_fork_server};
+pub use call::{Bypass, Control, ask};
 pub use caller::{Scope, is_running};
 pub use child::exit_like;
 pub use event::{Describe, Event, Message};
@@ -33,6 +34,7 @@ pub use placeholders::Placeholders;
 pub use run::{RunOptions, RunSummary, run};
 pub use supervisor::{Role, Supervisor};
 pub use tally::{Counts, ServerCounts, Tally};
+pub use whole_job::WholeJob;
 pub use witness::witness_if_asked;
 
 #[derive(Debug, thiserror::Error)]

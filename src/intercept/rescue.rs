@@ -3,9 +3,12 @@
 use crate::engine::{CompileOptions, Engine, Error, Finished, Replay, Request};
 use crate::job::{Action, ActionKind, Compiler, DataKind, Job, Language, Outcome, Record};
 use crate::recipe::{BUILTIN_HEADER, hiprtc_options};
+use crate::store::MemoKind;
 use crate::toolchain::discover_all;
-use crate::util::{Contents, Digest};
+use crate::util::Contents;
 use crate::workaround::{Change, Search, with_options};
+
+const WORKAROUNDS: MemoKind<Option<Change>> = MemoKind::new("workaround");
 
 pub enum Rescue {
     Compiled {
@@ -52,8 +55,9 @@ fn workaround(
     options: &CompileOptions,
 ) -> Result<Option<Change>, Error> {
     let Some(crash) = record.outcome.crash() else { return Ok(None) };
-    let memo = Digest::of_value(&("workaround", record.id(), options.limits, discover_all().len()));
-    if let Some(known) = engine.store().memo(memo)? {
+    let memo =
+        engine.store().memo(WORKAROUNDS, &(record.id(), options.limits, discover_all().len()));
+    if let Some(known) = memo.get()? {
         return Ok(known);
     }
     let replay = Replay::load(engine.store(), record, options.limits, options.cancel.clone())?;
@@ -69,7 +73,7 @@ fn workaround(
             break;
         }
     }
-    engine.store().set_memo(memo, &found)?;
+    memo.set(&found)?;
     Ok(found)
 }
 

@@ -13,7 +13,6 @@ use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{SendFlags, send};
-use tracing::debug;
 
 use super::call::{Bypass, Call, Control, Incoming, Reply, send_reply};
 use super::handler::{Abandoned, Context, Handler};
@@ -153,6 +152,23 @@ impl Supervisor {
         }
     }
 
+    /// Reassures the caller during the work, which is cancelled if the caller hangs up.
+    fn working<T>(
+        &self,
+        stream: &Arc<UnixStream>,
+        time_limit: Duration,
+        work: impl FnOnce(CancelToken) -> T,
+    ) -> T {
+        say_working(stream);
+        let max_time = time_limit.min(crate::job::Limits::MAX_TIME) * MAX_TIME_LIMITS + TIME_MARGIN;
+        self.set_deadline(stream, Some(Instant::now() + max_time));
+        let watched = stream.clone();
+        let done = work(CancelToken::when(move || has_hung_up(&watched)));
+        self.set_deadline(stream, None);
+        *self.last_call.lock() = Instant::now();
+        done
+    }
+
     fn receive(&self, stream: &Arc<UnixStream>) -> io::Result<()> {
         let started = Instant::now();
         let peer = socket_peercred(stream)?;
@@ -170,17 +186,14 @@ impl Supervisor {
                 self.tally().add_bypasses(Bypass::Protocol, 1);
                 return send_reply(stream, Reply::default(), wire::VERSION);
             }
-            Incoming::ForkServer(request) if self.serves(peer.pid.as_raw_pid()) => {
-                // A build that is declined must not keep the server from leaving.
-                let accepted = || {
-                    self.tally().builds += 1;
-                    *self.last_call.lock() = Instant::now();
-                };
-                if let Err(error) = self.handler.pool().share_server(&request, stream, accepted) {
-                    debug!("cannot share a fork server: {error}");
-                }
+            Incoming::WholeJob(job) if self.serves(peer.pid.as_raw_pid()) && job.fits_here() => {
+                self.tally().builds += u64::from(job.is_first);
+                let limit = job.request().options.limits.time;
+                let answer =
+                    self.working(stream, limit, |cancel| job.answer(self.handler.pool(), cancel));
+                return (&**stream).write_all(&answer.unwrap_or_default());
             }
-            Incoming::ForkServer(_) => {}
+            Incoming::WholeJob(_) => {}
             Incoming::Control(control) => {
                 if let Role::Server { is_current } = &self.role {
                     self.is_closed.fetch_or(matches!(control, Control::Stop), Ordering::Relaxed);
@@ -226,21 +239,13 @@ impl Supervisor {
             Role::Server { .. } => call.options(),
         };
         self.tally().add_bypasses(Bypass::Unreachable, call.unreported);
-        say_working(stream);
-        let max_time =
-            options.limits.time.min(crate::job::Limits::MAX_TIME) * MAX_TIME_LIMITS + TIME_MARGIN;
-        self.set_deadline(stream, Some(started + max_time));
-
         let version = call.version;
         let messages = RefCell::new(Reply::default());
         let report = |event: Event| self.report(pid, &event, &options, &mut messages.borrow_mut());
-        let watched = stream.clone();
-        let cancel = CancelToken::when(move || has_hung_up(&watched));
-        let answer = self
-            .handler
-            .answer(call, &Context { pid, started, options: &options, cancel, report: &report });
-        self.set_deadline(stream, None);
-        *self.last_call.lock() = Instant::now();
+        let answer = self.working(stream, options.limits.time, |cancel| {
+            self.handler
+                .answer(call, &Context { pid, started, options: &options, cancel, report: &report })
+        });
         match answer {
             Ok(mut reply) => {
                 let ours = messages.take();

@@ -38,7 +38,7 @@ pub struct Tally {
     pub bypasses: BTreeMap<Bypass, u64>,
     /// Calls that went to the per-user server instead.
     pub served_elsewhere: u64,
-    /// The `build` commands that were given a fork server.
+    /// The `build` commands whose jobs were taken.
     pub builds: u64,
     /// The source of the last call whose process went away, and when.
     pub abandoned: Option<(Text, Instant)>,

@@ -28,6 +28,9 @@ pub struct Record {
     pub duration: Duration,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub shortcuts: BTreeSet<Shortcut>,
+    /// The digest of its front end's IR, if that was run by itself and accounts for this result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ir: Option<Digest>,
 }
 
 /// What a compiler that did not crash wrote to the process's own streams, and not to comgr's log.
@@ -92,6 +95,15 @@ impl Record {
     /// comgr's log, and then what was printed.
     pub fn logs(&self) -> impl Iterator<Item = Digest> + use<> {
         [self.log].into_iter().chain(self.printed.into_iter().flat_map(|it| [it.stdout, it.stderr]))
+    }
+
+    /// Every action's outputs, and the logs.
+    pub fn written(&self) -> impl Iterator<Item = Digest> {
+        self.outputs.iter().map(|output| output.content).chain(self.logs())
+    }
+
+    pub fn is_reusable(&self) -> bool {
+        self.outcome == Outcome::Ok && self.manifest.uncacheable.is_none()
     }
 
     /// The outputs of the last action, if the job succeeded.

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 pub enum Shortcut {
     /// hiprtc's built-in header was precompiled.
     PrecompiledHeader,
-    /// The result came from the same files at other paths.
-    Relocation,
-    /// The result was made with other macros or input names, which make no difference to it.
-    EquivalentJob,
+    /// The result is another job's, whose front end wrote the same IR. Stores of version 1 have the
+    /// other two names.
+    #[serde(alias = "relocation", alias = "equivalent-job")]
+    IrHit,
     /// comgr did not write out the device libraries that the job cannot read.
     UnusedLibraries,
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::util::Text;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SideOutput {
     pub place: SidePlace,
     pub bytes: Vec<u8>,

@@ -24,7 +24,8 @@ pub struct Bug {
     pub limits: Limits,
     /// Whether it shows reliably only with [`HEAP_POISON`] set.
     pub needs_poison: bool,
-    /// A precompiled header from another clang is misread, so the crash location varies.
+    /// A precompiled header from another clang is misread, so the compiler may fault anywhere, or
+    /// allocate a garbage size.
     #[serde(rename = "strikes_anywhere")]
     pub has_no_fixed_location: bool,
     #[serde(default)]
@@ -170,7 +171,7 @@ impl Bug {
 
     fn is(&self, crash: &Crash) -> bool {
         if self.has_no_fixed_location {
-            return matches!(crash.kind, CrashKind::Signal(_));
+            return matches!(crash.kind, CrashKind::Signal(_) | CrashKind::OutOfMemory);
         }
         // A single-action compile has no separate stages.
         let stageless =

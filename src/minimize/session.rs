@@ -25,7 +25,7 @@ use super::stages::source::{Shrunk, Watcher, shrink};
 use super::stages::start::{Isolated, start};
 use super::state::{Minimized, State};
 use crate::engine::{self, CompileOptions, Engine, Replay};
-use crate::job::{CrashKind, Limits, Record, Shortcuts, Size, normalize};
+use crate::job::{Limits, Record, Shortcuts, Size};
 use crate::store::ReductionSize;
 use crate::util::write::{prepare_dir, write_output};
 use crate::util::{CancelToken, Contents, Digest};
@@ -102,19 +102,14 @@ impl Session<'_> {
 
     /// The stored state, if it is for this compiler and these limits.
     fn checkpoint(&self, limits: Limits) -> Result<Option<State>, Error> {
-        let is_usable = |State { bug, compiler, result, .. }: &State| {
-            // An earlier release may have left a name of the user's in the signature.
-            let is_outdated = bug.kind() == Some(CrashKind::FatalError)
-                && result.is_none()
-                && normalize(&bug.signature) != bug.signature;
+        let is_usable = |State { bug, compiler, .. }: &State| {
             *compiler == self.engine.toolchain().compiler.content
                 && (!bug.is_limit() || bug.limits == limits)
-                && !is_outdated
         };
         if self.options.start_over || self.options.pattern.is_some() {
             return Ok(None);
         }
-        Ok(self.engine.store().reduction(self.id)?.filter(is_usable))
+        Ok(self.engine.store().reductions().get(self.id)?.filter(is_usable))
     }
 
     fn oracle(&self, bug: Bug, rate: Rate) -> Result<Oracle<'_>, Error> {
@@ -254,7 +249,7 @@ impl Session<'_> {
             return Ok(());
         }
         let size = ReductionSize { tokens: state.tokens() as u32, is_finished: state.is_finished };
-        Ok(self.engine.store().set_reduction(self.id, size, state)?)
+        Ok(self.engine.store().reductions().set(self.id, size, state)?)
     }
 }
 

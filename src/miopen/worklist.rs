@@ -5,20 +5,15 @@ use rusqlite::{Connection, params};
 
 use super::kern_db::Row;
 use super::{Gpu, Key, Miopen, ShardKeys};
-use crate::util::{Digest, Shard};
+use crate::util::Shard;
 
 const TABLES: &str = "PRAGMA journal_mode = OFF;
     CREATE TABLE keys (processor TEXT, name TEXT, args TEXT, captured_for TEXT,
         PRIMARY KEY (processor, name, args, captured_for)) WITHOUT ROWID;
-    CREATE TABLE tasks (number INTEGER PRIMARY KEY, gpu INTEGER, name TEXT, args TEXT, cost INTEGER, fingerprint BLOB);
+    CREATE TABLE tasks (number INTEGER PRIMARY KEY, gpu INTEGER, name TEXT, args TEXT, cost INTEGER DEFAULT 0);
     CREATE INDEX tasks_by_name ON tasks (gpu, name);
-    CREATE INDEX tasks_by_fingerprint ON tasks (fingerprint, number);
-    CREATE TABLE queue (position INTEGER PRIMARY KEY, task INTEGER, equivalent INTEGER);
+    CREATE TABLE queue (position INTEGER PRIMARY KEY, task INTEGER);
     CREATE TABLE built (task INTEGER PRIMARY KEY, blob BLOB, md5 TEXT, size INTEGER);";
-
-/// The first task with this one's fingerprint, unless that is itself.
-const EQUIVALENT: &str = "(SELECT min(number) FROM tasks AS other
-    WHERE other.fingerprint = tasks.fingerprint AND other.number < tasks.number)";
 
 pub struct Worklist(Mutex<Connection>);
 
@@ -32,15 +27,6 @@ pub struct Task {
     pub has_siblings: bool,
     /// A relative estimate of its compile time.
     pub cost: u32,
-    pub equivalent: Option<Key>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Round {
-    All,
-    /// Uncached tasks with no earlier equivalent, the most expensive first.
-    Originals,
-    Equivalents,
 }
 
 impl Worklist {
@@ -108,67 +94,47 @@ impl Worklist {
         Ok(count)
     }
 
-    /// The round's tasks, and the sum of their costs. One round is read at a time.
-    pub fn round(
-        &self,
-        round: Round,
-    ) -> rusqlite::Result<(impl Iterator<Item = rusqlite::Result<Task>> + Send, u64)> {
-        let choice = match round {
-            Round::All => "ORDER BY number",
-            Round::Originals => "WHERE cost IS NOT NULL AND equivalent IS NULL ORDER BY cost DESC",
-            Round::Equivalents => "WHERE equivalent IS NOT NULL",
-        };
-        self.execute("DELETE FROM queue", [])?;
-        let fill = format!(
-            "INSERT INTO queue (task, equivalent) SELECT number, {EQUIVALENT} AS equivalent FROM tasks {choice}"
-        );
-        let count = self.execute(&fill, [])? as i64;
-        let sum = "SELECT total(cost) FROM queue JOIN tasks ON number = task";
-        let cost: f64 = self.connection().query_row(sum, [], |row| row.get(0))?;
-        Ok(((1..=count).map(|position| self.queued(position)), cost as u64))
-    }
-
     /// In the order of their keys.
     pub fn tasks(&self) -> rusqlite::Result<impl Iterator<Item = rusqlite::Result<Task>>> {
-        Ok(self.round(Round::All)?.0)
+        self.queue("ORDER BY number")
+    }
+
+    /// The most expensive first, and the sum of their costs. `cost` is asked once for each source.
+    pub fn by_cost<E: From<rusqlite::Error>>(
+        &self,
+        cost: impl Fn(&Task) -> Result<u32, E>,
+    ) -> Result<(impl Iterator<Item = rusqlite::Result<Task>> + Send, u64), E> {
+        let mut total = 0;
+        for task in self.queue("GROUP BY gpu, name")? {
+            let task = task?;
+            let cost = cost(&task)?;
+            let update = "UPDATE tasks SET cost = ? WHERE gpu = ? AND name = ?";
+            let count = self.execute(update, params![cost, task.gpu as i64, task.key.name])?;
+            total += u64::from(cost) * count as u64;
+        }
+        Ok((self.queue("ORDER BY cost DESC, number")?, total))
+    }
+
+    /// One queue is read at a time.
+    fn queue(
+        &self,
+        order: &str,
+    ) -> rusqlite::Result<impl Iterator<Item = rusqlite::Result<Task>> + Send + use<'_>> {
+        self.execute("DELETE FROM queue", [])?;
+        let count = self
+            .execute(&format!("INSERT INTO queue (task) SELECT number FROM tasks {order}"), [])?;
+        Ok((1..=count as i64).map(|position| self.queued(position)))
     }
 
     fn queued(&self, position: i64) -> rusqlite::Result<Task> {
-        let select = "SELECT own.number, own.gpu, own.name, own.args, ifnull(own.cost, 0), equivalents.args,
+        let select = "SELECT number, gpu, name, args, cost,
                 EXISTS (SELECT 1 FROM tasks WHERE gpu = own.gpu AND name = own.name AND number != own.number)
-            FROM queue JOIN tasks AS own ON own.number = task LEFT JOIN tasks AS equivalents ON equivalents.number = equivalent
-            WHERE position = ?";
+            FROM queue JOIN tasks AS own ON number = task WHERE position = ?";
         self.connection().prepare_cached(select)?.query_row([position], |row| {
-            let (number, gpu, name, args, cost, equivalent, has_siblings): (
-                _,
-                u32,
-                String,
-                _,
-                _,
-                Option<_>,
-                _,
-            ) = row.try_into()?;
-            let equivalent = equivalent.map(|args| Key { name: name.clone(), args });
-            Ok(Task {
-                number,
-                gpu: gpu as usize,
-                key: Key { name, args },
-                has_siblings,
-                cost,
-                equivalent,
-            })
+            let (number, gpu, name, args, cost, has_siblings): (_, u32, _, _, _, _) =
+                row.try_into()?;
+            Ok(Task { number, gpu: gpu as usize, key: Key { name, args }, has_siblings, cost })
         })
-    }
-
-    pub fn postpone(
-        &self,
-        task: &Task,
-        cost: u32,
-        fingerprint: Option<Digest>,
-    ) -> rusqlite::Result<()> {
-        let update = "UPDATE tasks SET cost = ?, fingerprint = ? WHERE number = ?";
-        self.execute(update, params![cost, fingerprint.map(|digest| digest.0), task.number])
-            .map(drop)
     }
 
     pub(super) fn keep(&self, task: &Task, row: &Row) -> rusqlite::Result<()> {

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::protocol::Event;
+use crate::clang::commands;
 use crate::deps::{Aliases, Dependency, FileOp, FileStat, FileState, Manifest, Uncacheable};
 use crate::job::{Job, Outcome};
 use crate::util::{Contents, Digest};
@@ -17,6 +18,7 @@ pub fn manifest(
     events: &[Event],
     job: &Job,
     working_dir: &Path,
+    log: &[u8],
     outcome: &Outcome,
     contents: &mut Contents,
 ) -> Manifest {
@@ -28,6 +30,7 @@ pub fn manifest(
     if !job.is_understood() {
         manifest.uncacheable = Some(Uncacheable::Untracked("an unknown action or language".into()));
     }
+    let libraries = commands::bitcode_libraries(log);
     let mut aliases = Aliases::default();
     for event in events {
         match event {
@@ -35,7 +38,7 @@ pub fn manifest(
                 _ = manifest.uncacheable.get_or_insert_with(|| uncacheable.clone())
             }
             Event::Variable(name) => _ = manifest.variables.insert(name.clone()),
-            Event::Accessed { path, op, state, stat } => {
+            Event::Accessed { path, op, state, stat, by_driver } => {
                 let file = working_dir.join(path.as_path());
                 let trusted = stat.filter(|stat| {
                     matches!(state, FileState::Content(_)) && stat.can_replace_hash(&file)
@@ -55,10 +58,16 @@ pub fn manifest(
                     manifest.uncacheable.get_or_insert_with(|| Uncacheable::Unstable(path.clone()));
                 }
                 let same_as = aliases.note(manifest.dependencies.len(), *stat);
-                let path = path.clone();
-                let op = *op;
-                let state = state.clone();
-                manifest.dependencies.push(Dependency { path, op, state, same_as, stat: trusted });
+                let by_driver = *by_driver || libraries.contains(path);
+                let (path, op, state) = (path.clone(), *op, state.clone());
+                manifest.dependencies.push(Dependency {
+                    path,
+                    op,
+                    state,
+                    same_as,
+                    stat: trusted,
+                    by_driver,
+                });
             }
             _ => {}
         }

@@ -9,7 +9,6 @@ mod monitor;
 mod program;
 mod protocol;
 mod server;
-mod shared;
 mod streams;
 mod task;
 mod ulimit;
@@ -26,14 +25,14 @@ use std::time::{Duration, Instant};
 pub use program::{Ended, Scratch, ask_version};
 pub use protocol::Confinement;
 pub use server::Server;
-pub use shared::{Connect, ServerRequest, Sharing};
 pub use streams::Streams;
 pub use task::{Run, Task};
 pub use worker::{can_serve, serve_if_asked};
-pub use workspace::{FALLBACK_ROOTS, PREFIX as WORKSPACE_PREFIX, sweep};
+pub use workspace::{PREFIX as WORKSPACE_PREFIX, sweep};
 
 use crate::job::Environment;
 use crate::util::Text;
+use crate::util::file_system::{temporary_root, temporary_roots};
 use parking_lot::Mutex;
 use protocol::MAX_FILE;
 use tracing::debug;
@@ -86,8 +85,6 @@ pub struct Sandbox {
     pub loader_path: Option<Text>,
     /// Whether a job is tried again after a fault that is not the compiler's.
     retries: bool,
-    /// Given up after the first failure.
-    sharing: Mutex<Option<Sharing>>,
     /// Each with the time of its last use.
     servers: Mutex<BTreeMap<Environment, (Arc<Server>, Instant)>>,
 }
@@ -95,18 +92,7 @@ pub struct Sandbox {
 impl Sandbox {
     /// Starts no process yet.
     pub fn new(library: &Path, loader_path: Option<Text>, retries: bool) -> Self {
-        Self {
-            library: library.into(),
-            loader_path,
-            retries,
-            sharing: Mutex::default(),
-            servers: Mutex::default(),
-        }
-    }
-
-    /// From now on, asks the per-user server for a fork server before starting one.
-    pub fn use_shared_servers(&self, sharing: Sharing) {
-        *self.sharing.lock() = Some(sharing);
+        Self { library: library.into(), loader_path, retries, servers: Mutex::default() }
     }
 
     /// Stops the fork servers that have been idle for this long, and returns how many. The next job
@@ -132,24 +118,13 @@ impl Sandbox {
         environment: &Environment,
         work: impl Fn(&Server) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut root = workspace::temporary_root();
-        let mut other_roots = FALLBACK_ROOTS.into_iter();
+        let mut root = temporary_root();
+        let mut other_roots = temporary_roots().skip(1);
         let mut first_fault: Option<Error> = None;
         loop {
             let server = self.server(environment, &root);
             let used = server.as_ref().ok().cloned();
-            let shared = used.as_ref().filter(|server| server.is_shared());
             let error = match server.and_then(|server| work(&server)) {
-                // What happens to another process's fork server must not fail the job.
-                Err(error @ (Error::Killed(_) | Error::Worker(_)))
-                    if shared
-                        .is_some_and(|it| matches!(error, Error::Worker(_)) || !it.is_usable()) =>
-                {
-                    debug!("the shared fork server has failed: {error}");
-                    self.sharing.lock().take();
-                    self.servers.lock().retain(|_, (server, _)| !server.is_shared());
-                    continue;
-                }
                 Err(error) if self.retries => error,
                 other => return other,
             };
@@ -160,7 +135,7 @@ impl Sandbox {
                 if let Some(used) = used {
                     self.servers.lock().retain(|_, (server, _)| !Arc::ptr_eq(server, &used));
                 }
-                root = next.into();
+                root = next;
                 continue;
             }
             match first_fault {
@@ -189,18 +164,7 @@ impl Sandbox {
     }
 
     fn new_server(&self, environment: &Environment, root: &Path) -> Result<Server, Error> {
-        let library = Text::from(&*self.library);
-        let mut sharing = self.sharing.lock();
-        match sharing.as_ref().map(|sharing| self.shared_server(sharing, environment, root)) {
-            Some(Ok(server)) => {
-                debug!(%library, "using the per-user server's fork server");
-                return Ok(server);
-            }
-            Some(Err(error)) => debug!("not using the per-user server: {error}"),
-            None => {}
-        }
-        *sharing = None;
-        debug!(%library, "starting a fork server");
+        debug!(library = %Text::from(&*self.library), "starting a fork server");
         let mut variables = environment.clone();
         variables.extend(self.loader_path.clone().map(|path| ("LD_LIBRARY_PATH".into(), path)));
         Server::start(&self.library, &variables, root)

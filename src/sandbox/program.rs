@@ -13,7 +13,7 @@ use wait_timeout::ChildExt;
 
 use super::Error;
 use super::protocol::{MAX_FILE, STACK_SIZE, VERSION_ARGUMENT, VERSION_LABEL};
-use super::workspace::{FALLBACK_ROOTS, Workspace, temporary_root};
+use super::workspace::Workspace;
 use crate::job::Limits;
 
 const KEPT_OUTPUT: u64 = 1 << 20;
@@ -38,11 +38,6 @@ impl Scratch {
 
     pub fn create_in(root: &Path) -> io::Result<Self> {
         Workspace::create_in(root).map(Self)
-    }
-
-    /// `TMPDIR`, and then the directories to try if that is unsuitable.
-    pub fn roots() -> impl Iterator<Item = PathBuf> {
-        [temporary_root()].into_iter().chain(FALLBACK_ROOTS.map(PathBuf::from))
     }
 
     pub fn path(&self) -> &Path {

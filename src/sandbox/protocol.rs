@@ -101,7 +101,10 @@ pub enum Event {
         op: FileOp,
         state: FileState,
         stat: Option<FileStat>,
+        by_driver: bool,
     },
+    /// The compiler accessed this path of the overlay.
+    Overlaid(FileOp, Text),
     /// Numbered in the order of these. A later one for the same place replaces an earlier one.
     WroteBesides(SidePlace),
     /// comgr was kept from writing a device library.

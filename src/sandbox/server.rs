@@ -42,16 +42,10 @@ const HEAP_SETTINGS: &str = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x80000
 
 pub struct Server {
     pub handshake: Handshake,
-    pub(super) control: OwnedFd,
+    control: OwnedFd,
     is_killed: AtomicBool,
     workspace: Workspace,
-    owner: Owner,
-}
-
-enum Owner {
-    Us(Child),
-    /// The per-user server, which keeps it while this is open.
-    Other(UnixStream),
+    child: Child,
 }
 
 impl Server {
@@ -67,21 +61,7 @@ impl Server {
             loaded.map_err(|reason| Error::Load { library: library.into(), reason })
         });
         let handshake = handshake.inspect_err(|_| stop(&mut child, &control))?;
-        Ok(Self { handshake, control, owner: Owner::Us(child), is_killed: false.into(), workspace })
-    }
-
-    pub(super) fn shared(
-        handshake: Handshake,
-        control: OwnedFd,
-        connection: UnixStream,
-        workspace: Workspace,
-    ) -> Self {
-        let owner = Owner::Other(connection);
-        Self { handshake, control, owner, is_killed: false.into(), workspace }
-    }
-
-    pub(super) fn is_shared(&self) -> bool {
-        matches!(self.owner, Owner::Other(_))
+        Ok(Self { handshake, control, child, is_killed: false.into(), workspace })
     }
 
     /// Whether it is running, and still has its directory.
@@ -92,16 +72,9 @@ impl Server {
             && self.workspace.path().exists()
     }
 
-    /// Only its parent sends it, because only there can the ID not have been reused.
     pub(super) fn signal(&self, signal: Signal) {
         self.is_killed.fetch_or(signal == Signal::KILL, Ordering::Relaxed);
-        match &self.owner {
-            Owner::Us(child) => _ = kill_process(Pid::from_child(child), signal),
-            Owner::Other(connection) => {
-                let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-                let _ = net::send(connection, &[signal.as_raw() as u8], flags);
-            }
-        }
+        let _ = kill_process(Pid::from_child(&self.child), signal);
     }
 
     pub(super) fn temporary_root(&self) -> &Path {
@@ -136,9 +109,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Owner::Us(child) = &mut self.owner {
-            stop(child, &self.control);
-        }
+        stop(&mut self.child, &self.control);
     }
 }
 

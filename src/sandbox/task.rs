@@ -1,6 +1,6 @@
 //! Runs one job in the sandbox: prepares its directory, forks a worker and collects the outputs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
@@ -12,10 +12,8 @@ use super::protocol::{Confinement, Event, JobDir, JobSpec};
 use super::{Error, Server, Streams, Ulimit, backtrace, dependencies, verdict};
 use crate::clang::log;
 use crate::deps::{FileState, Manifest, Uncacheable};
-use crate::job::{
-    Environment, Job, Limits, Outcome, Output, Printed, Product, SideOutput, SidePlace,
-};
-use crate::util::{CancelToken, Contents, Digest, Text};
+use crate::job::{Environment, Job, Limits, Outcome, Output, Product, SideOutput, SidePlace};
+use crate::util::{CancelToken, Contents, Text};
 
 /// How much of each end of a log is kept.
 const STORED_LOG_END: usize = 1 << 20;
@@ -35,8 +33,6 @@ pub struct Task<'a> {
     pub writes_working_dir: bool,
     /// If given, the compiler finds the files as this earlier run did, whatever is there now.
     pub replay: Option<&'a Manifest>,
-    /// Pairs of a path and the file that the compiler gets instead.
-    pub overlay: &'a [(Text, Text)],
     /// One of our files, which the compiler may read and which is left out of the manifest.
     pub trusted_file: Option<&'a Path>,
     /// Whether the run will be stored. Only then are dependencies collected and backtraces
@@ -70,11 +66,6 @@ impl Run {
     pub fn result(&self) -> Option<&[u8]> {
         let last = self.outputs.last().filter(|_| self.outcome == Outcome::Ok)?;
         self.contents.get(&last.content)
-    }
-
-    pub fn printed(&self) -> Option<Printed> {
-        let Streams { stdout, stderr, .. } = self.streams.as_ref()?;
-        Some(Printed { stdout: Digest::of(stdout), stderr: Digest::of(stderr) })
     }
 }
 
@@ -124,6 +115,7 @@ impl Server {
             &transcript.events,
             task.job,
             task.working_dir,
+            &transcript.log,
             &outcome,
             &mut contents,
         );
@@ -139,9 +131,11 @@ impl Server {
         let mut outputs = Vec::new();
         let mut lacks = Vec::new();
         let mut side_outputs = Vec::new();
+        let mut overlaid = HashSet::new();
         for event in &transcript.events {
             match event {
                 Event::Unavailable(confinement) => lacks.push(*confinement),
+                Event::Overlaid(op, path) => _ = overlaid.insert((*op, path)),
                 Event::WroteBesides(place) => {
                     let bytes = fs::read(dir.side_output(side_outputs.len()));
                     let bytes = bytes.map_err(Error::temporary_dir)?;
@@ -160,6 +154,9 @@ impl Server {
                 _ => {}
             }
         }
+        let replayed = task.replay.iter().flat_map(|recorded| &recorded.dependencies);
+        let accessed = replayed.filter(|it| overlaid.contains(&(it.op, &it.path)));
+        manifest.dependencies.extend(accessed.cloned());
         side_outputs.retain(|it| task.allows(&it.place, &manifest));
         if !side_outputs.is_empty() {
             manifest.uncacheable.get_or_insert(Uncacheable::SideOutputs);
@@ -209,7 +206,6 @@ impl<'a> Task<'a> {
             readable: None,
             writes_working_dir: false,
             replay: None,
-            overlay: &[],
             trusted_file: None,
             is_recorded: false,
             skips_unused_libraries: false,
@@ -233,7 +229,7 @@ impl<'a> Task<'a> {
     fn lay_out(&self, dir: &JobDir) -> io::Result<()> {
         let mut overlay = match self.replay {
             Some(manifest) => self.lay_out_replay(manifest, dir)?,
-            None => self.overlay.to_vec(),
+            None => Vec::new(),
         };
         for input in &self.job.inputs {
             let file = dir.input(input.content);

@@ -3,11 +3,12 @@
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tempfile::TempDir;
 
 use crate::util::Digest;
+use crate::util::file_system::temporary_root;
 
 pub const PREFIX: &str = "comgr-sandbox-workers-";
 const RANDOM_LENGTH: usize = 10;
@@ -49,13 +50,6 @@ impl Workspace {
     }
 }
 
-/// Where to work when `TMPDIR` is full or gone.
-pub const FALLBACK_ROOTS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
-
-pub fn temporary_root() -> PathBuf {
-    Some(std::env::temp_dir()).filter(|root| root != Path::new("")).unwrap_or("/tmp".into())
-}
-
 /// Names the running kernel. Hosts may share `TMPDIR`, but need not see each other's locks.
 fn own_prefix() -> String {
     let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
@@ -71,7 +65,7 @@ pub fn sweep() {
         .for_each(|entry| remove_if_abandoned(&entry.path()));
 }
 
-pub fn remove_if_abandoned(dir: &Path) {
+fn remove_if_abandoned(dir: &Path) {
     let name = dir.file_name().unwrap_or_default().as_encoded_bytes();
     let user = rustix::process::geteuid().as_raw();
     if name.strip_prefix(own_prefix().as_bytes()).is_some_and(|it| it.len() == RANDOM_LENGTH)

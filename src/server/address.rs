@@ -8,8 +8,7 @@ use serde::Serialize;
 
 use super::Error;
 use crate::intercept::{MAX_PATH, Scope, wire};
-use crate::sandbox::FALLBACK_ROOTS;
-use crate::util::file_system::private_dir_in;
+use crate::util::file_system::{private_dir_in, temporary_roots};
 use crate::util::{Digest, Text};
 
 pub struct Address {
@@ -31,14 +30,14 @@ impl Address {
         let name = hex::encode(&Digest::of_value(&key).0[..12]);
         let socket =
             Self::dirs().map(|dir| dir.join(&name)).find(|path| path.as_os_str().len() <= MAX_PATH);
-        let socket = socket.ok_or_else(|| Error::NoDir(FALLBACK_ROOTS.join(", ").into()))?;
+        let socket = socket.ok_or(Error::NoDir)?;
         Ok(Self { socket, executable })
     }
 
     /// This user's private directories. `TMPDIR` comes last, because two shells may disagree on it.
     pub fn dirs() -> impl Iterator<Item = PathBuf> {
         let name = format!("comgr-sandbox-{}", rustix::process::geteuid().as_raw());
-        let roots = FALLBACK_ROOTS.map(PathBuf::from).into_iter().chain([std::env::temp_dir()]);
+        let roots = temporary_roots().skip(1).chain(temporary_roots().take(1));
         roots.filter_map(move |root| private_dir_in(&root, &name))
     }
 }

@@ -1,18 +1,23 @@
-//! Starts the server, and asks it for its status, for a fork server, or to stop.
+//! Starts the server, and asks it for its status, to compile a job, or to stop.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Address, Error};
-use crate::intercept::{Control, ServerCounts, Variables, ask, ask_for_fork_server, is_running};
-use crate::sandbox::ServerRequest;
+use crate::engine::{Engine, Finished, Request};
+use crate::intercept::{Control, ServerCounts, Variables, WholeJob, ask, is_running};
+use crate::sandbox::Confinement;
 use crate::util::Text;
 
 const MAX_SILENCE: Duration = Duration::from_secs(3);
@@ -78,9 +83,45 @@ pub fn start(address: &Address, variables: &Variables) -> Result<(), Error> {
     launch().map_err(Error::io("start the server"))
 }
 
-pub fn request_fork_server(address: &Address, request: &ServerRequest) -> io::Result<UnixStream> {
-    let (_, stream) = open(address)?;
-    ask_for_fork_server(&stream, request).map(|()| stream)
+/// Hands the jobs of one `build` to the server, until that fails for the first time.
+pub struct Delegate<'a> {
+    /// Called for the first job, and may start the server.
+    find: &'a (dyn Fn() -> Option<Address> + Sync),
+    address: OnceLock<Option<Address>>,
+    has_sent: AtomicBool,
+    has_failed: AtomicBool,
+    lacks: Mutex<BTreeSet<Confinement>>,
+}
+
+impl<'a> Delegate<'a> {
+    pub fn new(find: &'a (dyn Fn() -> Option<Address> + Sync)) -> Self {
+        let (address, has_sent, has_failed, lacks) = Default::default();
+        Self { find, address, has_sent, has_failed, lacks }
+    }
+
+    /// `None` if the caller must compile the job itself.
+    pub fn compile(&self, engine: &Engine, request: &Request) -> Option<Finished> {
+        // The server has another working directory.
+        let libraries = &engine.toolchain().libraries;
+        if self.has_failed.load(Ordering::Relaxed)
+            || libraries.iter().any(|it| it.0.as_path().is_relative())
+        {
+            return None;
+        }
+        let answer = open(self.address.get_or_init(self.find).as_ref()?).and_then(|(_, stream)| {
+            WholeJob::new(engine, request, !self.has_sent.swap(true, Ordering::Relaxed))
+                .send(&stream)
+        });
+        self.has_failed.fetch_or(answer.is_err(), Ordering::Relaxed);
+        let (finished, lacks) = answer.ok()?;
+        self.lacks.lock().extend(lacks);
+        Some(finished)
+    }
+
+    /// The confinement features that the server's workers lack.
+    pub fn lacks(self) -> BTreeSet<Confinement> {
+        self.lacks.into_inner()
+    }
 }
 
 /// The server's process ID, and a connection.

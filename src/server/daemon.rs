@@ -38,7 +38,7 @@ impl Announcement {
 /// Sheds what was inherited from the program. Call this before opening any file.
 #[allow(unsafe_code)]
 pub fn detach() -> io::Result<Announcement> {
-    // SAFETY: as above.
+    // SAFETY: the caller has opened no file, so nothing owns these descriptors.
     unsafe { close_inherited_descriptors() };
     let announcement = Announcement(io::stdin().as_fd().try_clone_to_owned()?.into());
     // A pipe that we held open would keep the program's reader waiting.

@@ -5,10 +5,8 @@ mod client;
 mod daemon;
 
 pub use address::Address;
-pub use client::{Status, request_fork_server, start, status, stop};
+pub use client::{Delegate, Status, start, status, stop};
 pub use daemon::{bind_unless_running, detach};
-
-use crate::util::Text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -16,8 +14,8 @@ pub enum Error {
     Io { what: &'static str, source: std::io::Error },
     #[error("the server (process {0}) does not answer; it may be suspended")]
     Silent(i32),
-    #[error("no private directory can be made for the server's socket in {0}")]
-    NoDir(Text),
+    #[error("no private directory can be made for the server's socket in any temporary directory")]
+    NoDir,
 }
 
 impl Error {

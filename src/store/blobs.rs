@@ -1,28 +1,13 @@
 //! Compressed content, found by its digest and checked against it on every read.
 
 use rusqlite::{Connection, OptionalExtension, params};
+use serde::de::DeserializeOwned;
 
 use super::bundle::Blob;
-use super::{Error, Store};
 use crate::util::Digest;
 
 const COMPRESSION_LEVEL: i32 = 1;
 const MAX_IN_ONE_PASS: u64 = 64 << 20;
-
-impl Store {
-    pub fn blob(&self, digest: Digest) -> Result<Vec<u8>, Error> {
-        let data = self.tolerating(|| Ok(compressed(&self.connection(), digest)?))?;
-        data.and_then(|data| decompress(&data, digest)).ok_or_else(|| {
-            self.damaged().insert(digest);
-            Error::Damaged(digest)
-        })
-    }
-
-    pub(super) fn has_blob(&self, digest: Digest) -> Result<bool, Error> {
-        let is_damaged = self.damaged().contains(&digest);
-        Ok(!is_damaged && number(&self.connection(), digest)?.is_some())
-    }
-}
 
 pub fn compress(bytes: &[u8]) -> Vec<u8> {
     zstd::bulk::compress(bytes, COMPRESSION_LEVEL).expect("compressing in memory does not fail")
@@ -45,6 +30,15 @@ pub fn decompress(data: &[u8], digest: Digest) -> Option<Vec<u8>> {
 pub fn compressed(connection: &Connection, digest: Digest) -> rusqlite::Result<Option<Vec<u8>>> {
     let mut select = connection.prepare_cached("SELECT data FROM blobs WHERE digest = ?")?;
     select.query_row([digest.0], |row| row.get(0)).optional()
+}
+
+/// `None` if the blob is missing or damaged.
+pub fn json<T: DeserializeOwned>(
+    connection: &Connection,
+    digest: Digest,
+) -> rusqlite::Result<Option<T>> {
+    let json = compressed(connection, digest)?.and_then(|data| decompress(&data, digest));
+    Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
 }
 
 pub fn number(connection: &Connection, digest: Digest) -> rusqlite::Result<Option<i64>> {
@@ -78,15 +72,4 @@ pub fn delete_unheld(connection: &Connection, blobs: &[i64]) -> rusqlite::Result
         "DELETE FROM blobs WHERE number = ?1 AND NOT EXISTS (SELECT 1 FROM job_blobs WHERE blob = ?1)",
     )?;
     blobs.iter().try_for_each(|blob| delete.execute([blob]).map(drop))
-}
-
-/// Treats a damaged or just evicted blob as a miss.
-pub fn unless_damaged<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
-    match read {
-        Err(Error::Damaged(blob)) => {
-            tracing::debug!(blob = %blob.short(), "a blob is missing or damaged");
-            Ok(None)
-        }
-        other => other.map(Some),
-    }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
-use super::{Error, Store, blobs, lineage, usage};
+use super::database::Database;
+use super::{Error, blobs, events, lineage};
 use crate::job::Size;
 
 pub struct Stats {
@@ -29,47 +30,35 @@ pub struct NewJob {
     pub is_crash: bool,
 }
 
-impl Store {
-    pub fn stats(&self) -> Result<Stats, Error> {
-        self.receive_crashes()?;
-        self.recovering(|| self.count())
-    }
+pub fn stats(database: &Database) -> Result<Stats, Error> {
+    let mut connection = database.connection();
+    let snapshot = connection.transaction()?;
+    let jobs_by_outcome = snapshot
+        .prepare("SELECT outcome, count(*) FROM jobs GROUP BY outcome")?
+        .query_map([], |row| row.try_into())?
+        .collect::<Result<_, _>>()?;
+    let (blobs, bytes): (u32, f64) =
+        snapshot.query_row("SELECT count(*), total(size) FROM blobs", [], |row| row.try_into())?;
+    let uncompressed = Size(bytes as u64);
+    let size = used_size(&snapshot)?;
+    Ok(Stats { jobs_by_outcome, blobs, uncompressed, size, max_size: database.settings().max_size })
+}
 
-    fn count(&self) -> Result<Stats, Error> {
-        let mut connection = self.connection();
-        let snapshot = connection.transaction()?;
-        let jobs_by_outcome = snapshot
-            .prepare("SELECT outcome, count(*) FROM jobs GROUP BY outcome")?
-            .query_map([], |row| row.try_into())?
-            .collect::<Result<_, _>>()?;
-        let (blobs, bytes): (u32, f64) =
-            snapshot
-                .query_row("SELECT count(*), total(size) FROM blobs", [], |row| row.try_into())?;
-        let uncompressed = Size(bytes as u64);
-        let size = used_size(&snapshot)?;
-        Ok(Stats { jobs_by_outcome, blobs, uncompressed, size, max_size: self.settings.max_size })
+/// Evicts down to the cap, and gives the free space back to the file system.
+pub fn shrink(database: &Database) -> Result<Evicted, Error> {
+    let mut connection = database.writer()?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    events::apply(&transaction, database.dir())?;
+    let evicted = evict(&transaction, database.settings().max_size, None)?;
+    if used_size(&transaction)? > database.settings().max_size {
+        transaction.execute("DELETE FROM memos", [])?;
     }
-
-    /// Evicts down to the cap, and gives the free space back to the file system.
-    pub fn collect_garbage(&self) -> Result<Evicted, Error> {
-        self.prune_unpacked(0);
-        self.recovering(|| self.shrink())
+    transaction.commit()?;
+    for pragma in ["PRAGMA incremental_vacuum", "PRAGMA wal_checkpoint(TRUNCATE)"] {
+        // A vacuum frees one page for each row that is fetched.
+        connection.prepare(pragma)?.query_map([], |_| Ok(()))?.collect::<Result<(), _>>()?;
     }
-
-    fn shrink(&self) -> Result<Evicted, Error> {
-        let mut connection = self.writer()?;
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        usage::apply_hits(&transaction, &self.dir)?;
-        let mut evicted = evict(&transaction, self.settings.max_size, None)?;
-        transaction.commit()?;
-        evicted.results +=
-            self.exchange.as_ref().map_or(0, |exchange| exchange.prune(self.settings.max_size));
-        for pragma in ["PRAGMA incremental_vacuum", "PRAGMA wal_checkpoint(TRUNCATE)"] {
-            // A vacuum frees one page for each row that is fetched.
-            connection.prepare(pragma)?.query_map([], |_| Ok(()))?.collect::<Result<(), _>>()?;
-        }
-        Ok(evicted)
-    }
+    Ok(evicted)
 }
 
 fn used_size(connection: &Connection) -> rusqlite::Result<Size> {

@@ -1,7 +1,8 @@
 //! A directory of bundles, through which hosts share a store without sharing a database.
 //!
 //! Files are created and replaced only by rename. A crash's bundle is complete. A result's bundle
-//! omits the inputs, since any host that looks up its key has them.
+//! omits the inputs, since any host that looks up its key has them. For each of the result's IR keys,
+//! a small file holds its direct key.
 
 use std::cmp::Reverse;
 use std::fs::{self, File};
@@ -11,7 +12,9 @@ use std::time::{Duration, SystemTime};
 
 use super::blobs;
 use super::bundle::{self, Defect, Entry, Job, Writer};
+use crate::clang::similar::ir_keys;
 use crate::job::{Record, Size};
+use crate::util::write::{AtomicFile, DEFAULT_MODE};
 use crate::util::{Contents, Digest};
 
 const PRUNING_INTERVAL: Duration = Duration::from_secs(3_600);
@@ -27,8 +30,8 @@ impl Exchange {
         &self.0
     }
 
-    fn result_file(&self, key: Digest) -> PathBuf {
-        self.0.join(format!("results/{:.2}/{key}.bundle", key.short()))
+    fn file(&self, key: Digest, extension: &str) -> PathBuf {
+        self.0.join(format!("results/{:.2}/{key}.{extension}", key.short()))
     }
 
     /// Also creates its directory.
@@ -38,22 +41,31 @@ impl Exchange {
     }
 
     pub fn crash_files(&self) -> impl Iterator<Item = PathBuf> + use<> {
-        within(self.0.join("crashes"))
-            .filter(|file| file.extension().is_some_and(|it| it == "bundle"))
+        within(self.0.join("crashes")).filter(|file| is_bundle(file))
     }
 
     /// Replaces any earlier result with the same key.
     pub fn offer(&self, record: &Record, contents: &Contents) -> io::Result<()> {
-        let file = self.result_file(record.key);
+        let file = self.file(record.key, "bundle");
         let json = serde_json::to_vec(record)?;
         fs::create_dir_all(file.with_file_name(""))?;
         let mut writer = Writer::create(&file)?;
-        let record = Digest::of(&json);
-        for (digest, bytes) in contents.iter().chain([(record, &json[..])]) {
+        let own = Digest::of(&json);
+        for (digest, bytes) in contents.iter().chain([(own, &json[..])]) {
             writer.add(&Entry::Blob(blobs::pack(digest, bytes)))?;
         }
-        writer.add(&Entry::Job(Job { record, runs: 1, streak: 1 }))?;
-        writer.finish(false)
+        writer.add(&Entry::Job(Job { record: own, runs: 1, streak: 1 }))?;
+        writer.finish(false)?;
+        for link in ir_keys(record).into_iter().map(|key| self.file(key, "key")) {
+            fs::create_dir_all(link.with_file_name(""))?;
+            AtomicFile::write(&link, DEFAULT_MODE, &record.key.0)?;
+        }
+        Ok(())
+    }
+
+    /// The latest result that was offered with this IR key, unless another has since replaced it.
+    pub fn linked(&self, ir_key: Digest) -> Option<(Record, Contents)> {
+        self.result(Digest(fs::read(self.file(ir_key, "key")).ok()?.try_into().ok()?))
     }
 
     /// A damaged bundle is a miss.
@@ -70,7 +82,7 @@ impl Exchange {
             }
             Ok(())
         };
-        bundle::read(File::open(self.result_file(key)).ok()?, keep).ok()?;
+        bundle::read(File::open(self.file(key, "bundle")).ok()?, keep).ok()?;
         Some((Record::from_outside(contents.get(&record?)?)?, contents))
     }
 
@@ -93,10 +105,15 @@ impl Exchange {
         let mut removed = 0;
         for (_, size, file) in files {
             total += size;
-            removed += u32::from(Size(total) > max_size && fs::remove_file(file).is_ok());
+            let is_removed = Size(total) > max_size && fs::remove_file(&file).is_ok();
+            removed += u32::from(is_removed && is_bundle(&file));
         }
         removed
     }
+}
+
+fn is_bundle(file: &Path) -> bool {
+    file.extension().is_some_and(|it| it == "bundle")
 }
 
 fn within(dir: PathBuf) -> impl Iterator<Item = PathBuf> {

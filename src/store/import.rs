@@ -6,10 +6,11 @@ use std::path::Path;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::bundle::{self, Defect, Entry, Job};
-use super::export::Moved;
+use super::database::Database;
+use super::events::{self, now};
+use super::export::{Moved, export};
 use super::jobs::{essential_blobs, insert_job};
-use super::now;
-use super::{Error, Store, blobs, eviction, usage};
+use super::{Error, blobs, crashes, eviction};
 use crate::job::{Record, Size};
 use crate::util::Digest;
 
@@ -29,76 +30,72 @@ enum ImportError {
     Store(#[from] Error),
 }
 
-impl Store {
-    pub fn import(&self, path: &Path) -> Result<Moved, Error> {
-        let started = now();
-        let moved = self.recovering(|| self.merge(path, self.settings.max_size))?;
-        self.share_since(started)?;
-        Ok(moved)
-    }
+/// Copies each crash of `other` that can still be read, and returns how many.
+pub fn copy_crashes(other: &Database, database: &Database) -> u32 {
+    let Ok(carrier) = tempfile::NamedTempFile::new_in(database.dir()) else { return 0 };
+    let copy = |digest| {
+        export(other, carrier.path(), Some(&[other.record(digest)?]))?;
+        take_crash(database, carrier.path())
+    };
+    crashes::records(other).into_iter().filter_map(|digest| copy(digest).ok()).sum()
+}
 
-    /// Imports a crash from this store's own exchange, ignoring the size cap.
-    pub(super) fn take_crash(&self, path: &Path) -> Result<u32, Error> {
-        self.merge(path, Size(u64::MAX)).map(|moved| moved.crashes)
-    }
+/// Imports a crash from this store's own exchange, ignoring the size cap.
+pub fn take_crash(database: &Database, path: &Path) -> Result<u32, Error> {
+    merge(database, path, Size(u64::MAX)).map(|moved| moved.crashes)
+}
 
-    fn merge(&self, path: &Path, max_size: Size) -> Result<Moved, Error> {
-        // Unpacking is the slow part, so it is done before the store is locked.
-        let checked = check(path, max_size).map_err(ImportError::from);
-        checked.and_then(|digest| self.insert_all(path, digest, max_size)).map_err(|trouble| {
-            match trouble {
-                ImportError::Bundle(defect) => Error::BadBundle { path: path.into(), defect },
-                ImportError::Sqlite(error) => error.into(),
-                ImportError::Store(error) => error,
-            }
+pub fn merge(database: &Database, path: &Path, max_size: Size) -> Result<Moved, Error> {
+    // Unpacking is the slow part, so it is done before the store is locked.
+    let checked = check(path, max_size).map_err(ImportError::from);
+    checked.and_then(|digest| insert_all(database, path, digest, max_size)).map_err(|trouble| {
+        match trouble {
+            ImportError::Bundle(defect) => Error::BadBundle { path: path.into(), defect },
+            ImportError::Sqlite(error) => error.into(),
+            ImportError::Store(error) => error,
+        }
+    })
+}
+
+fn insert_all(
+    database: &Database,
+    path: &Path,
+    checked: Digest,
+    max_size: Size,
+) -> Result<Moved, ImportError> {
+    let mut connection = database.writer()?;
+    connection.pragma_update(None, "synchronous", "FULL")?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let last_old: i64 =
+        transaction.query_row("SELECT ifnull(max(number), 0) FROM blobs", [], |row| row.get(0))?;
+    events::apply(&transaction, database.dir())?;
+    let mut moved = Moved::default();
+    let started = now();
+    let digest = bundle::read(File::open(path).map_err(Defect::from)?, |entry| {
+        match entry {
+            Entry::Blob(blob) => _ = blobs::write(&transaction, &blob)?,
+            Entry::Job(job) => moved.count(insert(&transaction, &job)?.outcome.crash().is_some()),
+        }
+        Ok::<_, ImportError>(())
+    })?;
+    if digest != checked {
+        return Err(Defect::Altered.into());
+    }
+    let unheld = "DELETE FROM blobs WHERE number > ? AND NOT EXISTS (SELECT 1 FROM job_blobs WHERE blob = number)";
+    transaction.execute(unheld, [last_old])?;
+    let new_job = eviction::NewJob { job: None, is_crash: false };
+    let count_new = || {
+        transaction.query_row("SELECT count(*) FROM jobs WHERE last_used >= ?", [started], |row| {
+            row.get::<_, u32>(0)
         })
+    };
+    let imported = count_new()?;
+    eviction::evict(&transaction, max_size, Some(new_job))?;
+    if count_new()? < imported {
+        return Err(Defect::TooLarge(max_size).into());
     }
-
-    fn insert_all(
-        &self,
-        path: &Path,
-        checked: Digest,
-        max_size: Size,
-    ) -> Result<Moved, ImportError> {
-        let mut connection = self.writer()?;
-        connection.pragma_update(None, "synchronous", "FULL")?;
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let last_old: i64 =
-            transaction
-                .query_row("SELECT ifnull(max(number), 0) FROM blobs", [], |row| row.get(0))?;
-        usage::apply_hits(&transaction, &self.dir)?;
-        let mut moved = Moved::default();
-        let started = now();
-        let digest = bundle::read(File::open(path).map_err(Defect::from)?, |entry| {
-            match entry {
-                Entry::Blob(blob) => _ = blobs::write(&transaction, &blob)?,
-                Entry::Job(job) => {
-                    moved.count(insert(&transaction, &job)?.outcome.crash().is_some())
-                }
-            }
-            Ok::<_, ImportError>(())
-        })?;
-        if digest != checked {
-            return Err(Defect::Altered.into());
-        }
-        let unheld = "DELETE FROM blobs WHERE number > ? AND NOT EXISTS (SELECT 1 FROM job_blobs WHERE blob = number)";
-        transaction.execute(unheld, [last_old])?;
-        let new_job = eviction::NewJob { job: None, is_crash: false };
-        let count_new = || {
-            transaction.query_row(
-                "SELECT count(*) FROM jobs WHERE last_used >= ?",
-                [started],
-                |row| row.get::<_, u32>(0),
-            )
-        };
-        let imported = count_new()?;
-        eviction::evict(&transaction, max_size, Some(new_job))?;
-        if count_new()? < imported {
-            return Err(Defect::TooLarge(max_size).into());
-        }
-        transaction.commit()?;
-        Ok(moved)
-    }
+    transaction.commit()?;
+    Ok(moved)
 }
 
 fn check(path: &Path, max_size: Size) -> Result<Digest, Defect> {

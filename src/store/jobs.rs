@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use parking_lot::MappedMutexGuard;
 use rusqlite::{Connection, TransactionBehavior, params};
 
-use super::{Error, Store, blobs, eviction, now, similar, usage};
-use crate::job::{Outcome, Record};
+use super::database::Database;
+use super::events::{self, now};
+use super::{Error, blobs, eviction, index, usage};
+use crate::job::{Crash, Outcome, Record};
 use crate::util::{Contents, Digest, Text};
 
 /// More variants of one key than this are not worth checking before a compile.
@@ -29,13 +31,20 @@ pub struct Candidate {
 }
 
 /// The blobs that a record requires. Dependencies are stored only up to a size limit.
-pub(super) fn essential_blobs(record: &Record) -> impl Iterator<Item = (Digest, &'static str)> {
+pub fn essential_blobs(record: &Record) -> impl Iterator<Item = (Digest, &'static str)> {
     let inputs = record.job.inputs.iter().map(|input| (input.content, "input"));
     let outputs = record.outputs.iter().map(|output| (output.content, "output"));
     inputs.chain(outputs).chain(record.logs().map(|log| (log, "log")))
 }
 
-impl Store {
+/// The jobs of one database.
+pub struct Jobs<'a>(&'a Database);
+
+impl<'a> Jobs<'a> {
+    pub(super) fn of(database: &'a Database) -> Self {
+        Self(database)
+    }
+
     /// Stores one run, all or nothing, and makes room for it.
     ///
     /// `program` is the name of the program that asked for the job.
@@ -47,12 +56,12 @@ impl Store {
     ) -> Result<(), Error> {
         if record.outcome.crash().is_some() {
             // A crash may never come back, so it gets the whole wait.
-            self.set_failing(false);
+            self.0.set_failing(false);
         }
-        let stored = self
-            .connect()
-            .and_then(|()| self.recovering(|| self.write(Self::writer, program, record, contents)));
-        self.set_failing(stored.is_err());
+        let stored = self.0.connect().and_then(|()| {
+            self.0.recovering(|| self.write(Database::writer, program, record, contents))
+        });
+        self.0.set_failing(stored.is_err());
         stored
     }
 
@@ -63,15 +72,15 @@ impl Store {
         record: &Record,
         contents: &Contents,
     ) -> Result<bool, Error> {
-        self.tolerating(|| {
-            self.connect()?;
-            self.write(Self::writer_unless_busy, program, record, contents).map(|()| true)
+        self.0.tolerating(|| {
+            self.0.connect()?;
+            self.write(Database::writer_unless_busy, program, record, contents).map(|()| true)
         })
     }
 
     fn write(
         &self,
-        writer: fn(&Self) -> Result<MappedMutexGuard<'_, Connection>, Error>,
+        writer: fn(&Database) -> Result<MappedMutexGuard<'_, Connection>, Error>,
         program: Option<&Text>,
         record: &Record,
         contents: &Contents,
@@ -89,17 +98,17 @@ impl Store {
         // Compressing is the slow part, so it is done before the store is locked.
         let mut fresh = HashMap::new();
         for (digest, _, bytes) in &held {
-            if !fresh.contains_key(digest) && !self.has_blob(*digest)? {
+            if !fresh.contains_key(digest) && !self.0.has_blob(*digest)? {
                 fresh.insert(*digest, blobs::pack(*digest, bytes));
             }
         }
 
-        let mut connection = writer(self)?;
+        let mut connection = writer(self.0)?;
         // A result can be compiled again after a power cut; a crash may never come back.
         let durability = if record.outcome.crash().is_some() { "FULL" } else { "NORMAL" };
         connection.pragma_update(None, "synchronous", durability)?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        usage::apply_hits(&transaction, &self.dir)?;
+        events::apply(&transaction, self.0.dir())?;
         let counted = "record = excluded.record, runs = runs + 1, streak = streak + 1";
         let (job, _) = insert_job(&transaction, record, record_digest, (1, 1), counted)?;
         usage::set_program(&transaction, job, program)?;
@@ -122,54 +131,37 @@ impl Store {
         blobs::delete_unheld(&transaction, &released)?;
         let new_job =
             eviction::NewJob { job: Some(job), is_crash: record.outcome.crash().is_some() };
-        eviction::evict(&transaction, self.settings.max_size, Some(new_job))?;
+        eviction::evict(&transaction, self.0.settings().max_size, Some(new_job))?;
         Ok(transaction.commit()?)
     }
 
     /// Successes first, then the most recently used.
     pub fn candidates(&self, key: Digest) -> Result<Vec<Candidate>, Error> {
-        self.tolerating(|| self.select_candidates(key))
-    }
-
-    fn select_candidates(&self, key: Digest) -> Result<Vec<Candidate>, Error> {
-        let connection = self.connection();
-        let mut select = connection.prepare_cached(
-            "SELECT unhex(id), record, signature IS NULL AS succeeded, streak FROM jobs
-             WHERE key = ? AND can_answer ORDER BY succeeded DESC, last_used DESC LIMIT ?",
-        )?;
-        let rows = select.query_map(params![key.0, MAX_CANDIDATES], |row| {
-            let (id, record, succeeded, streak) = row.try_into()?;
-            Ok(Candidate { id: Digest(id), record: Digest(record), succeeded, streak })
-        })?;
-        Ok(rows.collect::<Result<_, _>>()?)
-    }
-
-    pub fn record(&self, digest: Digest) -> Result<Record, Error> {
-        serde_json::from_slice(&self.blob(digest)?).map_err(|_| Error::Damaged(digest))
-    }
-
-    /// comgr's log, and then what the compiler printed besides.
-    pub fn whole_log(&self, record: &Record) -> Result<Vec<u8>, Error> {
-        Ok(record.logs().map(|it| self.blob(it)).collect::<Result<Vec<_>, _>>()?.concat())
+        let select = "SELECT unhex(id), record, signature IS NULL AS succeeded, streak FROM jobs
+                      WHERE key = ? AND can_answer ORDER BY succeeded DESC, last_used DESC LIMIT ?";
+        let rows = self.0.tolerating(|| self.0.rows(select, (key.0, MAX_CANDIDATES)))?;
+        let candidate = |(id, record, succeeded, streak)| Candidate {
+            id: Digest(id),
+            record: Digest(record),
+            succeeded,
+            streak,
+        };
+        Ok(rows.into_iter().map(candidate).collect())
     }
 
     /// The one job whose ID begins with `prefix`.
-    pub fn find(&self, prefix: &str) -> Result<Entry, Error> {
-        self.receive_crashes()?;
+    pub(super) fn find(&self, prefix: &str) -> Result<Entry, Error> {
         let select = "SELECT record, runs, streak FROM jobs WHERE id >= ?1 AND id < ?1 || 'g' AND ?2 LIMIT 2";
         let is_id = !prefix.is_empty() && prefix.chars().all(|c| c.is_ascii_hexdigit());
-        let rows: Vec<([u8; 32], u32, u32)> = self.recovering(|| {
-            let connection = self.connection();
-            let mut select = connection.prepare(select)?;
-            let rows = select
-                .query_map(params![prefix.to_ascii_lowercase(), is_id], |row| row.try_into())?;
-            Ok(rows.collect::<Result<_, _>>()?)
-        })?;
+        let values = params![prefix.to_ascii_lowercase(), is_id];
+        let rows: Vec<([u8; 32], u32, u32)> = self.0.recovering(|| self.0.rows(select, values))?;
         match rows[..] {
             [] => Err(Error::NoSuchJob(prefix.into())),
-            [(record, runs, streak)] => {
-                Ok(Entry { record: self.record(Digest(record))?, runs, is_superseded: streak == 0 })
-            }
+            [(record, runs, streak)] => Ok(Entry {
+                record: self.0.record(Digest(record))?,
+                runs,
+                is_superseded: streak == 0,
+            }),
             _ => Err(Error::AmbiguousId(prefix.into())),
         }
     }
@@ -178,27 +170,27 @@ impl Store {
     pub fn has_uncacheable(&self, key: Digest) -> Result<bool, Error> {
         let select = "SELECT 1 FROM jobs WHERE key = ? AND NOT can_answer AND last_used >=
                       (SELECT max(last_used) FROM jobs WHERE key = ?1)";
-        self.tolerating(|| Ok(self.connection().prepare_cached(select)?.exists([key.0])?))
+        self.0.tolerating(|| Ok(self.0.connection().prepare_cached(select)?.exists([key.0])?))
     }
 
     /// Keeps a failure on record, but stops it from being a hit.
     pub fn supersede(&self, candidate: &Candidate) -> Result<(), Error> {
         let update = "UPDATE jobs SET streak = 0 WHERE id = ?";
-        self.tolerating(|| {
-            Ok(self.writer()?.execute(update, [candidate.id.to_string()]).map(drop)?)
+        self.0.tolerating(|| {
+            Ok(self.0.writer()?.execute(update, [candidate.id.to_string()]).map(drop)?)
         })
     }
 }
 
 /// `update` says how to change a job that is there already. Returns its number and its record.
-pub(super) fn insert_job(
+pub fn insert_job(
     connection: &Connection,
     record: &Record,
     digest: Digest,
     (runs, streak): (u32, u32),
     update: &str,
 ) -> rusqlite::Result<(i64, Digest)> {
-    let signature = record.outcome.crash().map(|crash| &crash.signature);
+    let signature = record.outcome.crash().map(Crash::current_signature);
     let can_answer =
         record.manifest.uncacheable.is_none() && !matches!(record.outcome, Outcome::Error(_));
     let mut upsert = connection.prepare_cached(&format!(
@@ -212,6 +204,6 @@ pub(super) fn insert_job(
         params![id, record.key.0, digest.0, outcome, signature, can_answer, runs, streak, now()];
     let (job, kept) = upsert.query_row(values, |row| row.try_into())?;
     usage::insert(connection, job, record)?;
-    similar::insert(connection, job, record)?;
+    index::insert(connection, job, record)?;
     Ok((job, Digest(kept)))
 }

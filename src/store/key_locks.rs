@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use super::Store;
+use super::database::Database;
 use crate::util::{CancelToken, Digest};
 
 const MAX_PAUSE: Duration = Duration::from_millis(10);
@@ -25,46 +25,44 @@ pub struct KeyLock {
     _alive: mpsc::Sender<()>,
 }
 
-impl Store {
-    /// Returns `None` if the wait timed out or was cancelled, or locking is unsupported. At worst a
-    /// job is then compiled twice.
-    pub fn lock_key(
-        &self,
-        key: Digest,
-        max_wait: Duration,
-        cancel: &CancelToken,
-    ) -> Option<KeyLock> {
-        let file = File::options().append(true).create(true).open(self.dir.join("claims")).ok()?;
-        let mut start = (key.number() >> 2) as i64 & !(RANGE_SIZE - 1);
-        let started = Instant::now();
-        let mut last_beat = None;
-        while let Err(error) = lock_range(&file, libc::F_OFD_SETLK, start, 1) {
-            let is_held = error.kind() == io::ErrorKind::WouldBlock;
-            if !is_held || started.elapsed() >= max_wait || cancel.is_cancelled() {
-                return None;
-            }
-            let length = lock_range(&file, libc::F_OFD_GETLK, start, 1).ok()?;
-            last_beat.take_if(|(before, _)| *before != length);
-            if last_beat.get_or_insert((length, Instant::now())).1.elapsed() > MAX_SILENCE {
-                // All who wait move on to the next range, so that again only one of them compiles.
-                start += RANGE_SIZE;
-                last_beat = Some((0, Instant::now()));
-            }
-            std::thread::sleep((started.elapsed() / 8 + Duration::from_micros(500)).min(MAX_PAUSE));
+/// Returns `None` if the wait timed out or was cancelled, or locking is unsupported. At worst a
+/// job is then compiled twice.
+pub fn lock_key(
+    database: &Database,
+    key: Digest,
+    max_wait: Duration,
+    cancel: &CancelToken,
+) -> Option<KeyLock> {
+    let file = File::options().append(true).create(true).open(database.file("claims")?).ok()?;
+    let mut start = (key.number() >> 2) as i64 & !(RANGE_SIZE - 1);
+    let started = Instant::now();
+    let mut last_beat = None;
+    while let Err(error) = lock_range(&file, libc::F_OFD_SETLK, start, 1) {
+        let is_held = error.kind() == io::ErrorKind::WouldBlock;
+        if !is_held || started.elapsed() >= max_wait || cancel.is_cancelled() {
+            return None;
         }
-        let file = Arc::new(file);
-        let (alive, dropped) = mpsc::channel();
-        let held = Arc::downgrade(&file);
-        // Without a heartbeat, the others only stop waiting early.
-        let _ = std::thread::Builder::new().spawn(move || {
-            for length in 2..RANGE_SIZE {
-                let _ = dropped.recv_timeout(HEARTBEAT);
-                lock_range(&*held.upgrade()?, libc::F_OFD_SETLK, start, length).ok()?;
-            }
-            Some(())
-        });
-        Some(KeyLock { has_waited: last_beat.is_some(), _file: file, _alive: alive })
+        let length = lock_range(&file, libc::F_OFD_GETLK, start, 1).ok()?;
+        last_beat.take_if(|(before, _)| *before != length);
+        if last_beat.get_or_insert((length, Instant::now())).1.elapsed() > MAX_SILENCE {
+            // All who wait move on to the next range, so that again only one of them compiles.
+            start += RANGE_SIZE;
+            last_beat = Some((0, Instant::now()));
+        }
+        std::thread::sleep((started.elapsed() / 8 + Duration::from_micros(500)).min(MAX_PAUSE));
     }
+    let file = Arc::new(file);
+    let (alive, dropped) = mpsc::channel();
+    let held = Arc::downgrade(&file);
+    // Without a heartbeat, the others only stop waiting early.
+    let _ = std::thread::Builder::new().spawn(move || {
+        for length in 2..RANGE_SIZE {
+            let _ = dropped.recv_timeout(HEARTBEAT);
+            lock_range(&*held.upgrade()?, libc::F_OFD_SETLK, start, length).ok()?;
+        }
+        Some(())
+    });
+    Some(KeyLock { has_waited: last_beat.is_some(), _file: file, _alive: alive })
 }
 
 /// Sets a lock, or gets the length of the one in its way. This kind of lock belongs to the open

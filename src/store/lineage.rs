@@ -2,69 +2,58 @@
 
 use rusqlite::Connection;
 
-use super::{Error, Store};
-use crate::job::{Job, Record, same_data};
-use crate::util::{Contents, Digest};
+use super::Error;
+use super::database::Database;
+use crate::job::{Record, same_data};
+use crate::util::Digest;
 
 /// No caller takes more steps, and an action that passes its inputs on would be its own parent.
 const MAX_STEPS: usize = 8;
 const MAX_PRODUCERS: u32 = 16;
 
-impl Store {
-    /// The record as if one job had gone from the source to its end, as far as the store knows.
-    pub fn joined(&self, record: &Record) -> Result<Record, Error> {
-        let mut joined = record.clone();
-        for parent in self.recovering(|| self.ancestors(record))? {
-            joined.job = parent.job.followed_by(&joined.job);
-            (joined.manifest, joined.working_dir) = (parent.manifest, parent.working_dir);
-            joined.duration += parent.duration;
-            joined.outputs.iter_mut().for_each(|output| output.action += 1);
-            joined.outputs.splice(..0, parent.outputs);
-        }
-        Ok(joined)
+/// The record as if one job had gone from the source to its end, as far as the store knows.
+pub fn joined(database: &Database, record: &Record) -> Result<Record, Error> {
+    let mut joined = record.clone();
+    for parent in database.recovering(|| ancestors(database, record))? {
+        joined.job = parent.job.followed_by(&joined.job);
+        (joined.manifest, joined.working_dir) = (parent.manifest, parent.working_dir);
+        joined.duration += parent.duration;
+        joined.outputs.iter_mut().for_each(|output| output.action += 1);
+        joined.outputs.splice(..0, parent.outputs);
     }
+    Ok(joined)
+}
 
-    /// The steps that led to this one, the nearest first.
-    pub(super) fn ancestors(&self, record: &Record) -> Result<Vec<Record>, Error> {
-        let mut ancestors = Vec::new();
-        let mut seen = vec![record.id()];
-        while seen.len() < MAX_STEPS
-            && let Some(parent) = self.parent(ancestors.last().unwrap_or(record), &seen)?
-        {
-            seen.push(parent.id());
-            ancestors.push(parent);
-        }
-        Ok(ancestors)
+/// The steps that led to this one, the nearest first.
+pub fn ancestors(database: &Database, record: &Record) -> Result<Vec<Record>, Error> {
+    let mut ancestors = Vec::new();
+    let mut seen = vec![record.id()];
+    while seen.len() < MAX_STEPS
+        && let Some(parent) = parent(database, ancestors.last().unwrap_or(record), &seen)?
+    {
+        seen.push(parent.id());
+        ancestors.push(parent);
     }
+    Ok(ancestors)
+}
 
-    pub fn inputs_of(&self, job: &Job) -> Result<Contents, Error> {
-        let mut contents = Contents::default();
-        job.inputs
-            .iter()
-            .try_for_each(|input| self.blob(input.content).map(|bytes| _ = contents.add(bytes)))?;
-        Ok(contents)
-    }
-
-    fn parent(&self, record: &Record, seen: &[Digest]) -> Result<Option<Record>, Error> {
-        let Some(first) = record.job.source().filter(|source| source.path.is_none()) else {
-            return Ok(None);
-        };
-        let select = "SELECT record FROM blobs JOIN job_blobs ON blob = blobs.number JOIN jobs ON job = jobs.number
-                      WHERE digest = ? AND role = 'output' ORDER BY last_used DESC LIMIT ?";
-        let producers: Vec<[u8; 32]> = (self.connection().prepare_cached(select)?)
-            .query_map((first.content.0, MAX_PRODUCERS), |row| row.get(0))?
-            .collect::<Result<_, _>>()?;
-        let is_parent = |other: &Record| {
-            other.job.actions.len() == 1
-                && other.compiler.content == record.compiler.content
-                && same_data(&other.outputs, &record.job.inputs)
-                && !seen.contains(&other.id())
-        };
-        Ok(producers
-            .into_iter()
-            .filter_map(|digest| self.record(Digest(digest)).ok())
-            .find(is_parent))
-    }
+fn parent(database: &Database, record: &Record, seen: &[Digest]) -> Result<Option<Record>, Error> {
+    let Some(first) = record.job.source().filter(|source| source.path.is_none()) else {
+        return Ok(None);
+    };
+    let select = "SELECT record FROM blobs JOIN job_blobs ON blob = blobs.number JOIN jobs ON job = jobs.number
+                  WHERE digest = ? AND role = 'output' ORDER BY last_used DESC LIMIT ?";
+    let producers = database.rows(select, (first.content.0, MAX_PRODUCERS))?;
+    let is_parent = |other: &Record| {
+        other.job.actions.len() == 1
+            && other.compiler.content == record.compiler.content
+            && same_data(&other.outputs, &record.job.inputs)
+            && !seen.contains(&other.id())
+    };
+    Ok(producers
+        .into_iter()
+        .filter_map(|(digest,)| database.record(Digest(digest)).ok())
+        .find(is_parent))
 }
 
 /// The numbers of the successful jobs that led to a stored crash, as a JSON array. The source of a

@@ -1,99 +1,107 @@
 //! Cached values that are slow to compute and safe to lose.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::marker::PhantomData;
 
-use rusqlite::{OptionalExtension, params};
+use rusqlite::{Connection, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Error, Store};
-use crate::deps::FileStat;
-use crate::util::{Digest, Text};
+use super::Error;
+use super::database::Database;
+use crate::util::Digest;
 
-const SET: &str = "REPLACE INTO memos VALUES (?, ?)";
-/// A smaller directory is read faster than a memo.
-const LARGE_DIR: u64 = 8 << 10;
+/// The oldest memos beyond these are deleted.
+const MAX_MEMOS: i64 = 8192;
 
-impl Store {
-    pub fn memo<T: DeserializeOwned>(&self, name: Digest) -> Result<Option<T>, Error> {
-        let select = "SELECT value FROM memos WHERE name = ?";
-        let json: Option<String> = self.tolerating(|| {
-            Ok(self.connection().query_row(select, [name.0], |row| row.get(0)).optional()?)
-        })?;
-        Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
+/// A kind of memo, with the type of its values.
+pub struct MemoKind<T>(&'static str, PhantomData<fn() -> T>);
+
+impl<T: DeserializeOwned> MemoKind<T> {
+    pub const fn new(name: &'static str) -> Self {
+        Self(name, PhantomData)
     }
 
-    /// The digest of bytes read from a file, cached by the stat that the file had before the read.
-    pub fn digest_of(&self, bytes: &[u8], file: &Path, before: Option<FileStat>) -> Digest {
-        let stat = before.filter(|stat| FileStat::of(file) == Some(*stat));
-        let Some(name) = stat.map(|stat| Digest::of_value(&("content", stat, bytes.len()))) else {
-            return Digest::of(bytes);
-        };
-        self.memo(name).ok().flatten().unwrap_or_else(|| {
-            let digest = Digest::of(bytes);
-            self.write_if_idle(|writer| {
-                writer.execute(SET, params![name.0, format!("\"{digest}\"")]).map(drop)
-            });
-            digest
+    pub(super) fn all(self, database: &Database) -> Result<Vec<T>, Error> {
+        let rows: Vec<(String,)> =
+            database.rows("SELECT value FROM memos WHERE kind = ?", [self.0])?;
+        Ok(rows.iter().filter_map(|(json,)| serde_json::from_str(json).ok()).collect())
+    }
+}
+
+/// One memo, which may not be set yet.
+pub struct Memo<'a, T> {
+    database: &'a Database,
+    kind: MemoKind<T>,
+    name: Digest,
+}
+
+impl<'a, T: Serialize + DeserializeOwned> Memo<'a, T> {
+    pub(super) fn new(database: &'a Database, kind: MemoKind<T>, name: &impl Serialize) -> Self {
+        Self { database, kind, name: Digest::of_value(name) }
+    }
+
+    pub fn get(&self) -> Result<Option<T>, Error> {
+        let select = "SELECT value FROM memos WHERE kind = ? AND name = ?";
+        let rows: Vec<(String,)> =
+            self.database.tolerating(|| self.database.rows(select, (self.kind.0, self.name.0)))?;
+        Ok(rows.first().and_then(|(json,)| serde_json::from_str(json).ok()))
+    }
+
+    pub fn set(&self, value: &T) -> Result<(), Error> {
+        self.write("REPLACE", value).map(drop)
+    }
+
+    /// The value if there is one; otherwise sets it. Of several callers at once, only one gets none.
+    pub fn get_or_set(&self, value: &T) -> Result<Option<T>, Error> {
+        match self.get()? {
+            None if !self.write("IGNORE", value)? => self.get(),
+            known => Ok(known),
+        }
+    }
+
+    /// Computes the value unless a `is_current` one is known. Never waits for a writer, and never fails.
+    pub fn or_compute(
+        &self,
+        is_current: impl Fn(&T) -> bool,
+        compute: impl FnOnce() -> Option<T>,
+    ) -> Option<T> {
+        self.get().ok().flatten().filter(is_current).or_else(|| {
+            let value = compute()?;
+            self.database.write_if_idle(|writer| self.insert(writer, "REPLACE", &value).map(drop));
+            Some(value)
         })
     }
 
-    /// The entries of `dir` that `list` selects by `start`, cached by the directory's stat.
-    pub fn listing(
-        &self,
-        dir: &Path,
-        start: &str,
-        list: impl FnOnce() -> Vec<PathBuf>,
-    ) -> Vec<PathBuf> {
-        let large = fs::metadata(dir).ok().filter(|metadata| metadata.len() >= LARGE_DIR);
-        let Some(stat) = large.as_ref().map(FileStat::from).filter(FileStat::is_stable) else {
-            return list();
-        };
-        let name = Digest::of_value(&("listing", Text::from(dir), start));
-        if let Ok(Some((then, entries))) = self.memo::<(FileStat, Vec<PathBuf>)>(name)
-            && then == stat
-        {
-            return entries;
-        }
-        let entries = list();
-        // An empty list may mean that the directory could not be read.
-        if let (false, Ok(json)) = (entries.is_empty(), serde_json::to_string(&(stat, &entries))) {
-            self.write_if_idle(|writer| writer.execute(SET, params![name.0, json]).map(drop));
-        }
-        entries
+    fn write(&self, on_conflict: &str, value: &T) -> Result<bool, Error> {
+        let database = self.database;
+        database
+            .tolerating(|| Ok(self.insert(&*database.writer_unless_busy()?, on_conflict, value)?))
     }
 
-    /// All the memos that are of this type.
-    pub fn memos<T: DeserializeOwned>(&self) -> Result<Vec<T>, Error> {
-        let connection = self.connection();
-        let mut select = connection.prepare("SELECT value FROM memos")?;
-        let all: Vec<String> = select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-        Ok(all.iter().filter_map(|json| serde_json::from_str(json).ok()).collect())
-    }
-
-    /// The memo if there is one; otherwise sets it. Of several callers at once, only one gets none.
-    pub fn memo_or_set<T: Serialize + DeserializeOwned>(
-        &self,
-        name: Digest,
-        value: &T,
-    ) -> Result<Option<T>, Error> {
+    fn insert(&self, writer: &Connection, on_conflict: &str, value: &T) -> rusqlite::Result<bool> {
         let json = serde_json::to_string(value).expect("a memo is plain data");
-        if let Some(known) = self.memo(name)? {
-            return Ok(Some(known));
+        let insert = format!("INSERT OR {on_conflict} INTO memos VALUES (NULL, ?, ?, ?)");
+        let is_added = writer.execute(&insert, params![self.kind.0, self.name.0, json])? > 0;
+        let newest = writer.last_insert_rowid();
+        if is_added && newest > MAX_MEMOS {
+            writer.execute("DELETE FROM memos WHERE number <= ?", [newest - MAX_MEMOS])?;
         }
-        let added = self.tolerating(|| {
-            Ok(self
-                .writer_unless_busy()?
-                .execute("INSERT OR IGNORE INTO memos VALUES (?, ?)", params![name.0, json])?)
-        })?;
-        if added > 0 { Ok(None) } else { self.memo(name) }
+        Ok(is_added)
     }
+}
 
-    pub fn set_memo(&self, name: Digest, value: &impl Serialize) -> Result<(), Error> {
-        let json = serde_json::to_string(value).expect("a memo is plain data");
-        self.tolerating(|| {
-            Ok(self.writer_unless_busy()?.execute(SET, params![name.0, json]).map(drop)?)
-        })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kinds_are_apart_and_the_oldest_memos_go() {
+        let dir = tempfile::tempdir().unwrap();
+        let database = Database::new(dir.path(), Default::default(), |_, _| 0).unwrap();
+        database.connect().unwrap();
+        let memo = |kind, name: i64| Memo::<i64>::new(&database, MemoKind::new(kind), &name);
+        (0..MAX_MEMOS + 2).for_each(|name| memo("a", name).set(&name).unwrap());
+        let found = [memo("a", 1), memo("a", 2), memo("b", 2)].map(|it| it.get().unwrap());
+        assert_eq!(found, [None, Some(2), None]);
     }
 }

@@ -1,39 +1,80 @@
-//! Brings a store of version 1 up to date. That version kept programs' whole command lines, which
-//! may hold tokens.
+//! Brings a store of version 1 up to date, in one transaction.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
 use bstr::ByteSlice;
 use rusqlite::{Connection, params};
 
-use super::usage;
-use crate::util::Text;
+use super::{blobs, events};
+use crate::job::Record;
 use crate::util::program_name::{has_script_extension, program_name};
 use crate::util::write::dir_of;
+use crate::util::{Digest, Text};
 
+const VERSION_1_HITS: &str = "hits";
 /// Rewriting a larger file would keep a program waiting for more than a few seconds.
 const MAX_REWRITTEN: u64 = 512 << 20;
 
-/// Call this in a write transaction.
+/// Call this in a write transaction. Version 1 kept programs' whole command lines, which may hold
+/// tokens, and its first release had no `job_usage`.
 pub fn from_version_1(transaction: &Connection, path: &Path) -> rusqlite::Result<()> {
-    let create = || transaction.execute_batch(include_str!("usage_tables.sql"));
-    create()?;
-    usage::apply_hits(transaction, dir_of(path))?;
-    type Usage = (i64, Vec<u8>, Option<Vec<u8>>, i64);
+    transaction
+        .execute_batch("CREATE TABLE IF NOT EXISTS job_usage (job, source, program, hits)")?;
+    type Usage = (i64, String, Vec<u8>, Option<Vec<u8>>, i64);
     let rows: Vec<Usage> = transaction
-        .prepare("SELECT job, source, program, hits FROM job_usage")?
+        .prepare("SELECT job, id, source, program, hits FROM job_usage JOIN jobs ON number = job")?
         .query_map([], |row| row.try_into())?
         .collect::<Result<_, _>>()?;
-    // An update would leave the earlier values in the table's pages. Memos may be of a stale file.
+    // An update would leave the earlier values in the table's pages.
     transaction.execute_batch(
         "PRAGMA secure_delete = ON; DROP TABLE job_usage; PRAGMA secure_delete = OFF;
-         DELETE FROM memos",
+         DROP TABLE memos; DROP TABLE IF EXISTS job_actions",
     )?;
-    create()?;
+    transaction.execute_batch(include_str!("schema_2.sql"))?;
+    // The file stays until the transaction is committed.
+    let mut later = HashMap::<String, Vec<Option<Text>>>::new();
+    for hit in events::parse(&fs::read(dir_of(path).join(VERSION_1_HITS)).unwrap_or_default()) {
+        later
+            .entry(hit.id.map(|id| id.to_string()).unwrap_or_default())
+            .or_default()
+            .push(hit.program);
+    }
     let mut insert = transaction.prepare("INSERT INTO job_usage VALUES (?, ?, ?, ?)")?;
-    for (job, source, line, hits) in rows {
-        insert.execute(params![job, source, line.as_deref().map(name_in).as_deref(), hits])?;
+    for (job, id, source, line, hits) in rows {
+        let later = later.remove(&id).unwrap_or_default();
+        let line = later.iter().flatten().last().map(|it| &**it).or(line.as_deref());
+        let hits = hits + later.len() as i64;
+        insert.execute(params![job, source, line.map(name_in).as_deref(), hits])?;
+    }
+    renew_signatures(transaction)
+}
+
+/// The first release left some of the user's names in a signature. A job's ID covers the signature in
+/// its record, so only the column changes. An unfinished reduction would look for the old signature.
+fn renew_signatures(transaction: &Connection) -> rusqlite::Result<()> {
+    let select = "SELECT number, record, digest, state FROM jobs
+                  LEFT JOIN reductions ON job = number WHERE signature IS NOT NULL";
+    type Crash = (i64, [u8; 32], Option<[u8; 32]>, Option<Vec<u8>>);
+    let crashes: Vec<Crash> = transaction
+        .prepare(select)?
+        .query_map([], |row| row.try_into())?
+        .collect::<Result<_, _>>()?;
+    for (job, record, digest, state) in crashes {
+        let record: Option<Record> = blobs::json(transaction, Digest(record))?;
+        let Some(crash) = record.as_ref().and_then(|it| it.outcome.crash()) else { continue };
+        let signature = crash.current_signature();
+        transaction.execute("UPDATE jobs SET signature = ? WHERE number = ?", (&signature, job))?;
+        let state = state.zip(digest).and_then(|(data, it)| blobs::decompress(&data, Digest(it)));
+        let state: serde_json::Value =
+            serde_json::from_slice(&state.unwrap_or_default()).unwrap_or_default();
+        if signature != crash.signature
+            && state["bug"]["signature"] == crash.signature
+            && state["result"].is_null()
+        {
+            transaction.execute("DELETE FROM reductions WHERE job = ?", [job])?;
+        }
     }
     Ok(())
 }
@@ -42,6 +83,12 @@ pub fn from_version_1(transaction: &Connection, path: &Path) -> rusqlite::Result
 fn name_in(command_line: &[u8]) -> Text {
     let words = Vec::from_iter(command_line.split_str(" "));
     program_name(&words, |word, follows_option| !follows_option && has_script_extension(word))
+}
+
+/// The file is in the database by now, and holds command lines. A migration may have been killed
+/// before this step, so every opening repeats it.
+pub fn remove_old_hits(database: &Path) {
+    let _ = fs::remove_file(dir_of(database).join(VERSION_1_HITS));
 }
 
 /// Free pages and the journal still hold the command lines of evicted jobs. The store works

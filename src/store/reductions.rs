@@ -4,7 +4,8 @@ use rusqlite::{OptionalExtension, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Error, Store, blobs};
+use super::database::Database;
+use super::{Error, blobs};
 use crate::util::Digest;
 
 #[derive(Clone, Copy, Debug)]
@@ -13,11 +14,18 @@ pub struct ReductionSize {
     pub is_finished: bool,
 }
 
-impl Store {
+pub struct Reductions<'a>(&'a Database);
+
+impl<'a> Reductions<'a> {
+    pub(super) fn of(database: &'a Database) -> Self {
+        Self(database)
+    }
+
     /// None also if it is damaged or of another release, since it can be made again.
-    pub fn reduction<T: DeserializeOwned>(&self, job: Digest) -> Result<Option<T>, Error> {
+    pub fn get<T: DeserializeOwned>(&self, job: Digest) -> Result<Option<T>, Error> {
         let select = "SELECT digest, state FROM reductions JOIN jobs ON number = job WHERE id = ?";
         let row: Option<(_, Vec<u8>)> = self
+            .0
             .connection()
             .query_row(select, [job.to_string()], |row| row.try_into())
             .optional()?;
@@ -25,14 +33,14 @@ impl Store {
         Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
-    pub fn set_reduction(
+    pub fn set(
         &self,
         job: Digest,
         size: ReductionSize,
         state: &impl Serialize,
     ) -> Result<(), Error> {
         let json = serde_json::to_vec(state).expect("a state is plain data");
-        self.writer()?.execute(
+        self.0.writer()?.execute(
             "REPLACE INTO reductions SELECT number, ?, ?, ?, ? FROM jobs WHERE id = ?",
             params![
                 size.tokens,
@@ -45,16 +53,11 @@ impl Store {
         Ok(())
     }
 
-    /// The job with one of these signatures that has been reduced furthest.
-    pub fn best_reduction(
-        &self,
-        signatures: &[String],
-    ) -> Result<Option<(String, ReductionSize)>, Error> {
+    /// The job with this signature that has been reduced furthest.
+    pub fn best(&self, signature: &str) -> Result<Option<(String, ReductionSize)>, Error> {
         let select = "SELECT id, tokens, is_finished FROM reductions JOIN jobs ON number = job
-                      WHERE signature IN (SELECT value FROM json_each(?))
-                      ORDER BY is_finished DESC, tokens LIMIT 1";
-        let list = serde_json::json!(signatures).to_string();
-        let row = self.connection().query_row(select, [list], |row| row.try_into()).optional()?;
+                      WHERE signature = ? ORDER BY is_finished DESC, tokens LIMIT 1";
+        let row = self.0.rows(select, [signature])?.pop();
         Ok(row.map(|(id, tokens, is_finished)| (id, ReductionSize { tokens, is_finished })))
     }
 }

@@ -11,7 +11,7 @@ use crate::util::file_system::shared_kind;
 use crate::util::sqlite::{self, Access};
 
 /// Raise this with any change to the tables or to a record's JSON, and migrate from each before.
-/// A field or table that may be absent, and that an older version may ignore, needs no new version.
+/// A record's field that may be absent needs no new version.
 const VERSION: u32 = 2;
 const APPLICATION_ID: u32 = u32::from_be_bytes(*b"cmgS");
 
@@ -31,9 +31,11 @@ pub fn open(path: &Path, max_wait: Duration) -> Result<Connection, Error> {
             Err(Error::Sqlite(error)) if is_busy(&error) && Instant::now() < deadline => {
                 std::thread::sleep(Duration::from_millis(5));
             }
-            other => return other.map(|()| connection),
+            other => break other?,
         }
     }
+    migration::remove_old_hits(path);
+    Ok(connection)
 }
 
 /// Takes no lock and writes no journal, unless a process on this host has the database open.
@@ -80,7 +82,7 @@ fn prepare(connection: &mut Connection, path: &Path) -> Result<(), Error> {
         Some(_) => migration::from_version_1(&transaction, path)?,
         None => {
             transaction.execute_batch(include_str!("schema.sql"))?;
-            transaction.execute_batch(include_str!("usage_tables.sql"))?;
+            transaction.execute_batch(include_str!("schema_2.sql"))?;
             transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
         }
     }

@@ -40,9 +40,3 @@ CREATE TABLE reductions (
     digest      BLOB NOT NULL,    -- of the state's JSON
     state       BLOB NOT NULL     -- one zstd frame
 ) STRICT;
-
--- What can be worked out again, such as a toolchain's digest.
-CREATE TABLE memos (
-    name  BLOB PRIMARY KEY,
-    value TEXT NOT NULL
-) STRICT;

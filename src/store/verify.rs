@@ -2,8 +2,9 @@
 
 use rusqlite::{Connection, Row, TransactionBehavior};
 
+use super::database::Database;
 use super::jobs::essential_blobs;
-use super::{Error, Store, blobs, eviction};
+use super::{Error, blobs, eviction};
 use crate::job::Record;
 use crate::util::{Digest, Text};
 
@@ -26,85 +27,78 @@ pub enum Problem {
     SetAside(Text),
 }
 
-impl Store {
-    /// Reads one snapshot of the store, even while other processes write.
-    pub fn verify(&self) -> Result<Verified, Error> {
-        let mut verified = match self.check_all() {
-            Err(error) if error.is_corruption() => Verified {
-                problems: vec![Problem::Structure(error.to_string())],
-                ..Verified::default()
-            },
-            other => other?,
-        };
-        verified.problems.extend(self.take_set_aside().map(Problem::SetAside));
-        Ok(verified)
-    }
+/// Reads one snapshot of the store, even while other processes write.
+pub fn verify(database: &Database) -> Result<Verified, Error> {
+    let mut verified = match check_all(database) {
+        Err(error) if error.is_corruption() => Verified {
+            problems: vec![Problem::Structure(error.to_string())],
+            ..Verified::default()
+        },
+        other => other?,
+    };
+    verified.problems.extend(database.take_set_aside().map(Problem::SetAside));
+    Ok(verified)
+}
 
-    fn take_set_aside(&self) -> Option<Text> {
-        self.set_aside.lock().take()
-    }
-
-    fn check_all(&self) -> Result<Verified, Error> {
-        let mut connection = self.connection();
-        let snapshot = connection.transaction()?;
-        let mut verified = Verified::default();
-        let structure = "SELECT * FROM pragma_integrity_check WHERE integrity_check != 'ok'
-             UNION ALL SELECT 'a job holds a blob that is gone' FROM pragma_foreign_key_check
-             UNION ALL SELECT 'no job holds a blob' FROM blobs WHERE number NOT IN (SELECT blob FROM job_blobs)";
-        each_row(&snapshot, structure, |row| {
-            verified.problems.push(Problem::Structure(row.get(0)?));
-            Ok(())
-        })?;
-        each_row(&snapshot, "SELECT number, digest, data FROM blobs", |row| {
-            let (number, digest, data): (i64, _, Vec<u8>) = row.try_into()?;
-            verified.blobs += 1;
-            if blobs::decompress(&data, Digest(digest)).is_none() {
-                verified.problems.push(Problem::Blob {
-                    digest: Digest(digest),
-                    jobs: holders(&snapshot, number)?,
-                });
-            }
-            Ok(())
-        })?;
-        each_row(&snapshot, "SELECT id, key, record FROM jobs", |row| {
-            let (id, key, record): (String, _, _) = row.try_into()?;
-            verified.jobs += 1;
-            if !is_whole(&snapshot, &id, Digest(key), Digest(record))? {
-                verified.problems.push(Problem::Job(id));
-            }
-            Ok(())
-        })?;
-        Ok(verified)
-    }
-
-    /// Removes the jobs that these problems touch, and returns how many. Crashes are kept, since
-    /// what is left of one may still be of use, and it may not come again.
-    pub fn drop_damaged(&self, problems: &[Problem]) -> Result<u32, Error> {
-        if let Some(Problem::Structure(reason)) = problems.first() {
-            return self.set_aside(self.open_inode(), reason).map(|()| {
-                self.take_set_aside();
-                0
-            });
+fn check_all(database: &Database) -> Result<Verified, Error> {
+    let mut connection = database.connection();
+    let snapshot = connection.transaction()?;
+    let mut verified = Verified::default();
+    let structure = "SELECT * FROM pragma_integrity_check WHERE integrity_check != 'ok'
+         UNION ALL SELECT 'a job holds a blob that is gone' FROM pragma_foreign_key_check
+         UNION ALL SELECT 'no job holds a blob' FROM blobs WHERE number NOT IN (SELECT blob FROM job_blobs)";
+    each_row(&snapshot, structure, |row| {
+        verified.problems.push(Problem::Structure(row.get(0)?));
+        Ok(())
+    })?;
+    each_row(&snapshot, "SELECT number, digest, data FROM blobs", |row| {
+        let (number, digest, data): (i64, _, Vec<u8>) = row.try_into()?;
+        verified.blobs += 1;
+        if blobs::decompress(&data, Digest(digest)).is_none() {
+            verified
+                .problems
+                .push(Problem::Blob { digest: Digest(digest), jobs: holders(&snapshot, number)? });
         }
-        let mut connection = self.writer()?;
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let ids = problems.iter().flat_map(|problem| match problem {
-            Problem::Structure(_) | Problem::SetAside(_) => &[],
-            Problem::Blob { jobs, .. } => &jobs[..],
-            Problem::Job(id) => std::slice::from_ref(id),
+        Ok(())
+    })?;
+    each_row(&snapshot, "SELECT id, key, record FROM jobs", |row| {
+        let (id, key, record): (String, _, _) = row.try_into()?;
+        verified.jobs += 1;
+        if !is_whole(&snapshot, &id, Digest(key), Digest(record))? {
+            verified.problems.push(Problem::Job(id));
+        }
+        Ok(())
+    })?;
+    Ok(verified)
+}
+
+/// Removes the jobs that these problems touch, and returns how many. Crashes are kept, since
+/// what is left of one may still be of use, and it may not come again.
+pub fn drop_damaged(database: &Database, problems: &[Problem]) -> Result<u32, Error> {
+    if let Some(Problem::Structure(reason)) = problems.first() {
+        return database.set_aside(database.open_inode(), reason).map(|()| {
+            database.take_set_aside();
+            0
         });
-        let mut dropped = 0;
-        for id in ids {
-            let mut select = transaction
-                .prepare_cached("SELECT number FROM jobs WHERE id = ? AND signature IS NULL")?;
-            for job in select.query_map([id], |row| row.get(0))?.collect::<Result<Vec<_>, _>>()? {
-                eviction::delete_job(&transaction, job)?;
-                dropped += 1;
-            }
-        }
-        transaction.commit()?;
-        Ok(dropped)
     }
+    let mut connection = database.writer()?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let ids = problems.iter().flat_map(|problem| match problem {
+        Problem::Structure(_) | Problem::SetAside(_) => &[],
+        Problem::Blob { jobs, .. } => &jobs[..],
+        Problem::Job(id) => std::slice::from_ref(id),
+    });
+    let mut dropped = 0;
+    for id in ids {
+        let mut select = transaction
+            .prepare_cached("SELECT number FROM jobs WHERE id = ? AND signature IS NULL")?;
+        for job in select.query_map([id], |row| row.get(0))?.collect::<Result<Vec<_>, _>>()? {
+            eviction::delete_job(&transaction, job)?;
+            dropped += 1;
+        }
+    }
+    transaction.commit()?;
+    Ok(dropped)
 }
 
 fn each_row(
@@ -126,11 +120,7 @@ fn is_whole(
     key: Digest,
     digest: Digest,
 ) -> rusqlite::Result<bool> {
-    let json =
-        blobs::compressed(connection, digest)?.and_then(|data| blobs::decompress(&data, digest));
-    let Some(record) = json.and_then(|json| serde_json::from_slice::<Record>(&json).ok()) else {
-        return Ok(false);
-    };
+    let Some(record) = blobs::json::<Record>(connection, digest)? else { return Ok(false) };
     for (digest, _) in essential_blobs(&record) {
         if blobs::number(connection, digest)?.is_none() {
             return Ok(false);

@@ -5,7 +5,8 @@ use std::fmt;
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use bstr::BStr;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -89,5 +90,20 @@ impl Contents {
 
     pub fn get(&self, digest: &Digest) -> Option<&[u8]> {
         self.0.get(digest).map(|bytes| &**bytes)
+    }
+}
+
+/// As byte strings, which a binary format copies whole.
+impl Serialize for Contents {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter().map(|(digest, bytes)| (digest, BStr::new(bytes))))
+    }
+}
+
+/// The digests are trusted, so the bytes must come from this program.
+impl<'de> Deserialize<'de> for Contents {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let all = HashMap::<Digest, &[u8]>::deserialize(deserializer)?;
+        Ok(Self(all.into_iter().map(|(digest, bytes)| (digest, bytes.into())).collect()))
     }
 }

@@ -69,3 +69,12 @@ pub fn private_dir_in(parent: &Path, name: &str) -> Option<PathBuf> {
     let is_writable = rustix::fs::access(&dir, rustix::fs::Access::WRITE_OK).is_ok();
     (is_own && is_writable && found.mode() & 0o077 == 0).then_some(dir)
 }
+
+/// `TMPDIR`, and then the directories to try if that is full, gone or unsuitable.
+pub fn temporary_roots() -> impl Iterator<Item = PathBuf> {
+    [temporary_root()].into_iter().chain(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from))
+}
+
+pub fn temporary_root() -> PathBuf {
+    Some(std::env::temp_dir()).filter(|root| root != Path::new("")).unwrap_or("/tmp".into())
+}

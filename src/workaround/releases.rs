@@ -10,7 +10,7 @@ use crate::util::{CancelToken, Contents};
 
 /// Each other comgr that loads, and is installed or has been used with this store.
 pub fn other_engines(own: &Engine, cancel: &CancelToken) -> Vec<Engine> {
-    let known = own.known_libraries().unwrap_or_default();
+    let known = crate::engine::known_libraries(own.store()).unwrap_or_default();
     let known = known.iter().map(|library| library.as_path().to_owned());
     let libraries = BTreeSet::from_iter(discover_all().into_iter().chain(known));
     let mut seen = HashSet::from([own.toolchain().compiler.content]);

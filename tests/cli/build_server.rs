@@ -1,4 +1,4 @@
-//! `build` uses the per-user server's fork servers, and does not depend on them.
+//! `build` hands its jobs to the per-user server, and does not depend on that server.
 
 use std::fs;
 use std::process::Child;
@@ -145,8 +145,11 @@ fn a_killed_build_leaves_no_worker_and_no_litter() {
     // The fork server's own directory stays.
     wait_for("its leftovers to go", || (is_gone(worker) && project.litter() == 1).then_some(()));
 
-    let (tool, worker) = hanging(&project, "60");
-    send(worker, Signal::KILL);
+    // The server tries twice, and then the build tries for itself.
+    let (tool, first) = hanging(&project, "60");
+    send(first, Signal::KILL);
+    send(crate::support::worker(project.server_pid(), Some(first)), Signal::KILL);
+    send(crate::support::worker(tool.id(), None), Signal::KILL);
     Ran::from(tool.wait_with_output().unwrap()).exits(5).says("killed from outside");
     project.run("crashes").prints("no crashes");
 }

@@ -252,7 +252,7 @@ fn compare(comgr: Option<Comgr>, jobs: usize) {
     }
     let place = if copy.is_some() { "2.8 on tmpfs" } else { project.comgr.version() };
     println!("comgr {place}: {jobs} jobs, {:?}", trial.counts);
-    assert!(["relocation", "precompiled-header"].iter().all(|it| trial.counts.contains_key(*it)));
+    assert!(["ir-hit", "precompiled-header"].iter().all(|it| trial.counts.contains_key(*it)));
     assert!(!has_server || project.server_status()["builds"] != 0);
 }
 

@@ -35,7 +35,7 @@ fn a_copy_hits_and_its_warnings_name_the_copy() {
         let hit =
             by_absolute_path(&project, "other-tree", "").says("other-tree/src/near.h:1:2: warning");
         assert!(hit.row()["cached"] == true && !hit.stderr.contains("first"), "{}", hit.stderr);
-        assert_eq!(project.shortcuts(&hit.id()), ["relocation"]);
+        assert_eq!(project.shortcuts(&hit.id()), ["ir-hit"]);
         assert_eq!(from_inside(&project, "other-tree", "").row()["cached"], true);
         assert_eq!(from_inside(&project, "other-tree", "--no-shortcuts").row()["cached"], false);
     }

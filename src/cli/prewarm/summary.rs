@@ -47,11 +47,7 @@ impl<'a> Summary<'a> {
         }
     }
 
-    pub fn add(
-        &mut self,
-        Report { key, gpu, ending, is_equivalent, time_left }: Report,
-        file: Option<&Path>,
-    ) {
+    pub fn add(&mut self, Report { key, gpu, ending, time_left }: Report, file: Option<&Path>) {
         let subject = format!("{} [{}]", Text::from(key.source_name()), gpu.target);
         let unbuilt = |outcome| json!({ "id": null, "outcome": outcome, "cached": false });
         let (label, exit, fields) = match &ending {
@@ -59,7 +55,7 @@ impl<'a> Summary<'a> {
                 let outcome = &finished.record.outcome;
                 let mut fields = describe::outcome_fields(outcome);
                 (fields["id"], fields["cached"]) = (json!(finished.id), json!(finished.cached));
-                (self.finished(&subject, finished, is_equivalent), Exit::from(outcome), fields)
+                (self.finished(&subject, finished), Exit::from(outcome), fields)
             }
             KernelOutcome::NoSource => {
                 let name = Text::from(key.source_name()).to_string();
@@ -93,18 +89,13 @@ impl<'a> Summary<'a> {
         });
     }
 
-    fn finished(
-        &mut self,
-        subject: &str,
-        finished: &Finished,
-        is_equivalent: bool,
-    ) -> &'static str {
+    fn finished(&mut self, subject: &str, finished: &Finished) -> &'static str {
         let id = finished.id.short();
         let said = String::from_utf8_lossy(&finished.messages()).into_owned();
         let (label, cause, next) = match &finished.record.outcome {
             Outcome::Ok if !finished.cached => return "compiled",
             Outcome::Ok => {
-                return if is_equivalent { "equal to another" } else { "from the store" };
+                return if finished.is_ir_hit { "equal to another" } else { "from the store" };
             }
             Outcome::Error(_) => {
                 let first = said

@@ -96,6 +96,7 @@ fn run_actions<'a>(
         action.options.splice(..0, in_place.clone().unwrap_or_default());
 
         events::send(&Event::Began(index));
+        watch::set_in_driver(true);
         data = comgr.run(&action, job.language, &job.target, &data)?;
 
         let kinds = match action.kind.output() {

@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::io::{Errno, dup, retry_on_intr, writev};
 use rustix::stdio::stderr;
 
+use super::watch;
+use crate::clang::log::announces_command;
 use crate::sandbox::protocol::{FRAME_MARK, Stream};
 
 /// A bit for each descriptor of comgr's log, which it opens once or for each action.
@@ -37,6 +39,9 @@ pub fn of(descriptor: c_int) -> Option<Stream> {
 
 /// Returns how many of the bytes were written.
 pub fn write(stream: Stream, bytes: &[u8]) -> Result<usize, Errno> {
+    if matches!(stream, Stream::Log) && announces_command(bytes) {
+        watch::set_in_driver(false);
+    }
     let bytes = &bytes[..bytes.len().min(u32::MAX as usize)];
     let (stream, length) = ([stream as u8], (bytes.len() as u32).to_le_bytes());
     let mut parts = [FRAME_MARK, &stream[..], &length, bytes].map(IoSlice::new);

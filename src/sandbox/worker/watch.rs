@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::path::{Component, Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use bstr::ByteSlice;
@@ -25,10 +26,16 @@ struct Watch {
     isa_library: Option<String>,
     skips_opencl_library: bool,
     hooked: Mutex<HashSet<FileOp>>,
-    asked: Mutex<HashSet<(FileOp, Text)>>,
+    asked: Mutex<HashSet<(FileOp, Text, bool)>>,
 }
 
 static WATCH: OnceLock<Watch> = OnceLock::new();
+static IS_IN_DRIVER: AtomicBool = AtomicBool::new(true);
+
+/// An action runs clang's driver first, and then logs and runs each command that the driver gave.
+pub fn set_in_driver(is_in_driver: bool) {
+    IS_IN_DRIVER.store(is_in_driver, Relaxed);
+}
 
 pub fn start(own_dir: &Path, spec: &JobSpec) {
     let entry =
@@ -56,24 +63,24 @@ pub fn query(op: FileOp, path: &CStr) -> Option<&'static CStr> {
     if watch.hooked.lock().expect("a panic in a hook aborts").insert(op) {
         events::send(&Event::Hooked(op));
     }
-    if let (FileOp::Read | FileOp::Stat, Some(stub)) = (op, watch.overlay.get(&path)) {
-        return Some(stub);
-    }
+    let stub = watch.overlay.get(&path).filter(|_| matches!(op, FileOp::Read | FileOp::Stat));
     // Files in our own directory are determined by the job. But `#include "../../../../x.h"` is
     // also tried from comgr's directory, and must not find unrelated files near ours.
-    if let Ok(relative) = path.as_path().strip_prefix(&watch.own_dir) {
+    if let (None, Ok(relative)) = (stub, path.as_path().strip_prefix(&watch.own_dir)) {
         return climbs_out(relative).then_some(c"");
     }
-    if !watch.is_watched {
-        return None;
-    }
+    let by_driver = IS_IN_DRIVER.load(Relaxed);
     // Held while sending, so that two threads' lines cannot mix.
     let mut asked = watch.asked.lock().expect("a panic in a hook aborts");
-    if asked.insert((op, path.clone())) {
-        let (state, stat) = op.query(path.as_path());
-        events::send(&Event::Accessed { path, op, state, stat });
+    if watch.is_watched && asked.insert((op, path.clone(), by_driver)) {
+        if stub.is_some() {
+            events::send(&Event::Overlaid(op, path));
+        } else {
+            let (state, stat) = op.query(path.as_path());
+            events::send(&Event::Accessed { path, op, state, stat, by_driver });
+        }
     }
-    None
+    stub.map(CString::as_c_str)
 }
 
 /// Before each compile, comgr writes out all its device libraries, of which a job reads few.

@@ -1,21 +1,27 @@
 //! Compiles with hiprtc's built-in header precompiled, when that is faster and gives the same
 //! result.
 
-use std::collections::BTreeSet;
+mod check;
+pub mod patch;
+mod prefix;
+
 use std::path::Path;
 
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
-use super::header_check::Refusal;
-use super::prefix::Prefix;
-use super::relocation::Relocation;
-use super::{Engine, Error, Request};
-use crate::clang::{log, pch};
+use super::cache::Cache;
+use super::runner::Runner;
+use super::{Error, Request};
+use crate::clang::log;
 use crate::deps::{FileState, Manifest};
 use crate::job::{Outcome, Record, Shortcut};
 use crate::sandbox::{Run, Task, WORKSPACE_PREFIX};
-use crate::util::{Digest, Text};
+use crate::store::MemoKind;
+use check::{Refusal, checked_header};
+use prefix::Prefix;
+
+const STATES: MemoKind<HeaderState> = MemoKind::new("precompiled header");
 
 /// The memo for a header that is not in the store.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -26,37 +32,46 @@ enum HeaderState {
     Useless,
 }
 
-impl Engine {
-    /// Returns `None` if the job must run without our header.
-    pub(super) fn run_with_header(
-        &self,
-        request: &Request,
-        overlay: &[(Text, Text)],
-    ) -> Result<Option<Run>, Error> {
-        let clang = self.toolchain.compiler.clang;
+pub struct Precompiler<'a> {
+    runner: &'a Runner,
+    cache: &'a Cache,
+}
+
+impl<'a> Precompiler<'a> {
+    pub fn new(runner: &'a Runner, cache: &'a Cache) -> Self {
+        Self { runner, cache }
+    }
+
+    /// Returns `None` if the job must run without our header. For `replay`, see [`Task::replay`].
+    pub fn run(&self, request: &Request, replay: Option<&Manifest>) -> Result<Option<Run>, Error> {
+        let (clang, store) = (self.runner.toolchain().compiler.clang, self.cache.store());
         let is_allowed = request.may_take(Shortcut::PrecompiledHeader);
         let Some(mut prefix) = is_allowed.then(|| Prefix::of(request, clang)).flatten() else {
             return Ok(None);
         };
         let header = loop {
-            let Some(header) = self.header(&prefix.header_request())? else { return Ok(None) };
+            let header = match self.header(&prefix.header_request())? {
+                Ok(header) if !prefix::searches(&header.manifest) => header,
+                // The header may need a file from the job's own directories.
+                Ok(_) | Err(HeaderState::Useless) if prefix.add_search_dirs() => continue,
+                _ => return Ok(None),
+            };
             if !prefix.leaves_out_a_macro() {
                 break header;
             }
             // The files that the header reads are known only after compiling it.
-            let files = header.manifest.files().map(|(_, digest)| self.store.blob(digest));
+            let files = header.manifest.files().map(|(_, digest)| store.blob(digest));
             let Ok(files) = files.collect::<Result<Vec<_>, _>>() else { return Ok(None) };
             if !prefix.add_macros_named_in(&files.iter().map(Vec::as_slice).collect::<Vec<_>>()) {
                 break header;
             }
         };
-        let Some(file) = header.result().and_then(|it| self.store.unpacked(it, pch::prepare))
-        else {
+        let Some(file) = header.result().and_then(|it| store.unpacked(it, patch::prepare)) else {
             return Ok(None);
         };
         let job = prefix.job_with(&file);
-        let task = Task { job: &job, overlay, trusted_file: Some(&file), ..request.task() };
-        let mut run = match self.run(task) {
+        let task = Task { job: &job, replay, trusted_file: Some(&file), ..request.task() };
+        let mut run = match self.runner.run(task) {
             // The job may need less memory without the header.
             Err(Error::Sandbox(error)) if error.is_limit() => return Ok(None),
             other => other?,
@@ -68,58 +83,43 @@ impl Engine {
         if places.iter().any(|place| said.contains_str(place)) && run.outcome == Outcome::Ok {
             return Ok(None);
         }
-        let mut read_by_header = header.manifest;
         forget_origin(&mut run.manifest, &file);
         // Writing a precompiled header stats the root directory.
-        read_by_header.dependencies.retain(|it| it.path != *"/");
-        run.manifest.include(&read_by_header, &request.working_dir);
+        run.manifest.include(&header.manifest, |it| it.path != *"/", &request.working_dir);
         Ok(Some(run))
     }
 
-    fn header(&self, request: &Request) -> Result<Option<Record>, Error> {
-        let key = self.key(request);
-        let memo = Digest::of_value(&("precompiled header", key));
-        if let Some(record) = self.stored_header(request)? {
-            return Ok(Some(record));
+    /// The stored header, or why there is none.
+    fn header(&self, request: &Request) -> Result<Result<Record, HeaderState>, Error> {
+        let (key, store) = (self.cache.key(request), self.cache.store());
+        if let Some(record) = self.cache.stored_success(request, key)? {
+            return Ok(Ok(record));
         }
-        if self.store.is_failing() {
-            return Ok(None);
+        let memo = store.memo(STATES, &key);
+        if store.is_failing() {
+            return Ok(Err(HeaderState::SeenOnce));
         }
-        let is_worth_it = match self.store.memo_or_set(memo, &HeaderState::SeenOnce)? {
-            Some(state) => state == HeaderState::SeenOnce,
-            None => request.options.is_one_of_many,
-        };
-        if !is_worth_it {
-            return Ok(None);
+        match memo.get_or_set(&HeaderState::SeenOnce)? {
+            None if !request.options.is_one_of_many => return Ok(Err(HeaderState::SeenOnce)),
+            Some(HeaderState::Useless) => return Ok(Err(HeaderState::Useless)),
+            _ => {}
         }
-        let _lock = self.store.lock_key(key, request.options.limits.time, &request.options.cancel);
-        if let Some(record) = self.stored_header(request)? {
-            return Ok(Some(record));
+        let _lock = store.lock_key(key, request.options.limits.time, &request.options.cancel);
+        if let Some(record) = self.cache.stored_success(request, key)? {
+            return Ok(Ok(record));
         }
-        if self.store.memo(memo)? == Some(HeaderState::Useless) {
-            return Ok(None);
+        if memo.get()? == Some(HeaderState::Useless) {
+            return Ok(Err(HeaderState::Useless));
         }
-        match self.checked_header(request) {
-            Ok(run) => Ok(Some(self.keep(request, run, BTreeSet::new())?.record)),
+        match checked_header(self.runner, request) {
+            Ok(run) => Ok(Ok(self.cache.keep(request, key, (run, None), |_, _| None)?.record)),
             Err(Refusal::Unsound) => {
-                Ok(self.store.set_memo(memo, &HeaderState::Useless).map(|()| None)?)
+                memo.set(&HeaderState::Useless)?;
+                Ok(Err(HeaderState::Useless))
             }
-            Err(Refusal::OutOfLimits) => Ok(None),
+            Err(Refusal::OutOfLimits) => Ok(Err(HeaderState::SeenOnce)),
             Err(Refusal::Error(error)) => Err(error),
         }
-    }
-
-    /// A header built with other include directories is usable if it found no file in them.
-    fn stored_header(&self, request: &Request) -> Result<Option<Record>, Error> {
-        let serves = |record: &Record| {
-            let relocation = Relocation::between(record, request);
-            relocation.moved().all(|(it, _)| matches!(it.state, FileState::Absent | FileState::Dir))
-        };
-        Ok(self.stored_success(request, serves)?.and_then(|(candidate, record)| {
-            self.store.count_hit(candidate.id, None);
-            let manifest = Relocation::between(&record, request).manifest()?;
-            Some(Record { manifest, ..record })
-        }))
     }
 }
 

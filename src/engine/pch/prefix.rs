@@ -8,9 +8,10 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::Request;
 use crate::clang::options::{Group, groups};
 use crate::clang::scan::{has_name, without_comments};
+use crate::deps::Manifest;
+use crate::engine::Request;
 use crate::job::{Action, ActionKind, ClangVersion, DataKind, Input, Job, Language};
 use crate::recipe::BUILTIN_HEADER;
 use crate::util::Text;
@@ -19,6 +20,10 @@ use crate::util::Text;
 /// with the versions that the differential tests compare.
 const TESTED_CLANGS: [u32; 4] = [15, 19, 21, 22];
 
+/// Stands for the job's own directories. Any search that would have reached those shows in the
+/// manifest as a path below this one.
+const SENTINEL_DIR: &str = "/./.";
+
 pub struct Prefix<'a> {
     request: &'a Request,
     action: &'a Action,
@@ -26,6 +31,7 @@ pub struct Prefix<'a> {
     inputs: Vec<&'a Input>,
     /// The command-line macros that may affect the header.
     macros: BTreeSet<&'a [u8]>,
+    has_search_dirs: bool,
 }
 
 impl<'a> Prefix<'a> {
@@ -40,7 +46,13 @@ impl<'a> Prefix<'a> {
         let first = groups(&action.options).find_map(|group| group.value_of("-include"))?;
         let builtin =
             job.inputs.iter().find(|it| it.name == *BUILTIN_HEADER && *it.name == *first)?;
-        let mut prefix = Self { request, action, inputs: Vec::new(), macros: BTreeSet::new() };
+        let mut prefix = Self {
+            request,
+            action,
+            inputs: Vec::new(),
+            macros: BTreeSet::new(),
+            has_search_dirs: false,
+        };
         // Reserved names belong to the header, and HIP's macros never vary.
         prefix.macros = prefix
             .all_macros()
@@ -67,6 +79,11 @@ impl<'a> Prefix<'a> {
 
     fn all_macros(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         groups(&self.action.options).filter_map(Group::macro_name)
+    }
+
+    /// Returns false if the header's job has the directories already.
+    pub fn add_search_dirs(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_search_dirs, true)
     }
 
     pub fn leaves_out_a_macro(&self) -> bool {
@@ -117,11 +134,14 @@ impl<'a> Prefix<'a> {
             group.macro_name().is_some()
                 || group.value_of("-include").is_some()
                 || group.flag().starts_with(b"-cuid=")
+                || (!self.has_search_dirs
+                    && group.search_dir().is_some_and(|it| it.0 != b"-iquote"))
         };
         let kept = self
             .sorted(self.action.plain_options())
             .filter(|(group, is_covered)| *is_covered || !is_only_the_sources(*group));
-        let options: Vec<Text> = kept.flat_map(|(group, _)| group.0.to_vec()).collect();
+        let mut options: Vec<Text> = kept.flat_map(|(group, _)| group.0.to_vec()).collect();
+        options.extend((!self.has_search_dirs).then(|| format!("-I{SENTINEL_DIR}").into()));
         let mut contents = self.request.contents.clone();
         let source = Input::named(DataKind::Source, "precompiled-header.hip", contents.add(*b"\n"));
         let job = Job {
@@ -152,6 +172,12 @@ impl<'a> Prefix<'a> {
         job.actions[0].options = own.into_iter().chain(rest).collect();
         job
     }
+}
+
+/// Whether a header that was made without the job's directories would have looked in them.
+pub fn searches(header: &Manifest) -> bool {
+    let is_below = |path: &Text| path.len() > SENTINEL_DIR.len() && path.starts_with_str(SENTINEL_DIR);
+    header.dependencies.iter().any(|it| is_below(&it.path))
 }
 
 fn is_plain(job: &Job, action: &Action) -> bool {

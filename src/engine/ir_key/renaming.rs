@@ -1,15 +1,20 @@
-//! Maps a stored call's input names to a request's. hiprtc names a nameless program at random.
+//! Maps a stored job's input names to a request's. hiprtc names a nameless program at random.
 
 use std::collections::HashSet;
 use std::path::Component;
 
 use bstr::ByteSlice;
 
-use crate::job::{ActionKind, Input, Job};
-use crate::util::Text;
+use crate::clang::log;
+use crate::job::{ActionKind, DataKind, Input, Job, Record};
+use crate::util::{Contents, Text};
 
-/// Pairs of an old name and a new one.
-pub struct Renaming(Vec<(Text, Text)>);
+pub struct Renaming {
+    /// Of an old name and a new one.
+    pairs: Vec<(Text, Text)>,
+    /// Each path and file name of a source that only the stored job has.
+    old_names: Vec<Text>,
+}
 
 impl Renaming {
     /// The two must have one similar key. `None` if the names could matter to comgr itself.
@@ -26,33 +31,21 @@ impl Renaming {
         let is_allowed =
             old_names == new_names || are_ordinary(&old_names) && are_ordinary(&new_names);
         let pairs = old_names.into_iter().zip(new_names).filter(|(old, new)| old != new);
-        is_allowed.then(|| Self(pairs.collect()))
+        let new_spellings = spellings(new);
+        let mut old_names = spellings(old);
+        old_names.retain(|name| !new_spellings.contains(name));
+        is_allowed.then(|| Self { pairs: pairs.collect(), old_names })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn apply(&self, job: &Job) -> Job {
-        let rename = |input: &Input| {
-            let pair = self.0.iter().find(|(old, _)| input.is_source() && *old == input.name);
-            Input { name: pair.map_or(&input.name, |(_, new)| new).clone(), ..input.clone() }
-        };
-        Job { inputs: job.inputs.iter().map(rename).collect(), ..job.clone() }
-    }
-
-    /// Whether an output contains the path that comgr gave a renamed input.
-    pub fn occurs_in(&self, output: &[u8]) -> bool {
-        self.0.iter().any(|(old, _)| output.contains_str(in_input_dir(old)))
-    }
-
-    pub fn apply_to_log(&self, log: &[u8]) -> Vec<u8> {
-        let old_paths = self.0.iter().map(|(old, _)| in_input_dir(old));
-        let new_paths: Vec<_> = self.0.iter().map(|(_, new)| in_input_dir(new)).collect();
-        let paths = aho_corasick::AhoCorasick::builder()
-            .match_kind(aho_corasick::MatchKind::LeftmostLongest)
-            .build(old_paths);
-        paths.map_or_else(|_| log.to_vec(), |paths| paths.replace_all_bytes(log, &new_paths))
+    /// Whether a result names a source that the request does not have. Bitcode names its source, but
+    /// only as a temporary path that nothing can rely on.
+    pub fn occurs_in(&self, record: &Record, written: &Contents, reuses_log: bool) -> bool {
+        let compiles = record.job.first_reader().is_some();
+        let results = record.results().filter(|it| compiles && it.kind != DataKind::Bitcode);
+        let bytes = |digest| written.get(&digest).unwrap_or_default();
+        let logs = record.logs().filter(|_| reuses_log).map(|it| log::diagnostics(bytes(it)));
+        let texts = Vec::from_iter(results.map(|it| bytes(it.content).into()).chain(logs));
+        self.old_names.iter().any(|name| texts.iter().any(|text| text.contains_str(&**name)))
     }
 
     /// comgr names an output after its input, adding an extension or replacing the last.
@@ -65,7 +58,7 @@ impl Renaming {
             return name.clone();
         }
         let renamed = |part: fn(&[u8]) -> &[u8]| {
-            self.0.iter().find_map(|(old, new)| {
+            self.pairs.iter().find_map(|(old, new)| {
                 let rest = name.strip_prefix(part(old))?;
                 let is_extension = rest.is_empty() || rest.rfind_byte(b'.') == Some(0);
                 is_extension.then(|| Text::concat(&[part(new), rest]))
@@ -80,8 +73,12 @@ fn relative(name: &[u8]) -> &[u8] {
     name.trim_start_with(|c| c == '/')
 }
 
-fn in_input_dir(name: &Text) -> Vec<u8> {
-    [b"/input/", relative(name)].concat()
+fn spellings(job: &Job) -> Vec<Text> {
+    let spell = |input: &Input| {
+        let path = input.path.as_ref().unwrap_or(&input.name);
+        [relative(path).into(), path.rsplit_str("/").next().unwrap_or_default().into()]
+    };
+    job.inputs.iter().filter(|input| input.is_source()).flat_map(spell).collect()
 }
 
 fn stem(name: &[u8]) -> &[u8] {
@@ -100,7 +97,8 @@ mod tests {
 
     #[test]
     fn outputs_are_named_as_each_comgr_would() {
-        let renaming = Renaming(vec![("/t/a.x.cu".into(), "b.cu".into())]);
+        let renaming =
+            Renaming { pairs: vec![("/t/a.x.cu".into(), "b.cu".into())], old_names: vec![] };
         let name = |action, name: &str| renaming.output_name(action, &name.into()).to_string();
         assert_eq!(name(ActionKind::CompileToRelocatable, "/t/a.x.cu.o"), "b.cu.o");
         assert_eq!(name(ActionKind::CompileToRelocatable, "/t/a.x.o"), "b.o");

@@ -1,0 +1,239 @@
+//! Joins the engine's parts: the cache, the IR key, the precompiled header and the runner.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tracing::debug;
+
+use super::cache::Cache;
+use super::ir_key::{IrKeys, IrLookup};
+use super::pch::Precompiler;
+use super::runner::Runner;
+use super::{CompileOptions, Error, Finished, Request, headers, probe, request};
+use crate::comgr::numbering::Numbering;
+use crate::deps::Uncacheable;
+use crate::job::{CrashKind, Input, Job, Outcome, Record, Shortcut};
+use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
+use crate::store::{Counter, Store};
+use crate::toolchain::{BuiltinHeader, Hip, Toolchain};
+use crate::util::parallel::{Semaphore, both};
+use crate::util::{Contents, Digest, RecentContents, Text};
+
+/// For a lock holder to start its worker and to store the result.
+const LOCK_MARGIN: Duration = Duration::from_secs(10);
+
+/// Compiles with one comgr. Threads may share an engine.
+pub struct Engine {
+    runner: Runner,
+    cache: Cache,
+}
+
+impl Engine {
+    /// Starts a process only if the store does not know this library yet.
+    pub fn new(store: &Arc<Store>, library: &Path) -> Result<Self, Error> {
+        let loader_path = std::env::var_os("LD_LIBRARY_PATH").map(Text::from);
+        let engine = Self::load(store, Sandbox::new(library, loader_path, false), library)?;
+        let version = engine.toolchain().compiler.comgr;
+        // Only a program, with its own numbers for the actions, can use such a comgr.
+        if Numbering::of_major(version.major) == Numbering::Unknown {
+            let reason = version.unknown();
+            return Err(sandbox::Error::Load { library: library.into(), reason }.into());
+        }
+        Ok(engine)
+    }
+
+    pub(super) fn load(
+        store: &Arc<Store>,
+        sandbox: Sandbox,
+        library: &Path,
+    ) -> Result<Self, Error> {
+        let toolchain = probe::toolchain(store, &sandbox, library)?;
+        let cache = Cache::new(store.clone(), toolchain.compiler.clone());
+        Ok(Self { runner: Runner::new(sandbox, toolchain), cache })
+    }
+
+    /// Limits the workers, for a caller that has more threads.
+    pub fn limited_by(self, workers: Arc<Semaphore>) -> Self {
+        Self { runner: self.runner.limited_by(workers), ..self }
+    }
+
+    pub(super) fn runner(&self) -> &Runner {
+        &self.runner
+    }
+
+    pub fn toolchain(&self) -> &Toolchain {
+        self.runner.toolchain()
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        self.cache.store()
+    }
+
+    pub fn recent(&self) -> &RecentContents {
+        self.cache.recent()
+    }
+
+    /// The confinement features that the kernel has not provided to workers so far.
+    pub fn lacks(&self) -> BTreeSet<Confinement> {
+        self.runner.lacks()
+    }
+
+    /// The direct key.
+    pub fn key(&self, request: &Request) -> Digest {
+        self.cache.key(request)
+    }
+
+    /// Whether the request would be a direct hit. No hit is counted.
+    pub fn is_cached(&self, request: &Request) -> Result<bool, Error> {
+        Ok(self.cache.find(request, self.key(request), false)?.is_some())
+    }
+
+    /// A compiler error or crash is an outcome. `Err` means an environment error or cancellation.
+    pub fn compile(&self, request: &Request) -> Result<Finished, Error> {
+        self.compile_with(request, |_| None)
+    }
+
+    /// Offers anything but a direct hit to `elsewhere` first, which must store and count what it takes.
+    pub fn compile_with(
+        &self,
+        request: &Request,
+        elsewhere: impl Fn(&Request) -> Option<Finished>,
+    ) -> Result<Finished, Error> {
+        let (started, key) = (Instant::now(), self.key(request));
+        self.cache.log_key(request, key);
+        let hit =
+            if request.options.retry { None } else { self.cache.find(request, key, false)? };
+        let finished = match hit {
+            Some(hit) => hit,
+            None => match elsewhere(request) {
+                Some(finished) => return Ok(finished),
+                None => self.after_direct_miss(request, key)?,
+            },
+        };
+        self.count(request, &finished, started.elapsed());
+        Ok(finished)
+    }
+
+    fn after_direct_miss(&self, request: &Request, key: Digest) -> Result<Finished, Error> {
+        let CompileOptions { limits, retry, cancel, .. } = &request.options;
+        if *retry {
+            debug!(key = %key.short(), "miss: --retry was given");
+            return self.cache.keep(request, key, self.run_anew(request, key)?, |_, _| None);
+        }
+        // The holder may first have to repeat another process's crash, which takes a second limit.
+        let max_wait = 2 * limits.time + LOCK_MARGIN;
+        let mut lock = self.store().lock_key(key, max_wait, cancel);
+        let has_waited = lock.as_ref().is_none_or(|lock| lock.has_waited);
+        // Another process may have compiled the job in the meantime.
+        if let Some(hit) = self.cache.find(request, key, has_waited)? {
+            return Ok(hit);
+        }
+        self.cache.log_miss(key)?;
+        if has_waited && self.store().jobs().has_uncacheable(key)? {
+            // Everyone must compile this job for themselves, so they need not take turns.
+            lock.take();
+        }
+        let ir_keys = IrKeys::new(&self.runner, &self.cache);
+        let miss = match ir_keys.find(request, key, max_wait)? {
+            IrLookup::Hit(hit) => return Ok(*hit),
+            IrLookup::Miss(miss) => miss,
+        };
+        let run = || self.run_anew(request, key);
+        let (early, run) = match &miss.wanted_beside {
+            Some(similar) => both(|| ir_keys.front_end(request, *similar).ok().flatten(), run),
+            None => (None, run()),
+        };
+        let front_end = miss.front_end.as_ref().or(early.as_ref());
+        self.cache.keep(request, key, run?, |record, contents| {
+            front_end?.ir_of(record, contents.get(&record.log)?)
+        })
+    }
+
+    fn run_anew(&self, request: &Request, key: Digest) -> Result<(Run, Option<Shortcut>), Error> {
+        // A job that failed before is rerun without shortcuts, to confirm the failure or show it to
+        // be flaky.
+        let candidates = self.store().jobs().candidates(key)?;
+        let has_failed = candidates.iter().any(|it| !it.succeeded && it.streak > 0);
+        let precompiler = Precompiler::new(&self.runner, &self.cache);
+        let faster = if has_failed { None } else { precompiler.run(request, None)? };
+        // Without the precompiled header, a job that timed out could only take longer. Any other
+        // failure must be reproduced without the header.
+        let is_final = |run: &Run| {
+            run.outcome == Outcome::Ok
+                || run.outcome.crash().is_some_and(|it| it.kind == CrashKind::Timeout)
+        };
+        Ok(match faster.filter(is_final) {
+            Some(run) => (run, Some(Shortcut::PrecompiledHeader)),
+            None => (self.runner.run(request.task())?, None),
+        })
+    }
+
+    fn count(&self, request: &Request, finished: &Finished, elapsed: Duration) {
+        let Finished { id, cached, is_ir_hit, record: Record { key, duration, .. }, .. } = finished;
+        let counts = if *cached {
+            let kind = if *is_ir_hit { Counter::IrHits } else { Counter::DirectHits };
+            debug!(key = %key.short(), id = %id.short(), is_ir_hit, "hit");
+            [(kind, 1.0), (Counter::SecondsSaved, duration.saturating_sub(elapsed).as_secs_f64())]
+        } else {
+            [(Counter::Misses, 1.0), (Counter::SecondsCompiling, duration.as_secs_f64())]
+        };
+        self.store().count(cached.then_some(*id), request.options.program.as_ref(), &counts);
+    }
+
+    /// Lets the compiler write to the working directory, as `--save-temps` needs. Never a hit.
+    pub fn compile_saving_temps(&self, request: &Request) -> Result<Finished, Error> {
+        let mut run = self.runner.run(Task { writes_working_dir: true, ..request.task() })?;
+        if run.outcome.crash().is_some() {
+            // Only a crash that needs no writable directory can be replayed and minimized.
+            let job = request.job.with_options(|group| !group.saves_temps());
+            return self.compile(&Request { job, ..request.clone() });
+        }
+        run.manifest.uncacheable = Some(Uncacheable::Untracked("--save-temps".into()));
+        let finished = self.cache.keep(request, self.key(request), (run, None), |_, _| None)?;
+        self.count(request, &finished, Duration::ZERO);
+        Ok(finished)
+    }
+
+    /// Runs a self-contained job without reading or writing the store.
+    pub fn trial(
+        &self,
+        job: &Job,
+        contents: &Contents,
+        options: &CompileOptions,
+    ) -> Result<Run, Error> {
+        self.trial_in(Path::new("/"), job, contents, options)
+    }
+
+    /// For a job whose options may name files in `working_dir`.
+    pub fn trial_in(
+        &self,
+        working_dir: &Path,
+        job: &Job,
+        contents: &Contents,
+        options: &CompileOptions,
+    ) -> Result<Run, Error> {
+        let task = Task::new(job, contents, working_dir, options.limits);
+        let skips_unused_libraries = request::skips_unused_libraries(job, options.shortcuts);
+        self.runner.run(Task { skips_unused_libraries, cancel: Some(&options.cancel), ..task })
+    }
+
+    /// The HIP headers that go with this comgr.
+    pub fn hip(&self) -> Hip {
+        headers::hip(self.store(), self.toolchain())
+    }
+
+    pub fn builtin_input(&self, header: &BuiltinHeader, contents: &mut Contents) -> Input {
+        headers::builtin_input(self.store(), header, contents)
+    }
+
+    /// Replaces comgr's precompiled OpenCL header if the job uses it and comgr cannot read it.
+    pub fn stub_opencl_header_if_needed(
+        &self,
+        job: &mut Job,
+        contents: &mut Contents,
+    ) -> Result<(), Error> {
+        headers::stub_opencl_header_if_needed(self.store(), &self.runner, job, contents)
+    }
+}

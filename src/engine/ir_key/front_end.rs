@@ -1,0 +1,195 @@
+//! Runs a job's front end alone, for the digest of its IR.
+
+use bstr::ByteSlice;
+
+use super::unused_macros;
+use crate::clang::{ir, log};
+use crate::deps::Manifest;
+use crate::engine::cache::{Cache, took_only_allowed_shortcuts};
+use crate::engine::manifest::Files;
+use crate::engine::pch::Precompiler;
+use crate::engine::runner::Runner;
+use crate::engine::{Error, Request};
+use crate::job::{Job, Language, Record, Shortcut};
+use crate::sandbox::Task;
+use crate::store::{Found, MemoKind};
+use crate::toolchain::prefix_of;
+use crate::util::{Contents, Digest, Text};
+
+/// By a stored job's ID, and the comgr that replayed the job.
+const REPLAYED: MemoKind<Option<Digest>> = MemoKind::new("replayed front end");
+/// By similar key: the macros that last had an address as their value.
+const ADDRESS_MACROS: MemoKind<Vec<Text>> = MemoKind::new("address macros");
+/// By the direct key of a job that cannot expand those macros, whose front end printed nothing.
+const QUIET_FRONT_ENDS: MemoKind<(Digest, Record)> = MemoKind::new("front end");
+
+/// A successful run.
+pub struct FrontEnd {
+    ir: Digest,
+    record: Record,
+    /// The logs, and the files that were read.
+    contents: Contents,
+}
+
+impl FrontEnd {
+    pub fn ir(&self) -> Digest {
+        self.ir
+    }
+
+    pub fn parts(&self) -> (&Record, &Contents) {
+        (&self.record, &self.contents)
+    }
+
+    /// The IR's digest, if this run accounts for all that the whole job read and printed. That shows
+    /// that both saw the same files, and that no later stage read a file or gave a diagnostic.
+    pub fn ir_of(&self, whole: &Record, log: &[u8]) -> Option<Digest> {
+        // Only a logged command tells the driver's files from the front end's.
+        let accounts_for_all = !log::commands(log).is_empty()
+            && whole.manifest.found_files() == self.record.manifest.found_files()
+            && whole.printed == self.record.printed
+            && log::diagnostics(log) == self.diagnostics();
+        accounts_for_all.then_some(self.ir)
+    }
+
+    fn diagnostics(&self) -> Vec<u8> {
+        log::diagnostics(self.contents.get(&self.record.log).unwrap_or_default())
+    }
+}
+
+pub struct FrontEnds<'a> {
+    runner: &'a Runner,
+    cache: &'a Cache,
+}
+
+impl<'a> FrontEnds<'a> {
+    pub fn new(runner: &'a Runner, cache: &'a Cache) -> Self {
+        Self { runner, cache }
+    }
+
+    pub fn of_request(
+        &self,
+        request: &Request,
+        similar: Digest,
+    ) -> Result<Option<FrontEnd>, Error> {
+        match self.without_addresses(request, similar)? {
+            None => self.run(request, None),
+            known => Ok(known),
+        }
+    }
+
+    /// A macro whose value is an address, as MIOpen 7.2 passes by mistake, differs in every run. If the
+    /// front end succeeds where expanding that macro is an error, its IR holds for any value.
+    fn without_addresses(
+        &self,
+        request: &Request,
+        similar: Digest,
+    ) -> Result<Option<FrontEnd>, Error> {
+        let store = self.cache.store();
+        let known_names = store.memo(ADDRESS_MACROS, &similar);
+        let mut names = unused_macros::with_addresses(&request.job);
+        if names.is_empty() {
+            names = known_names.get()?.unwrap_or_default();
+        }
+        let Some(job) = unused_macros::unexpandable(&request.job, &names) else { return Ok(None) };
+        let request = Request { job, ..request.clone() };
+        let memo = store.memo(QUIET_FRONT_ENDS, &self.cache.key(&request));
+        if let Some((ir, record)) = memo.get()?
+            && took_only_allowed_shortcuts(&record, &request)
+            && Files::new(&request).check(&record.manifest).is_ok()
+        {
+            let mut contents = Contents::default();
+            return Ok(Some(FrontEnd {
+                ir,
+                record: Record { log: contents.add([]), ..record },
+                contents,
+            }));
+        }
+        // A warning of a redefinition depends on the value.
+        let is_quiet = |it: &FrontEnd| it.record.printed.is_none() && it.diagnostics().is_empty();
+        let front_end = self.run(&request, None)?.filter(is_quiet);
+        if let Some(FrontEnd { ir, record, .. }) = &front_end {
+            memo.set(&(*ir, record.clone()))?;
+            known_names.set(&names)?;
+        }
+        Ok(front_end)
+    }
+
+    /// A job that was stored without its IR is replayed once, on its files as they were. A shared
+    /// store keeps no sources, but the request's front end has usually just read the same ones.
+    pub fn ir_of_stored(
+        &self,
+        found: &Found,
+        request: &Request,
+        own: &FrontEnd,
+    ) -> Result<Option<Digest>, Error> {
+        let record = &found.record;
+        if record.ir.is_some() {
+            return Ok(record.ir);
+        }
+        let library = self.runner.toolchain().library();
+        let memo = self.cache.store().memo(REPLAYED, &(record.id(), Text::from(library)));
+        if let Some(known) = memo.get()? {
+            return Ok(known);
+        }
+        let mut then = Request { job: record.job.clone(), ..request.clone() };
+        then.contents.extend(&own.contents);
+        let inputs = || record.job.inputs.iter().map(|input| input.content);
+        for digest in inputs().chain(record.manifest.files().map(|(_, digest)| digest)) {
+            if then.contents.get(&digest).is_none() {
+                found.blob(digest).map(|bytes| then.contents.add_hashed(digest, bytes));
+            }
+        }
+        let has_inputs = inputs().all(|digest| then.contents.get(&digest).is_some());
+        let Some(log) = found.blob(record.log).filter(|_| has_inputs) else { return Ok(None) };
+        if record.compiler.library.as_path() != library {
+            point_at_installation(&mut then.job, record);
+        }
+        let ir = self.run(&then, Some(&record.manifest))?.and_then(|it| it.ir_of(record, &log));
+        memo.set(&ir)?;
+        Ok(ir)
+    }
+
+    /// `None` unless the front end succeeds on a single source, and is cacheable.
+    fn run(&self, request: &Request, replay: Option<&Manifest>) -> Result<Option<FrontEnd>, Error> {
+        // Only one source's IR is compared.
+        let has_one_source = request.job.inputs.iter().filter(|it| it.is_source()).count() == 1;
+        let job = request.job.with_options(|group| !group.flag().starts_with_str("-cuid="));
+        let Some(mut job) = job.front_end_only().filter(|_| has_one_source) else {
+            return Ok(None);
+        };
+        if job.language == Some(Language::Hip) {
+            // Otherwise clang derives this ID from temporary paths.
+            let action = job.actions.last_mut().expect("the job has a front end");
+            action.options.insert(0, "-cuid=0".into());
+        }
+        let request = Request { job, ..request.clone() };
+        let run = match Precompiler::new(self.runner, self.cache).run(&request, replay)? {
+            Some(run) => (run, Some(Shortcut::PrecompiledHeader)),
+            None => match self.runner.run(Task { replay, ..request.task() }) {
+                // IR as text may be too large where the object is not.
+                Err(Error::Sandbox(error)) if error.is_limit() => return Ok(None),
+                other => (other?, None),
+            },
+        };
+        // With a directive such as `.incbin`, the same IR may give another object.
+        let text = run.0.result().filter(|text| !ir::has_assembler_directive(text));
+        let ir = text.filter(|_| run.0.manifest.uncacheable.is_none()).map(ir::digest);
+        let (record, contents) = self.cache.record_of(&request, self.cache.key(&request), run);
+        Ok(ir.map(|ir| FrontEnd { ir, record, contents }))
+    }
+}
+
+/// Makes this comgr look where the recorded one did. If that fails, the replay reads other files.
+fn point_at_installation(job: &mut Job, record: &Record) {
+    let prefix = prefix_of(record.compiler.library.as_path());
+    if record.manifest.found_files().keys().any(|path| path.as_path().starts_with(prefix)) {
+        let places = [
+            ("ROCM_PATH", prefix.into()),
+            ("HIP_PATH", prefix.join("hip")),
+            ("LLVM_PATH", prefix.join("llvm")),
+        ];
+        for (name, dir) in places {
+            job.environment.entry(name.into()).or_insert(dir.into());
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Hits and misses. A hit must not wait for a writer, so each is appended to a file, which the next
+//! write applies to the database.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bstr::ByteSlice;
+use rusqlite::{Connection, params};
+use serde::{Deserialize, Serialize};
+
+use crate::util::container::json_line;
+use crate::util::write::PRIVATE_MODE;
+use crate::util::{Digest, Text};
+
+pub const FILE: &str = "events";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Counter {
+    DirectHits,
+    IrHits,
+    Misses,
+    SecondsCompiling,
+    SecondsSaved,
+}
+
+impl Counter {
+    pub const ALL: [Self; 5] =
+        [Self::DirectHits, Self::IrHits, Self::Misses, Self::SecondsCompiling, Self::SecondsSaved];
+
+    /// In the database, and in `cache stats --json`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DirectHits => "direct_hits",
+            Self::IrHits => "ir_hits",
+            Self::Misses => "misses",
+            Self::SecondsCompiling => "seconds_compiling",
+            Self::SecondsSaved => "seconds_saved",
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Event {
+    /// The stored job that was used.
+    pub id: Option<Digest>,
+    pub time: i64,
+    pub program: Option<Text>,
+    #[serde(default)]
+    pub counts: Vec<(Counter, f64)>,
+}
+
+/// In milliseconds.
+pub fn now() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+}
+
+/// Returns the file's new size.
+pub fn append(file: &Path, event: &Event) -> io::Result<u64> {
+    let mut file = File::options().append(true).create(true).mode(PRIVATE_MODE).open(file)?;
+    file.write_all(&json_line(event))?;
+    Ok(file.metadata()?.len())
+}
+
+pub fn parse(lines: &[u8]) -> impl Iterator<Item = Event> {
+    lines.lines().flat_map(serde_json::from_slice)
+}
+
+/// Call this in a write transaction, which keeps others from applying the same file.
+pub fn apply(transaction: &Connection, dir: &Path) -> rusqlite::Result<()> {
+    let path = dir.join(FILE);
+    let mut lines = Vec::new();
+    let take = |mut file: File| fs::remove_file(&path).and_then(|()| file.read_to_end(&mut lines));
+    let _ = File::open(&path).and_then(take);
+    let touch = "UPDATE jobs SET last_used = max(last_used, ?) WHERE id = ?";
+    let count = "UPDATE job_usage SET hits = hits + 1, program = ifnull(?, program)
+                 WHERE job = (SELECT number FROM jobs WHERE id = ?)";
+    let add = "INSERT INTO counters VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = value + ?2";
+    for Event { id, time, program, counts } in parse(&lines) {
+        if let Some(id) = id.map(|id| id.to_string()) {
+            transaction.prepare_cached(touch)?.execute(params![time, id])?;
+            transaction.prepare_cached(count)?.execute(params![program.as_deref(), id])?;
+        }
+        for (counter, amount) in counts {
+            transaction.prepare_cached(add)?.execute((counter.name(), amount))?;
+        }
+    }
+    Ok(())
+}
