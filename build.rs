@@ -1,12 +1,13 @@
-//! Compiles the two libraries that the program carries inside itself.
+//! Compiles the two libraries that the program carries inside itself. Stable cargo cannot
+//! give a package the built file of another.
 
 use std::env;
 use std::path::Path;
 use std::process::Command;
 
 fn main() {
-    compile("src/intercept/interposer", "interposer");
-    compile("src/capture/null_hip", "null_hip");
+    compile("crates/interposer/src", "interposer");
+    compile("crates/null-hip/src", "null_hip");
 }
 
 fn compile(dir: &str, name: &str) {

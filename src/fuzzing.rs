@@ -6,7 +6,6 @@ use std::path::Path;
 use crate::build::parse_compile_commands;
 use crate::clang::{ObjectTarget, code_object, log, pch, scan};
 use crate::job::{Record, Target, normalize};
-use crate::minimize::fuzz_passes;
 use crate::minimize::inputs::CrashScript;
 use crate::miopen::{GpuChoice, Inputs};
 use crate::store::bundle::{self, Defect, Entry};
@@ -39,7 +38,7 @@ pub fn parse(name: &str, bytes: &[u8]) {
         "source" => {
             let _ = (scan::included_name(&scan::without_comments(bytes)), text.parse::<Target>());
             let _ = (CrashScript::parse(&text), parse_compile_commands(bytes));
-            fuzz_passes(&text, MAX_EDITS);
+            reduce::passes::check_edits(&text, MAX_EDITS);
         }
         "output" => {
             let _ = (

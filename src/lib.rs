@@ -44,6 +44,7 @@ mod intercept;
 mod job;
 mod minimize;
 mod miopen;
+mod prewarm;
 mod recipe;
 mod recording;
 mod sandbox;

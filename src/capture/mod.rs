@@ -9,7 +9,7 @@ mod launcher;
 mod mounts;
 mod run;
 mod session;
-#[path = "null_hip/settings.rs"]
+#[path = "../../crates/null-hip/src/settings.rs"]
 mod settings;
 
 use std::io;

@@ -15,7 +15,7 @@ use crate::intercept::{CallOptions, Variables};
 use crate::job::{Compiler, Limits, Shortcuts, Size};
 use crate::miopen::Miopen;
 use crate::store::{self, Store};
-use crate::toolchain::{Found, Installation, Origin, comgr_beside, discover, own_variables};
+use crate::toolchain::{Found, Installation, Origin, discover, own_variables};
 use crate::util::Text;
 use crate::util::write::Unwritable;
 
@@ -194,6 +194,7 @@ impl Common {
 
     /// For serving a program, which must run whatever is wrong with the stores.
     pub fn optional_store(&self, warn: fn(String)) -> Result<Store, Failure> {
+        crate::util::mapped::survive_truncation();
         let settings = self.store_settings().unwrap_or_else(|failure| {
             warn(failure.to_string());
             store::Settings::default()
@@ -263,10 +264,7 @@ impl Common {
 
     /// Prefers the comgr that was captured or installed with this MIOpen, and says which it took.
     pub fn engine_for(&self, store: &Arc<Store>, miopen: &Miopen) -> Result<Engine, Failure> {
-        let captured = miopen.captures.iter().flat_map(|capture| capture.compilers()).next();
-        let captured = captured.map(|compiler| compiler.library.as_path().into());
-        let preferred = captured.or_else(|| miopen.library().and_then(comgr_beside));
-        let (engine, _) = self.engine(store, preferred.as_deref())?;
+        let (engine, _) = self.engine(store, miopen.comgr().as_deref())?;
         let compiler = &engine.toolchain().compiler;
         print::note(format!("using {miopen} and comgr {} ({})", compiler.comgr, compiler.library));
         Ok(engine)

@@ -91,6 +91,7 @@ impl From<minimize::Error> for Failure {
     fn from(error: minimize::Error) -> Self {
         match error {
             minimize::Error::Engine(error) => error.into(),
+            minimize::Error::StoppedEarly => Self::new(Exit::Limit, error),
             minimize::Error::NoCommand => Self::new(Exit::Environment, error),
             _ => Self::new(Exit::Usage, error),
         }

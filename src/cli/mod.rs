@@ -76,7 +76,6 @@ pub fn main() -> ExitCode {
     crate::capture::serve_if_asked();
     crate::intercept::witness_if_asked();
     crate::util::process::reset_signals();
-    crate::util::mapped::survive_truncation();
     let mut cli = Cli::command();
     let arguments = clang_flags::move_behind_separator(std::env::args_os().collect(), &cli);
     let parsed = cli.try_get_matches_from_mut(arguments).and_then(|mut matches| {

@@ -1,7 +1,6 @@
 //! `prewarm`: build MIOpen's kernel cache.
 
 mod check;
-mod inputs;
 mod others;
 mod slurm;
 mod summary;
@@ -12,12 +11,14 @@ use std::path::PathBuf;
 
 use super::common::Common;
 use super::failure::{Exit, Failure};
+use super::progress::ProgressLine;
 use super::{describe, print};
 use crate::capture::Card;
 use crate::cluster::WorkDir;
-use crate::engine::CompileOptions;
+use crate::engine::{CompileOptions, EnginePool};
 use crate::job::Target;
-use crate::miopen::{self, KernelPlanner, Keys, PrewarmOptions};
+use crate::miopen::{GpuChoice, KernelPlanner, Keys, Miopen};
+use crate::prewarm::{self, InputOptions, PrewarmOptions, Progress};
 use crate::util::parallel::available_cores;
 use crate::util::{Shard, Text, counted};
 use summary::Summary;
@@ -134,7 +135,7 @@ impl Prewarm {
             shard: self.shard,
             threads: self.threads(),
         };
-        let prewarm = miopen::Prewarm::new(&planner, keys, &options, &print::notice)?;
+        let prewarm = prewarm::Prewarm::new(&planner, keys, &options, &print::notice)?;
 
         let mut summary = Summary::new(common, count);
         if let Some(work) = &work {
@@ -161,6 +162,43 @@ impl Prewarm {
             say(export);
         }
         Ok(exit.max(others_exit))
+    }
+
+    fn input_options(&self, common: &Common) -> InputOptions<'_> {
+        let cards = self.gpu.iter().map(|card| card.device());
+        let choice = GpuChoice {
+            targets: self.arch.iter().cloned().chain(cards.clone().map(|it| it.target)).collect(),
+            cus: self.cus.iter().map(|cus| cus.get()).collect(),
+            cards: cards.map(|it| (it.target.processor, it.cus.get())).collect(),
+            asks_this_machine: !self.list,
+        };
+        InputOptions {
+            choice,
+            cards: &self.gpu,
+            batches: &self.batch,
+            miopen: self.miopen.as_deref(),
+            comgr: common.named_comgr(),
+            allows_mismatch: self.allow_mismatch,
+            calls: common.call_options(),
+        }
+    }
+
+    fn read_keys(&self, common: &Common) -> Result<Keys, Failure> {
+        let line = ProgressLine::new();
+        let new_pool = || Ok(EnginePool::new(common.open_store()?, self.threads()));
+        self.input_options(common).read_keys(&self.inputs, new_pool, &|progress| match progress {
+            Progress::Found(count) => {
+                line.update(|| format!("{} found", counted(count as u64, "kernel")))
+            }
+            Progress::Notice(notice) => {
+                line.clear();
+                print::notice(notice);
+            }
+        })
+    }
+
+    fn open_miopen(&self, common: &Common, keys: &Keys) -> Result<Miopen, Failure> {
+        Ok(self.input_options(common).open_miopen(keys, &print::notice)?)
     }
 
     fn threads(&self) -> NonZeroUsize {

@@ -9,7 +9,8 @@ use super::Error;
 use super::plan::Plan;
 use super::work_dir::WorkDir;
 use crate::engine::{self, CompileOptions, Engine};
-use crate::miopen::{Builder, GpuChoice, Inputs, KernelPlanner, Miopen};
+use crate::miopen::{GpuChoice, Inputs, KernelPlanner, Miopen};
+use crate::prewarm::Builder;
 use crate::sandbox::Scratch;
 use crate::store::{self, Store};
 use crate::util::Shard;
@@ -37,11 +38,8 @@ pub fn run_shard(options: ShardOptions) -> Result<usize, Error> {
     // Resubmitting would not fix these errors, so report them to the submitter.
     let refuse = |error: Error| work.refuse(index, &error.to_string()).err().unwrap_or(error);
     let captures = plan.captures(&work).map_err(refuse)?;
-    let mut miopen = match (captures.first(), options.miopen) {
-        (Some(capture), None) => Miopen::captured_in(capture, None),
-        _ => Miopen::open(options.miopen).map_err(|error| refuse(error.into()))?,
-    };
-    miopen.captures = captures;
+    let mut miopen = Miopen::with_captures(captures, options.miopen.is_some(), options.miopen)
+        .map_err(|error| refuse(error.into()))?;
     if miopen.library().is_none() {
         miopen.version = plan.miopen_version.clone();
         miopen.hip = plan.hip_version;

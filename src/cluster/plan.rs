@@ -12,7 +12,8 @@ use super::work_dir::SCRIPT;
 use super::{Error, WorkDir};
 use crate::job::Environment;
 use crate::job::{HipVersion, Target};
-use crate::miopen::{self, Builder, Capture, KernelPlanner, ShardKeys, Version, manifest_line};
+use crate::miopen::{self, Capture, KernelPlanner, ShardKeys, Version, manifest_line};
+use crate::prewarm::Builder;
 use crate::util::{Digest, Shard, Text};
 
 const KEYS: &str = "keys.jsonl";

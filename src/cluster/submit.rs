@@ -9,7 +9,8 @@ use super::plan::Plan;
 use super::slurm::Slurm;
 use super::work_dir::WorkDir;
 use crate::job::Shortcuts;
-use crate::miopen::{Builder, KernelPlanner};
+use crate::miopen::KernelPlanner;
+use crate::prewarm::Builder;
 use crate::toolchain::own_variables;
 use crate::util::{CancelToken, Text};
 

@@ -16,7 +16,7 @@ mod run;
 mod supervisor;
 mod tally;
 mod whole_job;
-#[path = "interposer/wire.rs"]
+#[path = "../../crates/interposer/src/wire.rs"]
 pub mod wire;
 mod witness;
 

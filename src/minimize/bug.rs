@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use reduce::Verdict;
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::reduce::Verdict;
 use crate::clang::log;
 use crate::job::{Crash, CrashKind, Job, Limits, Outcome, Stage, normalize};
 use crate::sandbox::Run;

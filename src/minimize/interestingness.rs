@@ -8,11 +8,11 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use reduce::passes::{FOR_LINES, FOR_SOURCE};
+use reduce::syntax::{Token, count_tokens, lex, lines};
+use reduce::{Judge, Verdict, reduce};
 
 use super::preprocessed::{line_marker, without_line_markers};
-use super::reduce::passes::{FOR_LINES, FOR_SOURCE};
-use super::reduce::syntax::{Token, count_tokens, lex, lines};
-use super::reduce::{Judge, Verdict, reduce};
 use super::setup::text_of;
 use super::{Error, Progress};
 use crate::job::Limits;

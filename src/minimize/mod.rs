@@ -3,12 +3,12 @@
 mod bug;
 mod cc1;
 mod findings;
+mod first_failure;
 pub mod inputs;
 pub mod interestingness;
 mod oracle;
 mod original;
 mod preprocessed;
-mod reduce;
 mod report;
 mod scrub;
 mod session;
@@ -17,8 +17,7 @@ mod stages;
 mod state;
 mod tools;
 
-#[cfg(feature = "fuzzing")]
-pub use reduce::passes::check_edits as fuzz_passes;
+pub use first_failure::first_failure;
 pub use session::{Done, Options, Progress, Session};
 
 use crate::util::Text;
@@ -28,6 +27,10 @@ use crate::{engine, sandbox, store};
 pub enum Error {
     #[error(transparent)]
     Engine(#[from] engine::Error),
+    #[error("stopped before the first compile had failed, so there is nothing to write")]
+    StoppedEarly,
+    #[error("this comgr does not know an option; `build` names it")]
+    UnknownOption,
     #[error("there is no crash to minimize")]
     NoBug,
     #[error("no diagnostic matches --match")]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use reduce::Verdict;
 
 use super::bug::{Bug, Rate, Validity};
-use super::reduce::Verdict;
 use super::setup::{Depth, Setup};
 use crate::clang::log;
 use crate::engine::{self, CompileOptions, Engine, unless_cancelled};

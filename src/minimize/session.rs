@@ -6,12 +6,12 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use reduce::syntax::{Token, count_tokens};
 use regex_lite::Regex;
 
 use super::Error;
 use super::bug::{Bug, Rate, Symptom};
 use super::oracle::Oracle;
-use super::reduce::syntax::{Token, count_tokens};
 use super::report::{render, write_files};
 use super::scrub::Scrubber;
 use super::setup::text_of;

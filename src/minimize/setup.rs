@@ -1,9 +1,9 @@
 //! How a self-contained source is compiled: how far, and with which options.
 
+use reduce::passes::{FOR_LINES, FOR_SOURCE, Pass};
+use reduce::syntax::{Token, lex, lines, render};
 use serde::{Deserialize, Serialize};
 
-use super::reduce::passes::{FOR_LINES, FOR_SOURCE, Pass};
-use super::reduce::syntax::{Token, lex, lines, render};
 use crate::clang::options::{Group, groups};
 use crate::job::{Action, ActionKind, Compiler, DataKind, Environment, Input, Job, Stage, Target};
 use crate::recipe::{Pipeline, optimize_once, optimizes_once};

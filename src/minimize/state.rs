@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use reduce::syntax::count_tokens;
 use serde::{Deserialize, Serialize};
 
 use super::bug::{Bug, Rate};
 use super::findings::Component;
-use super::reduce::syntax::count_tokens;
 use super::setup::Setup;
 use crate::util::Digest;
 use crate::workaround::{Change, RunningPass};

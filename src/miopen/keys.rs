@@ -17,7 +17,7 @@ use crate::toolchain::gpus::{compute_units, installed};
 use crate::util::{Notice, Shard, counted};
 
 /// The user's choice of GPUs. It overrides the inputs, and they override this machine.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct GpuChoice {
     pub targets: Vec<Target>,
     pub cus: BTreeSet<u32>,
@@ -40,21 +40,34 @@ pub struct Inputs {
     seen: SeenGpus,
     consumers: Vec<Consumer>,
     captures: Vec<Arc<Capture>>,
-    /// Those of the inputs that have no keys, and those of the logs that have.
-    driver_lines: [DriverLines; 2],
+    /// From the inputs that have no keys.
+    driver_lines: DriverLines,
+    /// From the logs that also have keys.
+    lines_beside_keys: DriverLines,
 }
 
 impl Inputs {
     pub fn read(paths: &[PathBuf], notify: &dyn Fn(Notice)) -> Result<Self, Error> {
-        let (seen, consumers, captures, driver_lines) = Default::default();
-        let mut inputs =
-            Self { worklist: Worklist::new()?, seen, consumers, captures, driver_lines };
+        let (seen, consumers, captures, driver_lines, lines_beside_keys) = Default::default();
+        let mut inputs = Self {
+            worklist: Worklist::new()?,
+            seen,
+            consumers,
+            captures,
+            driver_lines,
+            lines_beside_keys,
+        };
         for path in paths {
             let info = read_input(path, &inputs.worklist, &mut inputs.seen)?;
             info.warnings.into_iter().map(Notice::Warning).for_each(notify);
             // Driver lines hold for any MIOpen.
             inputs.consumers.extend(info.writers.into_iter().filter(|_| info.has_keys));
-            inputs.driver_lines[usize::from(info.has_keys)].extend(info.driver_lines);
+            let lines = if info.has_keys {
+                &mut inputs.lines_beside_keys
+            } else {
+                &mut inputs.driver_lines
+            };
+            lines.extend(info.driver_lines);
             info.capture.map(|capture| inputs.add_capture(capture, notify)).transpose()?;
         }
         Ok(inputs)
@@ -86,12 +99,12 @@ impl Inputs {
         choice: &GpuChoice,
         has_batches: bool,
     ) -> Result<DriverLines, Error> {
-        let [mut lines, beside_keys] = std::mem::take(&mut self.driver_lines);
+        let mut lines = std::mem::take(&mut self.driver_lines);
         let known = self.worklist.processors()?;
         let is_new =
             |target: &Target| known.iter().all(|(processor, _)| *processor != target.processor);
         if has_batches || choice.targets.iter().any(is_new) {
-            lines.extend(beside_keys);
+            lines.extend(std::mem::take(&mut self.lines_beside_keys));
         }
         Ok(lines)
     }
@@ -172,7 +185,7 @@ impl Keys {
 }
 
 impl GpuChoice {
-    pub(super) fn apply(
+    pub fn apply(
         &self,
         worklist: &Worklist,
         seen: &SeenGpus,

@@ -1,7 +1,6 @@
-//! Builds MIOpen's kernel cache ahead of time: read keys, compile them as MIOpen would, write rows.
+//! MIOpen's side of prewarming: its keys, how it compiles each, and its cache files.
 
 mod audit;
-mod builder;
 mod capture;
 mod consumer;
 mod driver_line;
@@ -11,9 +10,7 @@ mod kern_db;
 mod key;
 mod keys;
 mod planner;
-mod prewarm;
 mod publish;
-mod repair;
 mod shard_keys;
 mod sources;
 mod vendor;
@@ -23,7 +20,6 @@ mod worklist;
 use std::io;
 
 pub use audit::{Audit, cache_files};
-pub use builder::{Builder, KernelOutcome, Report};
 pub use capture::{
     Capture, CapturedKey, CapturedMiopen, Description, FORMAT as CAPTURE_FORMAT, write_capture,
 };
@@ -31,15 +27,15 @@ pub use consumer::Consumer;
 pub use driver_line::{Convolution, DataType, DriverLines, Place};
 pub use gpu::{Gpu, SeenGpus};
 pub use inputs::manifest_line;
-pub use kern_db::written_objects;
+pub use kern_db::{Defect, Row, check_target, written_objects};
 pub use key::Key;
 pub use keys::{GpuChoice, Inputs, Keys};
 pub use planner::KernelPlanner;
-pub use prewarm::{Prewarm, PrewarmOptions};
+pub use publish::Output;
 pub use shard_keys::ShardKeys;
 pub use sources::Miopen;
 pub use version::Version;
-pub use worklist::Worklist;
+pub use worklist::{Task, Worklist};
 
 use crate::util::Text;
 
@@ -70,7 +66,7 @@ impl Error {
         Self::BadInput { path: path.into(), defect: defect.to_string() }
     }
 
-    fn unwritable(path: impl Into<Text>, reason: impl ToString) -> Self {
+    pub fn unwritable(path: impl Into<Text>, reason: impl ToString) -> Self {
         Self::Unwritable { path: path.into(), reason: reason.to_string() }
     }
 }

@@ -1,5 +1,6 @@
 //! Builds the job that MIOpen would run for a kernel name and a solver's options.
 
+use super::sources::KernelSource;
 use super::{Error, Gpu, Key, Miopen};
 use crate::engine::{CompileOptions, Engine, Request};
 use crate::job::{Environment, HipVersion, Input, Product, Target};
@@ -50,6 +51,17 @@ impl<'a> KernelPlanner<'a> {
         })
     }
 
+    /// Returns a warning if the recipe is used for a later MIOpen than it was compared with.
+    pub fn unchecked_release(&self) -> Option<String> {
+        (self.miopen.has_sources() && self.release() > MiopenVersion::LAST_CHECKED).then(|| {
+            format!(
+                "{} is newer than MIOpen {}, the last whose compile options were checked; `comgr-sandbox capture` \
+                 records the real ones",
+                self.miopen, MiopenVersion::LAST_CHECKED
+            )
+        })
+    }
+
     pub fn release(&self) -> MiopenVersion {
         let beside = self.builtin.as_ref().map(|builtin| MiopenVersion::beside(builtin.version));
         self.miopen.release().or(beside).unwrap_or(MiopenVersion::ROCM_7_0)
@@ -57,7 +69,7 @@ impl<'a> KernelPlanner<'a> {
 
     /// The calls that were captured for the key, or else our own recipe.
     pub fn request_for(&self, key: &Key, gpu: &Gpu) -> Result<Option<Request>, Error> {
-        let Some(capture) = self.miopen.capture_of(key, gpu) else {
+        let KernelSource::Captured(capture) = self.miopen.source_of(key, gpu) else {
             return self.request(key.source_name(), &key.options(), &gpu.target);
         };
         let (mut job, mut contents) = capture.job(key, self.engine.toolchain().compiler.comgr)?;

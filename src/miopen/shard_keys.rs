@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::sources::KernelSource;
 use super::{Gpu, Key, Miopen};
 use crate::clang::options::groups;
 use crate::clang::scan::is_name_part;
@@ -21,9 +22,12 @@ impl<'a> ShardKeys<'a> {
     /// Equal for keys that differ only in macros that their source never names.
     pub fn digest(&mut self, key: &Key, gpu: &Gpu) -> Digest {
         if self.names.0 != key.name {
-            let kernel = self.miopen.kernel(key.source_name());
-            let captured = || self.miopen.capture_of(key, gpu)?.inputs(key).ok();
-            let contents = kernel.map(|kernel| kernel.contents.clone()).or_else(captured);
+            let contents =
+                match (self.miopen.kernel(key.source_name()), self.miopen.source_of(key, gpu)) {
+                    (Some(kernel), _) => Some(kernel.contents.clone()),
+                    (None, KernelSource::Captured(capture)) => capture.inputs(key).ok(),
+                    (None, KernelSource::Recipe) => None,
+                };
             let texts = contents.iter().flat_map(|contents| contents.iter());
             let names = texts.flat_map(|(_, text)| text.split(|byte| !is_name_part(byte)));
             self.names = (

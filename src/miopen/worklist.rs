@@ -137,7 +137,7 @@ impl Worklist {
         })
     }
 
-    pub(super) fn keep(&self, task: &Task, row: &Row) -> rusqlite::Result<()> {
+    pub fn keep(&self, task: &Task, row: &Row) -> rusqlite::Result<()> {
         self.execute(
             "INSERT INTO built VALUES (?, ?, ?, ?)",
             params![task.number, row.blob, row.md5, row.size],

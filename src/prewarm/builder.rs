@@ -4,10 +4,10 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::kern_db::{Defect, Row, check_target};
-use super::worklist::Task;
-use super::{Error, Gpu, KernelPlanner, Key, Keys, Worklist};
 use crate::engine::{Finished, Request};
+use crate::miopen::{
+    Defect, Error, Gpu, KernelPlanner, Key, Keys, Row, Task, Worklist, check_target,
+};
 use crate::util::parallel::in_parallel;
 
 pub struct Builder<'a> {

@@ -1,110 +1,94 @@
-//! Turns `prewarm`'s inputs into keys, asking MIOpen about any driver lines.
+//! Turns the inputs into keys, asking MIOpen about any driver lines.
 
 use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 
-use super::Prewarm;
-use crate::capture::{Device, DriverOptions, capture_driver_lines};
-use crate::cli::common::Common;
-use crate::cli::failure::{Exit, Failure};
-use crate::cli::print;
-use crate::cli::progress::ProgressLine;
+use crate::capture::{self, Card, Device, DriverOptions, capture_driver_lines};
 use crate::engine::EnginePool;
-use crate::miopen::{DriverLines, GpuChoice, Inputs, Keys, Miopen};
-use crate::util::{Text, counted};
+use crate::intercept::CallOptions;
+use crate::miopen::{DriverLines, Error, GpuChoice, Inputs, Keys, Miopen};
+use crate::util::{Notice, Text, counted};
 
-impl Prewarm {
-    pub(super) fn read_keys(&self, common: &Common) -> Result<Keys, Failure> {
-        let choice = self.gpu_choice();
-        let mut inputs = Inputs::read(&self.inputs, &print::notice)?;
-        let lines = inputs.take_driver_lines(&choice, !self.batch.is_empty())?;
-        let needs_lines = !self.batch.is_empty() || !lines.is_empty() && inputs.is_empty()?;
-        if needs_lines && lines.convolutions.is_empty() {
-            let start = if self.batch.is_empty() {
-                ""
-            } else {
-                "--batch needs MIOpenDriver convolution lines, and "
-            };
-            let reasons = [format!("{start}no input has a usable convolution")]
-                .into_iter()
-                .chain(lines.left_out());
-            return Err(Failure::new(Exit::Usage, Vec::from_iter(reasons).join("; ")));
-        }
-        lines.left_out().into_iter().for_each(print::warning);
-        if !lines.convolutions.is_empty() {
-            self.ask_miopen(common, &lines, &mut inputs)?;
-        }
-        Ok(inputs.into_keys(&choice, &print::notice)?)
-    }
+pub struct InputOptions<'a> {
+    pub choice: GpuChoice,
+    pub cards: &'a [Card],
+    pub batches: &'a [NonZeroU32],
+    /// As the user named them.
+    pub miopen: Option<&'a Path>,
+    pub comgr: Option<PathBuf>,
+    pub allows_mismatch: bool,
+    pub calls: CallOptions,
+}
 
-    fn ask_miopen(
+pub enum Progress {
+    Notice(Notice),
+    /// How many kernels MIOpen has asked for so far.
+    Found(usize),
+}
+
+impl InputOptions<'_> {
+    /// `new_pool` is called only if there are driver lines.
+    pub fn read_keys<E: From<Error> + From<capture::Error>>(
         &self,
-        common: &Common,
-        lines: &DriverLines,
-        inputs: &mut Inputs,
-    ) -> Result<(), Failure> {
-        let gpus = inputs
-            .driver_gpus(&GpuChoice { asks_this_machine: true, ..self.gpu_choice() }, &drop)?;
-        let library =
-            Miopen::find_library(self.miopen.as_deref(), common.named_comgr().as_deref())?;
-        let store = common.open_store()?;
-        for gpu in gpus {
+        paths: &[PathBuf],
+        new_pool: impl Fn() -> Result<EnginePool, E>,
+        report: &(dyn Fn(Progress) + Sync),
+    ) -> Result<Keys, E> {
+        let notify = &|notice| report(Progress::Notice(notice));
+        let mut inputs = Inputs::read(paths, notify)?;
+        let lines = self.driver_lines(&mut inputs)?;
+        lines.left_out().into_iter().map(Notice::Warning).for_each(notify);
+        if !lines.convolutions.is_empty() {
+            let devices = self.devices(&inputs)?;
+            let library = &Miopen::find_library(self.miopen, self.comgr.as_deref())?;
+            let count = counted(lines.convolutions.len() as u64, "convolution");
+            for device in &devices {
+                let name = Text::from(&**library);
+                notify(Notice::Note(format!("asking {name} about {count} on {}", device.target)));
+                let (batches, calls) = (self.batches, self.calls.clone());
+                let report = &|count| report(Progress::Found(count));
+                let options = DriverOptions { library, device, batches, calls, notify, report };
+                inputs.add_capture(capture_driver_lines(new_pool()?, &lines, &options)?, notify)?;
+            }
+        }
+        Ok(inputs.into_keys(&self.choice, notify)?)
+    }
+
+    fn driver_lines(&self, inputs: &mut Inputs) -> Result<DriverLines, Error> {
+        let has_batches = !self.batches.is_empty();
+        let lines = inputs.take_driver_lines(&self.choice, has_batches)?;
+        let needs_lines = has_batches || !lines.is_empty() && inputs.is_empty()?;
+        if needs_lines && lines.convolutions.is_empty() {
+            let start =
+                if has_batches { "--batch needs MIOpenDriver convolution lines, and " } else { "" };
+            let reasons =
+                [vec![format!("{start}no input has a usable convolution")], lines.left_out()];
+            return Err(Error::Usage(reasons.concat().join("; ")));
+        }
+        Ok(lines)
+    }
+
+    fn devices(&self, inputs: &Inputs) -> Result<Vec<Device>, Error> {
+        let choice = GpuChoice { asks_this_machine: true, ..self.choice.clone() };
+        let mut devices = Vec::new();
+        for gpu in inputs.driver_gpus(&choice, &drop)? {
             for cus in gpu.cus.iter().copied().filter_map(NonZeroU32::new) {
-                let mut cards = self.gpu.iter().map(|card| card.device());
+                let mut cards = self.cards.iter().map(|card| card.device());
                 let card = cards.find(|it| it.target == gpu.target && it.cus == cus);
-                let device = card.unwrap_or_else(|| Device::new(gpu.target.clone(), cus));
-                print::note(format!(
-                    "asking {} about {} on {}",
-                    Text::from(&*library),
-                    counted(lines.convolutions.len() as u64, "convolution"),
-                    device.target
-                ));
-                let progress = ProgressLine::new();
-                let options = DriverOptions {
-                    library: &library,
-                    device: &device,
-                    batches: &self.batch,
-                    calls: common.call_options(),
-                    notify: &|notice| {
-                        progress.clear();
-                        print::notice(notice);
-                    },
-                    report: &|count| {
-                        progress.update(|| format!("{} found", counted(count as u64, "kernel")))
-                    },
-                };
-                let pool = EnginePool::new(store.clone(), self.threads());
-                inputs.add_capture(capture_driver_lines(pool, lines, &options)?, options.notify)?;
+                devices.push(card.unwrap_or_else(|| Device::new(gpu.target.clone(), cus)));
             }
         }
-        Ok(())
+        Ok(devices)
     }
 
-    pub(super) fn gpu_choice(&self) -> GpuChoice {
-        let cards = self.gpu.iter().map(|card| card.device());
-        GpuChoice {
-            targets: self.arch.iter().cloned().chain(cards.clone().map(|it| it.target)).collect(),
-            cus: self.cus.iter().map(|cus| cus.get()).collect(),
-            cards: cards.map(|it| (it.target.processor, it.cus.get())).collect(),
-            asks_this_machine: !self.list,
-        }
-    }
-
-    pub(super) fn open_miopen(&self, common: &Common, keys: &Keys) -> Result<Miopen, Failure> {
-        let comgr = common.named_comgr();
-        let mut miopen = match keys.captures.iter().max_by_key(|it| it.description.miopen.is_some())
-        {
-            Some(capture) if !keys.needs_sources()? => {
-                let named = self.miopen.as_deref().map(|it| Miopen::find_library(Some(it), None));
-                Miopen::captured_in(capture, named.transpose()?.as_deref())
-            }
-            _ => Miopen::open(self.miopen.as_deref())?,
-        };
-        miopen.captures.clone_from(&keys.captures);
+    pub fn open_miopen(&self, keys: &Keys, notify: &dyn Fn(Notice)) -> Result<Miopen, Error> {
+        let mut miopen =
+            Miopen::with_captures(keys.captures.clone(), keys.needs_sources()?, self.miopen)?;
         miopen.check_against(
             &keys.consumers,
-            comgr.as_deref(),
-            self.allow_mismatch,
-            &print::notice,
+            self.comgr.as_deref(),
+            self.allows_mismatch,
+            notify,
         )?;
         Ok(miopen)
     }

@@ -1,13 +1,16 @@
-//! Builds the keys and writes the cache files.
+//! Builds MIOpen's kernel cache ahead of time: reads the keys, compiles each, and writes the files.
+
+mod builder;
+mod inputs;
+pub mod repair;
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use super::Error;
-use super::builder::{Builder, Report};
-use super::keys::Keys;
-use super::planner::KernelPlanner;
-use super::publish::Output;
+pub use builder::{Builder, KernelOutcome, Report};
+pub use inputs::{InputOptions, Progress};
+
+use crate::miopen::{Error, KernelPlanner, Keys, Output};
 use crate::util::file_system::shared_kind;
 use crate::util::write::prepare_dir;
 use crate::util::{Notice, Shard, Text};
@@ -54,9 +57,8 @@ impl<'a> Prewarm<'a> {
                 notify(Notice::Warning(warning.into()));
             }
         }
-        if let Some(mismatch) = planner.mismatch() {
-            notify(Notice::Warning(mismatch));
-        }
+        let warnings = [planner.mismatch(), planner.unchecked_release()];
+        warnings.into_iter().flatten().map(Notice::Warning).for_each(notify);
         Ok(Self { builder: Builder::new(planner, keys, options.threads), output })
     }
 

@@ -14,6 +14,8 @@ impl MiopenVersion {
     const ROCM_6_1: Self = Self(3, 1);
     const ROCM_6_2: Self = Self(3, 2);
     pub const ROCM_7_0: Self = Self(3, 5);
+    /// Of ROCm 7.2.
+    pub const LAST_CHECKED: Self = Self(3, 5);
 
     /// The one that was released with this HIP.
     pub fn beside(hip: HipVersion) -> Self {

@@ -119,20 +119,10 @@ impl Line<'_> {
             .flatten()
             .and_then(|json| Some(json["log"].as_str()?.trim_end_matches(['\r', '\n']).to_owned()));
         let text = wrapped.map_or_else(|| self.text.to_str_lossy(), Cow::Owned);
-        if text.contains('\x1b') { without_escapes(&text).into() } else { text }
-    }
-}
-
-fn without_escapes(text: &str) -> String {
-    let mut pieces = text.split('\x1b');
-    let first = pieces.next().unwrap_or_default();
-    let rest = pieces.map(|piece| match piece.as_bytes() {
-        [b'[', ..] => {
-            piece[1..].split_once(|c| ('@'..='~').contains(&c)).map_or("", |(_, rest)| rest)
+        if text.contains('\x1b') {
+            anstream::adapter::strip_str(&text).to_string().into()
+        } else {
+            text
         }
-        [b']', ..] => piece.split_once('\x07').map_or("", |(_, rest)| rest),
-        [b'(', _, ..] => piece.get(2..).unwrap_or_default(),
-        _ => piece.get(1..).unwrap_or_default(),
-    });
-    [first].into_iter().chain(rest).collect()
+    }
 }

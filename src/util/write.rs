@@ -1,14 +1,11 @@
 //! Atomic writes: a reader sees the old file or the new one, never a part.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufRead, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{
-    Access, AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, access, linkat, utimensat,
-};
+use rustix::fs::{Access, CWD, RenameFlags, access, renameat_with};
 use tempfile::NamedTempFile;
 
 use super::Text;
@@ -85,47 +82,14 @@ pub fn write_output(path: &Path, bytes: &[u8]) -> Result<(), Unwritable> {
         }
         let resolved = path.is_symlink().then(|| path.canonicalize().ok()).flatten();
         let path = resolved.as_deref().unwrap_or(path);
-        if !path.exists() && create_unnamed_and_link(path, bytes).is_ok() {
-            return Ok(());
-        }
-        if touch_if_equal(path, bytes).is_ok_and(|is_equal| is_equal) {
-            return Ok(());
-        }
-        AtomicFile::write(path, DEFAULT_MODE, bytes)
+        let mut file = AtomicFile::create(path, DEFAULT_MODE)?;
+        file.write_all(bytes)?;
+        // Renaming over a file makes ext4 start writing to the disk, which takes a tenth of a hit's
+        // time. After an exchange, the old file has the temporary name and is deleted with it.
+        renameat_with(CWD, file.temp_path(), CWD, path, RenameFlags::EXCHANGE)
+            .or_else(|_| file.commit())
     };
     write().map_err(|source| Unwritable { path: path.into(), source })
-}
-
-/// Renaming over a file makes ext4 start writing to the disk, which takes a tenth of a hit's time.
-fn touch_if_equal(path: &Path, bytes: &[u8]) -> io::Result<bool> {
-    let found = fs::metadata(path)?;
-    // It must be just as a new file would be. A hard link's other names must keep their time.
-    let is_equal = found.len() == bytes.len() as u64
-        && found.nlink() == 1
-        && found.uid() == rustix::process::geteuid().as_raw()
-        && umask().is_some_and(|umask| found.mode() & 0o7777 == DEFAULT_MODE & !umask)
-        && fs::read(path)? == bytes;
-    if is_equal {
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        let times = Timestamps { last_access: now, last_modification: now };
-        utimensat(CWD, path, &times, AtFlags::empty())?;
-    }
-    Ok(is_equal)
-}
-
-/// The system call can read it only by changing it, for all threads.
-fn umask() -> Option<u32> {
-    let status = io::BufReader::new(File::open("/proc/self/status").ok()?);
-    let mut lines = status.lines().map_while(Result::ok);
-    lines.find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok())
-}
-
-/// Leaves nothing behind if we are killed. Not every file system supports `O_TMPFILE`.
-fn create_unnamed_and_link(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = File::options().write(true).custom_flags(libc::O_TMPFILE).open(dir_of(path))?;
-    file.write_all(bytes)?;
-    let source = format!("/proc/self/fd/{}", file.as_raw_fd());
-    Ok(linkat(CWD, source, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
 }
 
 /// Creates the directory if needed, and checks that it is writable.

@@ -205,7 +205,11 @@ fn a_precompiled_header_from_another_clang_is_named() {
         let arguments = ["build", &kernel, "--pch", "old.pch", "--memory", "4G", "--json"];
         let ran = Ran::of(&mut project.command(&arguments));
         // A misread size may ask for too much memory.
-        assert!([3, 4].contains(&ran.code) || (ran.code != 0 && project.comgr != Comgr::V2_4), "{}", ran.stderr);
+        assert!(
+            [3, 4].contains(&ran.code) || (ran.code != 0 && project.comgr != Comgr::V2_4),
+            "{}",
+            ran.stderr
+        );
         project.run(&format!("show {}", ran.id())).prints("made by clang 14");
         ran.says("old.pch was made by clang 14, but this comgr has clang ");
     }

@@ -1,8 +1,7 @@
-//! Generated kernels, options, edits and moves give the same with every shortcut as with none.
+//! Generated kernels, options, edits, moves, variables and installations give the same with every shortcut as with none.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -68,9 +67,20 @@ const OPTIONS: [&str; 12] = [
     "-funique-internal-linkage-names -O0",
 ];
 
+/// Only the last changes what is read, and only from outside the tree.
+const VARIABLES: [(&str, &str); 5] = [
+    ("UNREAD", "1"),
+    ("CPATH", "/nonexistent"),
+    ("HIP_PATH", "/nonexistent"),
+    ("CPLUS_INCLUDE_PATH", "."),
+    ("CPATH", "elsewhere"),
+];
+
 struct Trial<'a> {
     project: &'a Project,
-    comgr: PathBuf,
+    /// The first is in use.
+    installations: Vec<PathBuf>,
+    variable: (&'static str, &'static str),
     random: Random,
     tree: String,
     has_header: bool,
@@ -110,7 +120,7 @@ impl Trial<'_> {
     }
 
     fn change_something(&mut self) {
-        match self.random.below(10) {
+        match self.random.below(14) {
             0..=3 => {
                 let other = format!(
                     "tree-{}-{}",
@@ -132,6 +142,9 @@ impl Trial<'_> {
                 self.has_header = self.random.below(3) > 0;
                 (0..FILES).for_each(|number| self.write_kernel(number));
             }
+            8 => self.variable = self.random.pick(&VARIABLES),
+            9 | 10 => self.installations.rotate_left(1),
+            11 => self.given = self.random.below(3) as u32,
             _ => {
                 let number = self.random.below(FILES);
                 self.write_kernel(number);
@@ -154,7 +167,8 @@ impl Trial<'_> {
         );
         let mut command = self.project.command(&line.split_whitespace().collect::<Vec<_>>());
         let dir = self.project.path(if from_inside { &self.tree } else { "" });
-        let ran = Ran::of(command.current_dir(dir).env("COMGR_SANDBOX_COMGR", &self.comgr));
+        command.env("COMGR_SANDBOX_COMGR", &self.installations[0]).envs([self.variable]);
+        let ran = Ran::of(command.current_dir(dir));
         let rows: BTreeMap<_, _> =
             ran.rows().into_iter().map(|row| (row["source"].to_string(), row)).collect();
         assert_eq!(rows.len(), FILES, "{line}\n{}", ran.stderr);
@@ -210,17 +224,19 @@ fn diagnostics(ran: &Ran) -> Vec<&str> {
     lines
 }
 
-/// A copy of comgr 2.8 on tmpfs, where a library is mapped otherwise than from a disk.
-fn in_memory() -> TempDir {
+/// Copies of comgr 2.8 on tmpfs, where a library is mapped otherwise than from a disk. The first two
+/// are the same byte for byte.
+fn in_memory() -> (TempDir, Vec<PathBuf>) {
     let root = tempfile::tempdir_in("/dev/shm").unwrap();
-    let (lib, include) = (root.path().join("lib"), root.path().join("include"));
-    fs::create_dir(&lib).and_then(|()| fs::create_dir(&include)).unwrap();
-    fs::write(include.join("installed.h"), "#define INSTALLED 11\n").unwrap();
-    fs::copy(Comgr::V2_8.library(), lib.join("libamd_comgr.so.2")).unwrap();
-    Comgr::V2_8.link_dependencies_into(&lib);
-    let header = "libhiprtc-builtins.so.6";
-    symlink(Comgr::V2_8.beside(header), lib.join(header)).unwrap();
-    root
+    let install = |(name, value)| {
+        let dir = root.path().join(name);
+        Comgr::V2_8.install_copy(&dir);
+        fs::create_dir(dir.join("include")).unwrap();
+        fs::write(dir.join("include/installed.h"), format!("#define INSTALLED {value}\n")).unwrap();
+        dir
+    };
+    let installations = [("a", 11), ("same", 11), ("other", 13)].map(install).into();
+    (root, installations)
 }
 
 /// `None` stands for the copy on tmpfs.
@@ -229,9 +245,8 @@ fn compare(comgr: Option<Comgr>, jobs: usize) {
     let copy = comgr.is_none().then(in_memory);
     let mut trial = Trial {
         project: &project,
-        comgr: copy
-            .as_ref()
-            .map_or(project.comgr.library(), |root| root.path().join("lib/libamd_comgr.so.2")),
+        installations: copy.as_ref().map_or(vec![project.comgr.library()], |(_, all)| all.clone()),
+        variable: VARIABLES[0],
         random: Random::new(comgr.map_or(u8::MAX, |it| it as u8)),
         tree: "tree".into(),
         has_header: true,
@@ -239,6 +254,7 @@ fn compare(comgr: Option<Comgr>, jobs: usize) {
         given: 0,
         counts: BTreeMap::new(),
     };
+    project.write("elsewhere/installed.h", "#define INSTALLED 17\n");
     (0..2).for_each(|which| trial.edit_header(which));
     (0..FILES).for_each(|number| trial.write_kernel(number));
     // In a root of its own, each command has another mount namespace, and so shares no server.

@@ -105,7 +105,7 @@ fn draw_programs(random: &mut Random) -> Value {
         );
         let source =
             json!(format!("{PREAMBLE}extern \"C\" __global__ void k(int *out) {{ {body} }}\n"));
-        // The same source under another name may be served as an equivalent call.
+        // The same source under another name may be an IR hit.
         let repeated =
             programs.last().filter(|_| random.below(4) == 0).map(|it| it["source"].clone());
         programs.push(json!({

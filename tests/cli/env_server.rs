@@ -201,11 +201,12 @@ fn only_processes_with_the_same_files_limits_and_store_share_a_server() {
 fn each_program_has_its_own_options() {
     let Some(project) = project() else { return };
     let [mut hasty, mut verbose] = ["--timeout 0.5", "-v"].map(|it| project.session_with_env(it));
+    // A hit needs no time, however busy the machine is.
+    verbose.expect("asm(111111), asm(111111)", "('ok', 'ok')");
     hasty.expect("spin(), asm(111111)", "('failed', 'ok')");
-    verbose.expect("asm(111111)", "ok");
-    assert!(!hasty.finish().says("time limit of 0.5 s").stderr.contains("compiled in"));
+    assert!(!hasty.finish().says("time limit of 0.5 s").stderr.contains("hit in"));
     verbose.finish().says("hit in");
-    assert_eq!(project.server_status()["hits"], 1);
+    assert_eq!(project.server_status()["hits"], 2);
 }
 
 #[test]

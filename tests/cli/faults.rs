@@ -3,7 +3,9 @@
 use std::fs;
 use std::process::Stdio;
 
-use crate::support::processes::{children, spawn, wait_for};
+use rustix::process::Signal;
+
+use crate::support::processes::{children, send, spawn, wait_for};
 use crate::support::{Case, Comgr, PROGRAM, Project, Ran, elf::stores};
 
 #[test]
@@ -101,13 +103,16 @@ fn a_library_that_is_replaced_mid_run_gets_no_blame_and_no_credit() {
         project.write("libamd_comgr.so", &library);
         project.built("k.hip --comgr libamd_comgr.so --retry", false);
         let tool = spawn(&mut project.build_command(
-            "hang.hip k.hip -o many/ -j1 --retry --timeout 2 --comgr libamd_comgr.so",
+            "hang.hip k.hip -o many/ -j1 --retry --timeout 1 --comgr libamd_comgr.so",
         ));
         wait_for("a worker", || children(*children(tool.id()).first()?).pop());
+        // The time limit cannot pass before the library is replaced.
+        send(tool.id(), Signal::STOP);
         if !is_in_place {
             fs::remove_file(project.path("libamd_comgr.so")).unwrap();
         }
         project.write("libamd_comgr.so", "another build");
+        send(tool.id(), Signal::CONT);
         let ran = Ran::from(tool.wait_with_output().unwrap())
             .exits(5)
             .says("was replaced during this run");

@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::support::{Comgr, Project, Ran, corpus, elf::stores};
+use crate::support::{Comgr, PROGRAM, Project, Ran, corpus, elf::stores, installed_program};
 
 fn samples_with(file: &str) -> Vec<PathBuf> {
     let dirs = fs::read_dir(corpus("formats")).unwrap().map(|entry| entry.unwrap().path());
@@ -104,4 +104,44 @@ fn the_last_stores_of_version_1_open_whole_and_lose_only_their_programs_argument
         project.read("read/store.sqlite"),
         fs::read(format!("{sample}/local/store.sqlite")).unwrap()
     );
+}
+
+/// `strace` kills the program as it enters the n-th call of one kind, for each n.
+#[test]
+fn a_migration_that_is_killed_at_any_write_loses_nothing() {
+    let (Some(_), Some(project)) = (installed_program("strace"), Project::any()) else { return };
+    let sample = fs::read(corpus("formats/store-1/local/store.sqlite")).unwrap();
+    let hit = r#"{"id":"046cf45d70bce2e15567b40f307f428a5eca53574e2e45d0f57e6269b51d4667","time":1,"program":"b hf_not_a_real"}"#;
+    let restore = || {
+        let _ = fs::remove_dir_all(project.path("old"));
+        project.write("old/store.sqlite", &sample);
+        project.write("old/hits", hit);
+    };
+    let contents = || {
+        let mut jobs = project.run("jobs --json --store old").exits(0).rows();
+        jobs.iter_mut()
+            .for_each(|job| job.as_object_mut().unwrap().retain(|name, _| !name.contains("age")));
+        project.run("cache verify --store old").exits(0).prints("3 jobs");
+        (jobs, project.run("crashes --json --store old").exits(0).rows())
+    };
+    restore();
+    let whole = contents();
+    assert!(whole.0.len() == 3 && !whole.1[0]["minimized"].is_null());
+
+    let mut kills = 0;
+    for (call, step) in [("pwrite64", 7), ("fsync", 1), ("ftruncate", 1), ("unlink", 1)] {
+        for count in (1..).step_by(step) {
+            restore();
+            let line = format!(
+                "strace -o /dev/null -e inject={call}:signal=KILL:when={count} {PROGRAM} jobs --store old"
+            );
+            if Ran::of(&mut project.plain(&line)).code == 0 {
+                break;
+            }
+            kills += 1;
+            assert_eq!(contents(), whole, "{call} {count}");
+            assert!(!project.path("old/hits").exists() && kills < 500);
+        }
+    }
+    assert!(kills >= 10, "{kills}");
 }

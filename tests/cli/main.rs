@@ -24,6 +24,7 @@ mod faults;
 mod formats;
 mod headers;
 mod installations;
+mod ir_hits;
 mod jobs;
 mod manual;
 mod minimize;

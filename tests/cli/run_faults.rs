@@ -153,14 +153,25 @@ fn without_a_store_or_a_temporary_directory_compiles_are_still_sandboxed() {
     session.finish().exits(0).counts(2, 0).says("cannot use the store").says("cannot record that");
 }
 
+/// Sends the call to a session with `--debug-log log`, and returns once its worker has ended.
+fn until_compiled(project: &Project, session: &mut Session, call: &str) {
+    let ended = || project.text("log").matches("worker ended").count();
+    let before = ended();
+    session.send(call);
+    wait_for("the worker to end", || (ended() > before).then_some(()));
+}
+
+const MISS_IN_BACKGROUND: &str = "(miss := threading.Thread(target=asm, args=[222222])).start()";
+
 #[test]
 fn a_hit_does_not_wait_for_a_writer_and_a_miss_does_not_wait_for_ever() {
     let Some(project) = project() else { return };
-    let mut session = project.session("");
+    let mut session = project.session("--debug-log log");
     session.expect("asm(111111)", "ok");
     let writer = project.database();
     writer.execute_batch("BEGIN IMMEDIATE").unwrap();
-    session.ask("(miss := threading.Thread(target=asm, args=[222222])).start(), time.sleep(1)");
+    until_compiled(&project, &mut session, MISS_IN_BACKGROUND);
+    session.reply();
     session.expect("asm(111111), miss.is_alive()", "('ok', True)").ask("miss.join()");
     drop(writer);
     session.expect("asm(222222), asm(222222)", "('ok', 'ok')");
@@ -170,15 +181,17 @@ fn a_hit_does_not_wait_for_a_writer_and_a_miss_does_not_wait_for_ever() {
 #[test]
 fn a_crash_waits_for_a_writer_that_an_earlier_miss_gave_up_on() {
     let Some(project) = project() else { return };
-    let mut session = project.session("");
+    let mut session = project.session("--debug-log log");
     session.expect("all(front_end('int i;', f'-DUNUSED={n}') for n in range(2))", "True");
     let writer = project.database();
     writer.execute_batch("BEGIN IMMEDIATE").unwrap();
-    session.ask("(miss := threading.Thread(target=asm, args=[222222])).start(), time.sleep(1)");
+    until_compiled(&project, &mut session, MISS_IN_BACKGROUND);
+    session.reply();
     session.expect("bool(front_end('int i;', '-DUNUSED=7')), miss.is_alive()", "(True, True)");
     session.ask("miss.join()");
-    session.send("crash()");
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    until_compiled(&project, &mut session, "crash()");
+    // Longer than a miss would wait now. A busy machine only lengthens this.
+    std::thread::sleep(std::time::Duration::from_millis(300));
     drop(writer);
     assert_eq!(session.reply(), "failed");
     session.finish().exits(0).counts(2, 2).says("recorded as job");

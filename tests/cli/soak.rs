@@ -174,8 +174,8 @@ fn nothing_is_wrong_lost_or_left_behind() {
     assert_eq!(total.acknowledged.iter().filter(is_stored).count(), total.acknowledged.len());
     drop(database);
     let files = fs::read_dir(project.store()).unwrap().map(|entry| entry.unwrap().file_name());
-    // `hits` is there only if a hit came after the last write.
-    let files = BTreeSet::from_iter(files.filter(|name| name != "hits"));
+    // `events` is there only if a job ended after the last write.
+    let files = BTreeSet::from_iter(files.filter(|name| name != "events"));
     assert_eq!((project.litter(), files), (0, ["claims", "store.sqlite"].map(Into::into).into()));
     println!(
         "seed {seed}: {answered:?} jobs, {} distinct, in {:.0?}: {:?}",

@@ -5,44 +5,19 @@ use core::ffi::CStr;
 use crate::channel::Channel;
 use crate::comgr::{Comgr, DataObject};
 use crate::libc::{self, Buffer};
-use crate::{marks, order, route, startup, stderr, wire};
+use crate::{marks, order, startup, stderr, wire};
 
 /// Greater than every comgr data kind.
 const DATA_KINDS: usize = 64;
 
-/// Disassembling, unbundling and unpackaging, with which the runtime loads code objects. They compile nothing.
-fn is_left_to_comgr(major: usize, action: u32) -> bool {
-    matches!((major, action), (2, 11..=13 | 18) | (3, 9..=11 | 15 | 17))
-}
-
-/// Returns `None`, with the results untouched, if the real function must be called.
-///
-/// # Safety
-/// `real` is `amd_comgr_do_action`, and the rest are its arguments.
-pub unsafe fn forward(
-    real: usize,
-    action: u32,
-    [info, inputs, results]: [usize; 3],
-    flags: u64,
-) -> Option<u32> {
-    let Some((major, comgr)) = Comgr::holding(real).and_then(|it| Some((it.major_version()?, it)))
-    else {
-        return route::unsandboxed(b"its comgr does not tell its version");
-    };
-    if is_left_to_comgr(major, action) || [info, inputs, results].contains(&0) {
-        return None;
-    }
-    route::answer(&Call { comgr, real, action, info, inputs, results, flags })
-}
-
 pub struct Call {
-    comgr: Comgr,
-    real: usize,
-    action: u32,
-    info: usize,
-    inputs: usize,
-    results: usize,
-    flags: u64,
+    pub comgr: Comgr,
+    pub real: usize,
+    pub action: u32,
+    pub info: usize,
+    pub inputs: usize,
+    pub results: usize,
+    pub flags: u64,
 }
 
 pub enum Answer {

@@ -5,11 +5,20 @@
 
 use core::ffi::CStr;
 
-use crate::hooks::call_at;
 use crate::libc::{Buffer, Loaded};
 
 /// `AMD_COMGR_STATUS_ERROR`.
 pub const ERROR: u32 = 1;
+
+/// Every hooked function takes at most six words, which are passed in registers.
+pub type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> u32;
+
+/// # Safety
+/// The arguments begin with the function's own. It ignores the registers that hold the rest.
+pub unsafe fn call_at(function: usize, [a, b, c, d, e, f]: [usize; 6]) -> u32 {
+    // SAFETY: as above.
+    unsafe { core::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f) }
+}
 
 pub struct Comgr(Loaded);
 

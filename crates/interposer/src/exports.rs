@@ -3,8 +3,8 @@
 use core::arch::naked_asm;
 use core::ffi::CStr;
 
-use crate::comgr::ERROR;
-use crate::hooks::{FROM_EXPORT, Role, call_at};
+use crate::comgr::{ERROR, call_at};
+use crate::hooks::{FROM_EXPORT, Role};
 use crate::libc::{self, Loaded};
 
 /// None of these takes more than four arguments, so a fifth can say who called.
@@ -15,7 +15,7 @@ macro_rules! export {
         unsafe extern "C" fn $name() {
             unsafe extern "C" fn named(a: usize, b: usize, c: usize, d: usize, caller: usize) -> u32 {
                 // SAFETY: these are the arguments of the function of this name.
-                unsafe { play($text, [a, b, c, d, FROM_EXPORT, 0], caller) }
+                unsafe { dispatch($text, [a, b, c, d, FROM_EXPORT, 0], caller) }
             }
             naked_asm!("mov r8, [rsp]", "jmp {}", sym named)
         }
@@ -31,7 +31,7 @@ export! {
     amd_comgr_action_info_set_working_directory_path c"amd_comgr_action_info_set_working_directory_path",
 }
 
-unsafe fn play(name: &CStr, arguments: [usize; 6], caller: usize) -> u32 {
+unsafe fn dispatch(name: &CStr, arguments: [usize; 6], caller: usize) -> u32 {
     let Some((next, role)) = real_function(name, caller).zip(Role::of(name.to_bytes())) else {
         return ERROR;
     };
@@ -40,7 +40,7 @@ unsafe fn play(name: &CStr, arguments: [usize; 6], caller: usize) -> u32 {
     // that copy.
     let is_hook = file(next) == file(name.as_ptr() as usize);
     // SAFETY: the caller vouches for the arguments.
-    unsafe { if is_hook { call_at(next, arguments) } else { role.play(next, arguments) } }
+    unsafe { if is_hook { call_at(next, arguments) } else { role.dispatch(next, arguments) } }
 }
 
 /// The function that the caller would have bound to without us: a global comgr, or else its own

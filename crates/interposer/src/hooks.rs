@@ -2,11 +2,9 @@
 
 use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst};
 
+use crate::comgr::{ERROR, Function, call_at};
 use crate::wire::{HAS_UNKNOWN_SETTING, IS_LINKED, LINKS_DEVICE_LIBRARIES};
-use crate::{call, marks, order, route};
-
-/// Every hooked function takes at most six words, which are passed in registers.
-type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> u32;
+use crate::{marks, order, route};
 
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -62,13 +60,13 @@ impl Role {
 
     /// # Safety
     /// `real` is the function of this role, and these are its caller's arguments.
-    pub unsafe fn play(self, real: usize, arguments: [usize; 6]) -> u32 {
+    pub unsafe fn dispatch(self, real: usize, arguments: [usize; 6]) -> u32 {
         let [a, b, c, d, e, _] = arguments;
         let flags = if e == FROM_EXPORT { IS_LINKED } else { 0 };
         match self {
             Self::DoAction => {
                 // SAFETY: as above.
-                if let Some(status) = unsafe { call::forward(real, a as u32, [b, c, d], flags) } {
+                if let Some(status) = unsafe { route::forward(real, a as u32, [b, c, d], flags) } {
                     return status;
                 }
             }
@@ -91,13 +89,6 @@ impl Role {
         }
         status
     }
-}
-
-/// # Safety
-/// The arguments begin with the function's own. It ignores the registers that hold the rest.
-pub unsafe fn call_at(function: usize, [a, b, c, d, e, f]: [usize; 6]) -> u32 {
-    // SAFETY: as above.
-    unsafe { core::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f) }
 }
 
 /// A program may load several comgrs, so each real function gets a hook of its own.
@@ -128,22 +119,22 @@ unsafe extern "C" fn hook<const SLOT: usize>(
     // SAFETY: the slot was filled before this hook's address was given out.
     unsafe {
         ROLES[usize::from(role.load(SeqCst)) % ROLES.len()]
-            .play(real.load(SeqCst), [a, b, c, d, e, f])
+            .dispatch(real.load(SeqCst), [a, b, c, d, e, f])
     }
 }
 
 extern "C" fn fail() -> u32 {
-    crate::comgr::ERROR
+    ERROR
 }
 
 /// The address to bind callers to, in place of the real function's.
 pub fn hook_for(real: usize, role: Role) -> usize {
-    let lock_key = |(slot, _): &(&Slot, Function)| {
+    let claim = |(slot, _): &(&Slot, Function)| {
         slot.real
             .compare_exchange(0, real, SeqCst, SeqCst)
             .map_or_else(|other| other == real, |_| true)
     };
-    let Some((slot, hook)) = SLOTS.iter().zip(HOOKS).find(lock_key) else {
+    let Some((slot, hook)) = SLOTS.iter().zip(HOOKS).find(claim) else {
         marks::HAS_LOST_TRACK.store(true, SeqCst);
         let is_refused = matches!(role, Role::DoAction)
             && route::unsandboxed(b"the program has loaded comgr too many times").is_some();
@@ -151,4 +142,18 @@ pub fn hook_for(real: usize, role: Role) -> usize {
     };
     slot.role.store(role as u8, SeqCst);
     hook as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setter_that_is_not_known_is_hooked() {
+        let role = |name: &str| Role::of(name.as_bytes());
+        assert!(matches!(role("amd_comgr_action_info_set_novel"), Some(Role::UnknownSetter)));
+        assert!(
+            role("amd_comgr_action_info_set_language").is_none() && role("do_action").is_none()
+        );
+    }
 }

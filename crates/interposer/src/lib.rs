@@ -5,7 +5,7 @@
 //! the loader does not audit. It has no thread, no lock and no open file between calls, so a fork
 //! cannot harm it. `build.rs` compiles it with no dependency but the C library.
 
-#![no_std]
+#![cfg_attr(not(test), no_std)]
 
 mod audit;
 mod call;
@@ -23,6 +23,7 @@ mod startup;
 mod stderr;
 mod wire;
 
+#[cfg(not(test))]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     libc::abort()

@@ -53,6 +53,7 @@ pub struct SocketAddress {
 #[link(name = "c")]
 #[link(name = "dl")]
 unsafe extern "C" {
+    #[cfg(not(test))]
     pub safe fn abort() -> !;
     pub safe fn geteuid() -> u32;
     pub safe fn getppid() -> c_int;
@@ -245,4 +246,10 @@ impl Drop for Buffer {
         // SAFETY: it came from `calloc`, and is not used again.
         unsafe { transmute::<usize, unsafe extern "C" fn(*mut u8)>(FREE.load(Relaxed))(self.0) };
     }
+}
+
+/// The digits at the start of the text.
+pub fn number(text: &[u8]) -> usize {
+    let digits = text.iter().take_while(|byte| byte.is_ascii_digit());
+    digits.fold(0, |sum: usize, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()))
 }

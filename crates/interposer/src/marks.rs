@@ -28,9 +28,9 @@ fn find(info: usize) -> Option<&'static Mark> {
 }
 
 pub fn set(info: usize, flag: u64, is_on: bool) {
-    let lock_key =
+    let claim =
         || places(info).find(|(owner, _)| owner.compare_exchange(0, info, SeqCst, SeqCst).is_ok());
-    match find(info).or_else(lock_key) {
+    match find(info).or_else(claim) {
         // comgr rejects a null handle, and here it would match every free entry.
         _ if info == 0 => {}
         Some((_, flags)) if is_on => _ = flags.fetch_or(flag, SeqCst),
@@ -48,5 +48,18 @@ pub fn forget(info: usize) {
     if let Some((owner, flags)) = find(info).filter(|_| info != 0) {
         flags.store(0, SeqCst);
         owner.store(0, SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reused_handle_has_none_of_the_old_settings() {
+        [16, 32].into_iter().for_each(|info| set(info, HAS_ISA | HAS_WORKING_DIRECTORY, true));
+        set(32, HAS_ISA, false);
+        forget(16);
+        assert_eq!([flags(16), flags(32)], [0, HAS_WORKING_DIRECTORY]);
     }
 }

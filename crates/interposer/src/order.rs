@@ -35,3 +35,15 @@ pub fn time_added(set: usize, data: usize) -> usize {
     let key = key(set, data);
     places(key).find(|(own, _)| own.load(Relaxed) == key).map_or(0, |(_, time)| time.load(Relaxed))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_set_has_its_own_order() {
+        [(1, 7), (1, 8), (2, 8), (2, 7)].into_iter().for_each(|(set, data)| note(set, data));
+        assert!(time_added(1, 7) < time_added(1, 8) && time_added(2, 8) < time_added(2, 7));
+        assert_eq!(time_added(3, 7), 0);
+    }
+}

@@ -8,8 +8,7 @@
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
-use crate::libc;
-use crate::startup::number;
+use crate::libc::{self, number};
 
 /// Its value is the TLS that was asked for.
 const MARKER: &[u8] = b"COMGR_SANDBOX_STATIC_TLS=";
@@ -174,4 +173,16 @@ fn identity(path: *const c_char) -> Option<[u64; 2]> {
     // SAFETY: that is the size of a `struct stat`, and the kernel checks the path.
     (unsafe { libc::syscall(SYS_STAT, path, status.as_mut_ptr()) } == 0)
         .then(|| [status[0], status[1]])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_survives_the_environment() {
+        for size in [0, 9, 10, 2048, usize::MAX] {
+            assert_eq!(number(decimal(size, &mut [0; 20])), size);
+        }
+    }
 }

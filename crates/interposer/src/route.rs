@@ -4,7 +4,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::call::{Answer, Call};
 use crate::channel::{Channel, Fault};
-use crate::comgr::ERROR;
+use crate::comgr::{Comgr, ERROR};
 use crate::stderr::{self, Line};
 use crate::{libc, server, startup, wire};
 
@@ -41,8 +41,33 @@ impl Attempts {
     }
 }
 
+/// Disassembling, unbundling and unpackaging, with which the runtime loads code objects. They compile nothing.
+fn is_left_to_comgr(major: usize, action: u32) -> bool {
+    matches!((major, action), (2, 11..=13 | 18) | (3, 9..=11 | 15 | 17))
+}
+
+/// Returns `None`, with the results untouched, if the real function must be called.
+///
+/// # Safety
+/// `real` is `amd_comgr_do_action`, and the rest are its arguments.
+pub unsafe fn forward(
+    real: usize,
+    action: u32,
+    [info, inputs, results]: [usize; 3],
+    flags: u64,
+) -> Option<u32> {
+    let Some((major, comgr)) = Comgr::holding(real).and_then(|it| Some((it.major_version()?, it)))
+    else {
+        return unsandboxed(b"its comgr does not tell its version");
+    };
+    if is_left_to_comgr(major, action) || [info, inputs, results].contains(&0) {
+        return None;
+    }
+    answer(&Call { comgr, real, action, info, inputs, results, flags })
+}
+
 /// Returns the call's status, or `None` if the real function must be called.
-pub fn answer(call: &Call) -> Option<u32> {
+fn answer(call: &Call) -> Option<u32> {
     let mut attempts = Attempts::default();
     let run = startup::variable(wire::SOCKET_VARIABLE);
     if let Some(run) = run.filter(|_| libc::milliseconds() >= SKIP_RUN_UNTIL.load(Relaxed)) {
@@ -106,7 +131,7 @@ fn report_bypass(run: &[u8]) -> Option<()> {
 
 /// Tells `run` that its child's calls will be seen.
 pub fn report_loading() -> Option<()> {
-    let run = startup::number(startup::variable(wire::RUN_VARIABLE)?);
+    let run = libc::number(startup::variable(wire::RUN_VARIABLE)?);
     (run == libc::getppid() as usize).then_some(())?;
     let mut channel = Channel::open(startup::variable(wire::SOCKET_VARIABLE)?, wire::LOADED)?;
     channel.put(&libc::process_name())?;

@@ -53,9 +53,3 @@ pub fn variable(name: &str) -> Option<&'static [u8]> {
     let value = variables().find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
     value.filter(|value| !value.is_empty())
 }
-
-/// The digits at the start of the text.
-pub fn number(text: &[u8]) -> usize {
-    let digits = text.iter().take_while(|byte| byte.is_ascii_digit());
-    digits.fold(0, |sum: usize, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()))
-}

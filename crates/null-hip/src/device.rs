@@ -2,8 +2,15 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::{SUCCESS, Status, settings};
+
+pub static IS_HIP_6_OR_LATER: AtomicBool = AtomicBool::new(false);
+
+pub fn is_hip_6_or_later() -> bool {
+    IS_HIP_6_OR_LATER.load(Relaxed)
+}
 
 const INVALID_DEVICE: Status = 101;
 const NAME: &str = "AMD GPU (comgr-sandbox capture)";

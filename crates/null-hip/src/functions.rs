@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 use crate::loader::LinkMap;
 use crate::{SUCCESS, Status, device, memory, settings};
@@ -25,14 +25,9 @@ const MAX_BLOCK_SIZE: c_int = 1024;
 
 static RUNTIME: AtomicPtr<LinkMap> = AtomicPtr::new(std::ptr::null_mut());
 static REAL_VERSION: AtomicUsize = AtomicUsize::new(0);
-static IS_HIP_6_OR_LATER: AtomicBool = AtomicBool::new(false);
 
 pub fn note_runtime(library: &'static LinkMap) {
     RUNTIME.store(std::ptr::from_ref(library).cast_mut(), Relaxed);
-}
-
-pub fn is_hip_6_or_later() -> bool {
-    IS_HIP_6_OR_LATER.load(Relaxed)
 }
 
 /// Each arm's function as an address.
@@ -51,7 +46,7 @@ pub fn replacement(name: &str, real: usize) -> Option<usize> {
     }
     match name {
         "hipRuntimeGetVersion" => REAL_VERSION.store(real, Relaxed),
-        "hipGetDevicePropertiesR0600" => IS_HIP_6_OR_LATER.store(true, Relaxed),
+        "hipGetDevicePropertiesR0600" => device::IS_HIP_6_OR_LATER.store(true, Relaxed),
         _ => {}
     }
     Some(by_name!(name.trim_end_matches("_spt").trim_end_matches("Async"), {
@@ -136,7 +131,7 @@ extern "C" fn version(version: &mut c_int) -> Status {
         // SAFETY: it is the address of `hipRuntimeGetVersion`, which every release has.
         let real: extern "C" fn(&mut c_int) -> Status =
             unsafe { std::mem::transmute(REAL_VERSION.load(Relaxed)) };
-        let mut version = if is_hip_6_or_later() { 60_000_000 } else { 50_000_000 };
+        let mut version = if device::is_hip_6_or_later() { 60_000_000 } else { 50_000_000 };
         real(&mut version);
         version
     });

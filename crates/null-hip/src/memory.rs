@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::{SUCCESS, Status, device, functions};
+use crate::{SUCCESS, Status, device};
 
 const MAX_COPY: usize = 64 << 10;
 const INVALID_VALUE: Status = 1;
@@ -198,9 +198,9 @@ pub extern "C" fn attributes(attributes: &mut PointerAttributes, address: usize)
     // HIP 6 put a type for unregistered memory before those for the host and the device.
     let memory_type = match block {
         Some(block) => {
-            c_int::from(block.kind != Kind::Host) + c_int::from(functions::is_hip_6_or_later())
+            c_int::from(block.kind != Kind::Host) + c_int::from(device::is_hip_6_or_later())
         }
-        None if functions::is_hip_6_or_later() => 0,
+        None if device::is_hip_6_or_later() => 0,
         None => return INVALID_VALUE,
     };
     *attributes = PointerAttributes {
@@ -211,4 +211,25 @@ pub extern "C" fn attributes(attributes: &mut PointerAttributes, address: usize)
         managed_and_flags: 0,
     };
     SUCCESS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_copy_is_made_and_a_large_one_reads_as_zeros() {
+        for (length, expected) in [(MAX_COPY, 7), (MAX_COPY + 1, 0)] {
+            let (mut on_device, mut host) = (0, vec![7; length]);
+            assert_eq!(allocate(&mut on_device, length), SUCCESS);
+            // SAFETY: both ranges have this length.
+            unsafe {
+                copy(on_device as *mut u8, host.as_ptr(), length);
+                copy(host.as_mut_ptr(), on_device as *const u8, length);
+            }
+            assert!(host.iter().all(|byte| *byte == expected));
+            free(on_device);
+            assert!(block_at(on_device).is_none());
+        }
+    }
 }

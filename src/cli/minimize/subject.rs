@@ -9,8 +9,9 @@ use crate::cli::common::Common;
 use crate::cli::compile_flags::{CompileFlags, current_dir};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::print;
-use crate::engine::{CompileOptions, Engine, Request, unless_cancelled};
-use crate::job::{Job, Outcome, Product, Record};
+use crate::engine::{CompileOptions, Engine, Request};
+use crate::job::{Job, Product, Record};
+use crate::minimize::first_failure;
 use crate::minimize::inputs::{CrashScript, saved_jobs};
 use crate::store::Store;
 use crate::toolchain::{compiler_environment, discover_all};
@@ -46,7 +47,7 @@ impl Minimize {
             None if self.subject.is_dir() => self.of_saved_temps(&engine, &options)?,
             None => self.of_file(&engine, &self.subject, &self.compile, &options)?,
         };
-        let record = self.first_failure(&engine, &requests)?;
+        let record = first_failure(&engine, &requests, self.pattern.as_ref())?;
         Ok((engine, record))
     }
 
@@ -82,38 +83,6 @@ impl Minimize {
         }
         engine.toolchain().check(&record.job.target)?;
         Ok((engine, record))
-    }
-
-    /// The first that has what is to be reduced; or else one that is rejected, or the last.
-    fn first_failure(&self, engine: &Engine, requests: &[Request]) -> Result<Record, Failure> {
-        let mut records = Vec::new();
-        for request in requests {
-            let stopped = || {
-                Failure::new(
-                    Exit::Limit,
-                    "stopped before the first compile had failed, so there is nothing to write",
-                )
-            };
-            let finished = unless_cancelled(engine.compile(request))?.ok_or_else(stopped)?;
-            let said = String::from_utf8_lossy(&finished.messages()).into_owned();
-            let matches = self
-                .pattern
-                .as_ref()
-                .is_some_and(|pattern| said.lines().any(|line| pattern.is_match(line)));
-            if matches || finished.record.outcome.crash().is_some() {
-                return Ok(finished.record);
-            }
-            // A flag from a script of another clang says nothing about the source.
-            if !said.contains("error: unknown argument") || requests.len() == 1 {
-                records.push(finished.record);
-            }
-        }
-        let chosen =
-            records.iter().find(|record| record.outcome != Outcome::Ok).or(records.first());
-        chosen.cloned().ok_or(Failure::new(
-            Exit::Usage,
-            "this comgr does not know an option; `build` names it",
-        ))
     }
 
     fn of_file(

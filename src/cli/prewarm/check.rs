@@ -7,6 +7,7 @@ use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::print;
 use crate::miopen::{Audit, KernelPlanner, Keys, cache_files};
+use crate::prewarm::repair;
 use crate::util::{Text, counted};
 
 impl Prewarm {
@@ -78,14 +79,14 @@ impl Prewarm {
     }
 
     fn rebuild(&self, common: &Common, audit: &Audit) -> Result<(Keys, usize), Failure> {
-        let keys = audit.bad_keys(&self.gpu_choice(), &print::notice)?;
+        let keys = repair::bad_keys(audit, &self.input_options(common).choice, &print::notice)?;
         let miopen = self.open_miopen(common, &keys)?;
         let engine = common.engine_for(&common.open_store()?, &miopen)?;
         let planner = KernelPlanner::new(&engine, &miopen, common.compile_options(self.retry));
         if let Some(mismatch) = planner.mismatch() {
             print::warning(mismatch);
         }
-        let count = audit.rebuild(&planner, &keys, self.threads())?;
+        let count = repair::rebuild(audit, &planner, &keys, self.threads())?;
         Ok((keys, count))
     }
 }

@@ -8,7 +8,7 @@ use crate::cli::print;
 use crate::cli::progress::ProgressLine;
 use crate::cluster::{self, Event, ShardOptions, SlurmOptions, WorkDir};
 use crate::engine::CompileOptions;
-use crate::miopen::Builder;
+use crate::prewarm::Builder;
 use crate::util::{Shard, Text, counted};
 
 impl Prewarm {

@@ -12,7 +12,8 @@ use crate::cli::progress::ProgressLine;
 use crate::cli::{describe, print};
 use crate::engine::Finished;
 use crate::job::Outcome;
-use crate::miopen::{KernelOutcome, Miopen, Report};
+use crate::miopen::Miopen;
+use crate::prewarm::{KernelOutcome, Report};
 use crate::util::{Text, counted};
 
 /// A mismatched compiler fails every kernel, and the first few failures show why.

@@ -176,7 +176,8 @@ impl<'a> Prefix<'a> {
 
 /// Whether a header that was made without the job's directories would have looked in them.
 pub fn searches(header: &Manifest) -> bool {
-    let is_below = |path: &Text| path.len() > SENTINEL_DIR.len() && path.starts_with_str(SENTINEL_DIR);
+    let is_below =
+        |path: &Text| path.len() > SENTINEL_DIR.len() && path.starts_with_str(SENTINEL_DIR);
     header.dependencies.iter().any(|it| is_below(&it.path))
 }
 

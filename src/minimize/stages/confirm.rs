@@ -6,7 +6,7 @@ use std::time::Duration;
 use regex_lite::Regex;
 
 use crate::engine::{Engine, Replay, unless_cancelled};
-use crate::job::{CrashKind, CrashKind, Limits, Outcome, Product, Record, Size};
+use crate::job::{CrashKind, Limits, Outcome, Product, Record, Size};
 use crate::minimize::Error;
 use crate::minimize::bug::{Bug, Rate};
 use crate::sandbox::Run;
@@ -58,7 +58,8 @@ pub fn recorded_bug(
         (None, Outcome::Crashed(crash)) => {
             let mut bug = Bug::of_crash(crash, &log, limits);
             let foreign_header = record.foreign_header(|header| engine.store().blob(header).ok());
-            bug.has_no_fixed_location = foreign_header.is_some() && (bug.is_signal() || crash.kind == CrashKind::OutOfMemory);
+            bug.has_no_fixed_location = foreign_header.is_some()
+                && (bug.is_signal() || crash.kind == CrashKind::OutOfMemory);
             Ok(bug)
         }
     }

@@ -3,6 +3,11 @@
 use std::cell::LazyCell;
 use std::collections::HashSet;
 
+use reduce::Edit;
+use reduce::passes::headers::Extent;
+use reduce::passes::roots;
+use reduce::syntax::{Syntax, Token, count_tokens, lex, lines};
+
 use super::slice::{reached, slice};
 use crate::clang::options::groups;
 use crate::clang::scan::included_name;
@@ -11,10 +16,6 @@ use crate::job::{Product, Record, Stage};
 use crate::minimize::oracle::Oracle;
 use crate::minimize::original::users_files;
 use crate::minimize::preprocessed::without_line_markers;
-use crate::minimize::reduce::Edit;
-use crate::minimize::reduce::passes::headers::Extent;
-use crate::minimize::reduce::passes::roots;
-use crate::minimize::reduce::syntax::{Syntax, Token, count_tokens, lex, lines};
 use crate::minimize::setup::Setup;
 use crate::recipe::Pipeline;
 use crate::sandbox::Run;

@@ -4,15 +4,16 @@
 
 use std::collections::HashSet;
 
+use reduce::passes::headers::Extent;
+use reduce::passes::instantiations::{self, Instantiation};
+use reduce::passes::roots;
+use reduce::syntax::{ItemKind, Syntax, Token, lex};
+use reduce::{Edit, Verdict};
+
 use super::isolate::LARGE;
 use super::slice::{repaired, slice};
 use crate::clang::log;
 use crate::minimize::oracle::Oracle;
-use crate::minimize::reduce::passes::headers::Extent;
-use crate::minimize::reduce::passes::instantiations::{self, Instantiation};
-use crate::minimize::reduce::passes::roots;
-use crate::minimize::reduce::syntax::{ItemKind, Syntax, Token, lex};
-use crate::minimize::reduce::{Edit, Verdict};
 use crate::minimize::setup::{Depth, Setup, text_of};
 use crate::util::parallel::map_in_parallel;
 

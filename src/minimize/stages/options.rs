@@ -1,7 +1,8 @@
 //! Finds the fewest stages and the fewest options under which a text still crashes.
 
+use reduce::shortest_list;
+
 use crate::minimize::oracle::Oracle;
-use crate::minimize::reduce::shortest_list;
 use crate::minimize::setup::{Depth, Setup};
 
 pub fn reduce_depth(oracle: &Oracle, setup: Setup, text: &str) -> Setup {

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
+use reduce::passes::headers::{Extent, unreached};
+use reduce::syntax::{Item, ItemKind, Syntax, Token, lex};
+
 use crate::clang::log;
 use crate::minimize::oracle::Oracle;
-use crate::minimize::reduce::passes::headers::{Extent, unreached};
-use crate::minimize::reduce::syntax::{Item, ItemKind, Syntax, Token, lex};
 use crate::minimize::setup::{Depth, Setup, text_of};
 
 const MAX_REPAIRS: usize = 8;

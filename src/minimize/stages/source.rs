@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use reduce::syntax::Token;
+use reduce::{Judge, Reduced, Verdict, reduce};
 
 use crate::job::{CrashKind, Limits};
 use crate::minimize::oracle::Oracle;
-use crate::minimize::reduce::syntax::Token;
-use crate::minimize::reduce::{Judge, Reduced, Verdict, reduce};
 use crate::minimize::setup::{Setup, text_of};
 use crate::util::Digest;
 

@@ -3,9 +3,10 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
+use reduce::{Verdict, shortest_list};
+
 use crate::minimize::cc1::{Cc1, Flag};
 use crate::minimize::findings::Attempt;
-use crate::minimize::reduce::{Verdict, shortest_list};
 use crate::minimize::setup::Setup;
 use crate::minimize::tools::{Ending, Program, Tools};
 use crate::sandbox::Error;

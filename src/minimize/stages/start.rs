@@ -1,11 +1,12 @@
 //! Turns a confirmed crash into a self-contained source with a minimal setup.
 
+use reduce::syntax::Token;
+
 use super::isolate::{Forms, is_large};
 use super::options::{reduce_depth, reduce_options};
 use crate::engine::{Error, Replay};
 use crate::minimize::bug::{Rate, Symptom, Validity};
 use crate::minimize::oracle::Oracle;
-use crate::minimize::reduce::syntax::Token;
 use crate::minimize::setup::{Depth, Setup, text_of};
 use crate::minimize::state::State;
 use crate::recipe::Pipeline;

@@ -14,7 +14,7 @@ use super::{Capture, Error, Gpu, Key, Version};
 use crate::clang::scan::included_name;
 use crate::job::{DataKind, HipVersion, Input};
 use crate::recipe::miopen::MiopenVersion;
-use crate::toolchain::{discover, find_anywhere, find_library, library_beside};
+use crate::toolchain::{comgr_beside, discover, find_anywhere, find_library, library_beside};
 use crate::util::{Contents, Text};
 use library::Library;
 use tree::Tree;
@@ -43,6 +43,14 @@ enum Origin {
     Tree(Tree),
     /// It has no sources but those of its captures.
     Captured,
+}
+
+/// Where the job for a key comes from.
+pub enum KernelSource<'a> {
+    /// MIOpen's own calls.
+    Captured(&'a Capture),
+    /// Our copy of MIOpen's options, applied to its sources.
+    Recipe,
 }
 
 /// A source, and the headers that it may include.
@@ -98,8 +106,31 @@ impl Miopen {
         })
     }
 
+    /// The captured MIOpen, unless a key `needs_sources`. `named` is as for [`Self::open`].
+    pub fn with_captures(
+        captures: Vec<Arc<Capture>>,
+        needs_sources: bool,
+        named: Option<&Path>,
+    ) -> Result<Self, Error> {
+        let miopen = match captures.iter().max_by_key(|it| it.description.miopen.is_some()) {
+            Some(capture) if !needs_sources => {
+                let named = named.map(|it| Self::find_library(Some(it), None)).transpose()?;
+                Self::captured_in(capture, named.as_deref())
+            }
+            _ => Self::open(named)?,
+        };
+        Ok(Self { captures, ..miopen })
+    }
+
+    /// The comgr that was captured, or else the one that is installed with this MIOpen.
+    pub fn comgr(&self) -> Option<PathBuf> {
+        let captured = self.captures.iter().flat_map(|capture| capture.compilers()).next();
+        let captured = captured.map(|compiler| compiler.library.as_path().into());
+        captured.or_else(|| self.library().and_then(comgr_beside))
+    }
+
     /// The MIOpen that was captured. `library` is where it is installed now.
-    pub fn captured_in(capture: &Capture, library: Option<&Path>) -> Self {
+    fn captured_in(capture: &Capture, library: Option<&Path>) -> Self {
         let captured = capture.description.miopen.as_ref();
         let version = captured.and_then(|it| it.version.clone());
         let own = captured.map(|it| it.library.as_path());
@@ -121,8 +152,9 @@ impl Miopen {
         !matches!(self.origin, Origin::Captured)
     }
 
-    pub(super) fn capture_of(&self, key: &Key, gpu: &Gpu) -> Option<&Capture> {
-        self.captures.iter().map(|it| &**it).find(|capture| capture.is_for(gpu) && capture.has(key))
+    pub(super) fn source_of(&self, key: &Key, gpu: &Gpu) -> KernelSource<'_> {
+        let capture = self.captures.iter().find(|capture| capture.is_for(gpu) && capture.has(key));
+        capture.map_or(KernelSource::Recipe, |capture| KernelSource::Captured(capture))
     }
 
     /// The library that was named, or else the installed one. It need not show its sources.

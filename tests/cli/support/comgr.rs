@@ -126,6 +126,16 @@ impl Comgr {
         }
     }
 
+    /// Makes `root` an installation of 2.8 with a copy of comgr, and hiprtc's header.
+    pub fn install_copy(self, root: &Path) {
+        let lib = root.join("lib");
+        std::fs::create_dir_all(&lib).unwrap();
+        std::fs::copy(self.library(), lib.join("libamd_comgr.so.2")).unwrap();
+        self.link_dependencies_into(&lib);
+        let header = "libhiprtc-builtins.so.6";
+        std::os::unix::fs::symlink(self.beside(header), lib.join(header)).unwrap();
+    }
+
     /// Whether this directory is in `/usr/include` where this comgr lives.
     pub fn has_headers(self, name: &str) -> bool {
         let exists = self.root_dir().join("usr/include").join(name).exists();

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -61,9 +62,11 @@ impl Project {
         Self::among([Comgr::V2_4, Comgr::V2_8, Comgr::V3_0])
     }
 
+    /// Only the first, unless `CI` is set.
     pub fn among(versions: impl IntoIterator<Item = Comgr>) -> impl Iterator<Item = Self> {
+        let count = if std::env::var_os("CI").is_some() { usize::MAX } else { 1 };
         let announce = |project: &Self| println!("with comgr {}", project.comgr.version());
-        versions.into_iter().filter_map(Self::with).inspect(announce)
+        versions.into_iter().filter_map(Self::with).take(count).inspect(announce)
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -109,13 +112,28 @@ impl Project {
         String::from_utf8_lossy(&self.read(name)).into_owned()
     }
 
-    /// Compiles a file of `tests/cli/fixtures` into the project.
+    /// Compiles a file of `tests/cli/fixtures` into the project, once for each set of options.
     pub fn cc(&self, fixture: &str, output: &str, options: &[&str]) -> String {
         let source = in_checkout("tests/cli/fixtures").join(fixture);
+        let mut hasher = DefaultHasher::new();
+        (fs::read(&source).unwrap(), options).hash(&mut hasher);
+        let built =
+            Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{fixture}-{}", hasher.finish()));
+        // A file of this project is in no other test.
+        let is_own = options.iter().any(|it| it.contains(self.root.path().to_str().unwrap()));
         fs::create_dir_all(self.path(output).parent().unwrap()).unwrap();
-        let status =
-            Command::new("cc").arg(source).arg("-o").arg(self.path(output)).args(options).status();
-        assert!(status.unwrap().success());
+        // `install` writes the file, since a descriptor of ours could make it busy for another thread.
+        if built.exists() {
+            Ran::of(Command::new("install").arg(&built).arg(self.path(output))).exits(0);
+        } else {
+            Ran::of(Command::new("cc").arg(source).arg("-o").arg(self.path(output)).args(options))
+                .exits(0);
+            if !is_own {
+                let copy = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+                fs::copy(self.path(output), &copy).unwrap();
+                copy.persist(built).unwrap();
+            }
+        }
         self.absolute(output)
     }
 

@@ -64,9 +64,11 @@ pub fn fork_servers(supervisor: u32) -> Vec<u32> {
 pub fn worker(supervisor: u32, other_than: Option<u32>) -> u32 {
     let filters = |pid| status_field(pid, "Seccomp_filters:");
     let is_wanted = |pid: &u32| Some(*pid) != other_than && filters(*pid) > filters(supervisor);
+    // No short compile takes a fifth of a second of CPU time, however busy the machine is.
     let is_busy = |pid: &u32| {
-        std::thread::sleep(std::time::Duration::from_millis(200));
-        status_field(*pid, "State:").is_some_and(|state| state.starts_with('R'))
+        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        let fields = stat.rsplit(')').next().unwrap().split_whitespace();
+        fields.skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>() >= 20
     };
     wait_for("a worker", || {
         fork_servers(supervisor).into_iter().flat_map(children).filter(is_wanted).find(is_busy)
