@@ -57,6 +57,10 @@ pub fn digest(log: &[u8], job: &Job, manifest: &Manifest) -> Option<Digest> {
                 ]);
             } else if FOR_FRONT_END.contains(&word) || (is_search_dir(word) && !is_assembler) {
                 words.next();
+            } else if word == "-mllvm" {
+                kept.extend([word, words.next()?].map(Text::from));
+            } else if word.starts_with("-I") && !is_assembler {
+                // The driver joins the directories of `CPATH` to their option.
             } else if word.starts_with(TEMPORARY_DIR) || source == *word {
                 kept.push(Text::default());
             } else if !JOINED_FOR_FRONT_END.iter().any(|start| word.starts_with(start)) {
@@ -82,7 +86,7 @@ mod tests {
     #[test]
     fn only_what_the_front_end_shows_may_differ() {
         let plain = of("-cc1 -O3 -o $TMPDIR/comgr-1/output/a.o").unwrap();
-        let moved = "-cc1 -internal-isystem /b -D A -O3 -cuid=1 -o $TMPDIR/comgr-2/output/b.o";
+        let moved = "-cc1 -internal-isystem /b -Ic -D A -O3 -cuid=1 -o $TMPDIR/comgr-2/output/b.o";
         assert_eq!(of(moved), Some(plain));
         for more in ["-mllvm -x", "-fnew=/a", "-mlink-builtin-bitcode /a.bc", "-mllvm -Ia"] {
             assert_ne!(of(&format!("-cc1 -O3 {more} -o $TMPDIR/comgr-1/output/a.o")), Some(plain));

@@ -29,7 +29,7 @@ mod tests {
         assert_eq!(
             [key(&record.job, &record.compiler, false), record.id()].map(|it| it.to_string()),
             [
-                "3d1450df5e8578106c3450e4db4a530bfc1b41ac0875b1867aac7397c1df6e0d",
+                "2d91354fe9b1c18a87a19d8faf90c6e3319b03ae0462e4cb92882e9d60a79e1a",
                 "e9fe27d08240bc651df2def41cbd6ad4c9d5ac5074b9e6477ed698f2997d2d09"
             ]
         );

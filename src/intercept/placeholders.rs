@@ -1,4 +1,7 @@
 //! Decides which calls of a captured program get a placeholder, and makes it.
+//!
+//! A placeholder names the recorded call that it answers. MIOpen writes placeholders into a scratch
+//! cache, whose rows then give each key's call. A call whose result the program reads is compiled.
 
 use bstr::ByteSlice;
 

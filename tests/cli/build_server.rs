@@ -96,6 +96,7 @@ fn an_upgraded_comgr_is_loaded_anew() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn losing_the_server_costs_a_build_one_retry() {
     let faults: [fn(&Project); 3] = [
         |project| _ = project.run("server stop").exits(0),

@@ -125,6 +125,7 @@ fn a_bad_bundle_is_refused_with_the_store_unchanged() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn no_name_in_a_bundle_leads_out_of_a_directory() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     filled(&project);

@@ -93,6 +93,7 @@ fn a_miopen_that_we_do_not_know_gets_its_own_keys_and_names() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn slurm_builds_a_capture() {
     let Some(project) = project() else { return };
     let Some(slurm) = Slurm::start(&project) else { return };
@@ -167,6 +168,7 @@ fn a_link_of_placeholders_is_rebuilt_from_their_sources() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn it_stops_by_itself_and_keeps_what_it_has() {
     let Some(project) = project() else { return };
     for (options, ending) in [("--idle-limit 3", "idle"), ("--time-limit 4", "time-limit")] {

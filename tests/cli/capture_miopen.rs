@@ -80,6 +80,7 @@ fn rig_file(name: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_small_workload() {
     matches_miopens_own(SMALL, "--gpu MI210", GFX90A, "gfx90a68.ukdb");
 }

@@ -63,11 +63,13 @@ fn every_case_on_2_4() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn every_case_on_2_8() {
     every_case_ends_as_observed(Comgr::V2_8);
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn every_case_on_3_0() {
     every_case_ends_as_observed(Comgr::V3_0);
 }

@@ -398,11 +398,13 @@ fn compare(comgr: Comgr, clang: &str, lines: impl Fn(&mut Trial) -> Vec<Vec<Vec<
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_few_command_lines_on_the_newest_release() {
     compare(Comgr::Rocm7_2, "clang++-22", |it| it.draw_lines(40));
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn each_spelling_of_fast_math_fuses_as_clang_does() {
     let options = "-ffast-math -Ofast -funsafe-math-optimizations -ffp-contract=fast \
                    -ffp-model=fast -cl-fast-relaxed-math -cl-unsafe-math-optimizations";
@@ -416,6 +418,7 @@ fn the_new_offload_driver_gives_the_same_code() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_few_command_lines_on_the_oldest_release() {
     compare(Comgr::V2_4, "clang++-15", |it| it.draw_lines(20));
 }

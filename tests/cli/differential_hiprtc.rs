@@ -203,11 +203,13 @@ fn compare(comgr: Comgr, count: usize) {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_few_programs_on_comgr_2_8() {
     compare(Comgr::V2_8, 6);
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_few_programs_on_rocm_7_2() {
     compare(Comgr::Rocm7_2, 6);
 }

@@ -66,6 +66,7 @@ fn ranks_share_one_server_and_notice_no_child() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_killed_or_suspended_server_costs_one_retry() {
     let Some(project) = project() else { return };
     let mut session = project.session_with_env("");

@@ -120,7 +120,7 @@ fn a_migration_that_is_killed_at_any_write_loses_nothing() {
     let contents = || {
         let mut jobs = project.run("jobs --json --store old").exits(0).rows();
         jobs.iter_mut()
-            .for_each(|job| job.as_object_mut().unwrap().retain(|name, _| !name.contains("age")));
+            .for_each(|job| job.as_object_mut().unwrap().retain(|name, _| name != "seconds_ago"));
         project.run("cache verify --store old").exits(0).prints("3 jobs");
         (jobs, project.run("crashes --json --store old").exits(0).rows())
     };

@@ -8,6 +8,7 @@ const WHICH: &str = "#if defined(__HIPCC_RTC__)\n#define VALUE 1001\n\
     #elif defined(HIP_INCLUDE_HIP_HIP_RUNTIME_H)\n#define VALUE 1002\n#else\n#define VALUE 1003\n#endif";
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn auto_tells_the_styles_apart() {
     let [builtin, system, none] = [1001, 1002, 1003];
     let Some(project) = Project::with(Comgr::V2_4) else { return };
@@ -65,6 +66,7 @@ fn extract_from_miopen(project: &Project, library: &object::File, path: &str) {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn miopens_own_naive_conv_builds_in_a_checkout_with_no_flag() {
     use Comgr::*;
     for (comgr, with_miopen) in [(V2_8, V3_0), (V3_0, V3_0), (Rocm7_2, Rocm7_2)] {

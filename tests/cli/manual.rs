@@ -35,6 +35,7 @@ fn every_command_has_an_example_a_manual_page_and_completions() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn every_command_in_the_readme_works() {
     let Some(project) = Project::with(Comgr::Rocm7_2) else { return };
     // The user's script: one that has real MIOpen compile, and one that real hiprtc dies in.

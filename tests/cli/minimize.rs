@@ -16,6 +16,7 @@ fn minimize_case(project: &Project, name: &str, more: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_large_back_end_crash_is_reduced_from_the_store_alone() {
     let Some(project) = with_clang_15() else { return };
     let case = Case::named("big-ntt-i128");
@@ -59,6 +60,7 @@ fn every_comgr_gives_a_reproducer_or_says_why_not() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_ladder_names_the_component() {
     let Some(project) = with_clang_15() else { return };
     for (case, component, reproduces, words) in [
@@ -90,6 +92,7 @@ fn a_stale_precompiled_header_is_blamed() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn opencl_and_assembly_are_reduced() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     let fetch = format!("float fetch(global float *p) {{ float r; {BAD_ASM} return r; }}");
@@ -107,6 +110,7 @@ fn opencl_and_assembly_are_reduced() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_hang_is_reduced_under_its_limit() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     project.kernel("k.hip", "#define VALUE 1\n#pragma clang __debug overflow_stack");
@@ -116,6 +120,7 @@ fn a_hang_is_reduced_under_its_limit() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn an_interrupted_run_writes_its_best_and_is_resumed() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     let id = Case::named("big-spmv-sgpr-asm").build(&project, "").id();
@@ -149,6 +154,7 @@ fn a_flaky_crash_is_reported_with_its_rate() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_report_tries_other_compilers_and_names_nobody() {
     let (Some(project), Some(newer)) = (with_clang_15(), Comgr::V2_8.installed()) else { return };
     project.kernel("k.hip", "#define VALUE 1");
@@ -164,6 +170,9 @@ fn the_report_tries_other_compilers_and_names_nobody() {
         "{report}"
     );
     assert!(report.contains("**compiles**") && !report.contains("login7"), "{report}");
+    for file in ["repro.sh", "reduced.hip"] {
+        assert!(!project.text(&format!("out/{file}")).contains("login7"), "{file}");
+    }
 }
 
 #[test]

@@ -12,6 +12,7 @@ fn real(name: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn clangs_crash_script_is_parsed_and_never_run() {
     let Some(project) = with_clang_15() else { return };
     let clang = "clang++-15 -x hip --offload-arch=gfx906 --cuda-device-only -O3 --rocm-path=/usr \
@@ -33,6 +34,7 @@ fn clangs_crash_script_is_parsed_and_never_run() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn saved_temporary_files_are_reduced_with_their_log() {
     for project in Project::among([Comgr::V2_4, Comgr::V2_8, Comgr::Rocm7_2]) {
         let case = Case::named("be-asm-memory-operand");
@@ -53,6 +55,7 @@ fn saved_temporary_files_are_reduced_with_their_log() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn any_diagnostic_and_any_property_are_reduced() {
     let Some(project) = Project::any() else { return };
     project.kernel(
@@ -75,6 +78,7 @@ fn any_diagnostic_and_any_property_are_reduced() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn reduced_opencl_is_valid_and_reproduces_with_the_device_libraries() {
     let Some(project) = with_clang_15() else { return };
     for (file, options) in
@@ -100,6 +104,7 @@ fn a_variables_name_does_not_split_a_bug() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn ir_that_only_llc_crashes_on_is_reduced() {
     let Some(project) = Project::with(Comgr::V3_0) else { return };
     let row = minimize(&project, &format!("{} --arch gfx90a", real("llc-only-folded-vote.ll")));
@@ -115,6 +120,7 @@ fn invalid_ir_is_not_called_a_bug_of_llvms() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_reduced_ir_is_the_reports() {
     let Some(project) = Project::with(Comgr::V3_0) else { return };
     minimize(&project, &format!("{} --arch gfx1201", real("ir-chain-wmma.ll")));
@@ -125,6 +131,7 @@ fn the_reduced_ir_is_the_reports() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn an_error_of_the_back_end_is_a_bug_too() {
     let (Some(project), Some(newer)) = (with_clang_15(), Comgr::V2_8.installed()) else { return };
     let file = real("bad-register-class.hip");

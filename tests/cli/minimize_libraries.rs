@@ -23,6 +23,7 @@ fn with_rocprim() -> Option<Project> {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_functor_is_taken_out_of_rocprims_scan() {
     let Some(project) = with_rocprim() else { return };
     reduces(&project, "prim_i128.hip", "--arch gfx906 -Ilibrary", "back-end");

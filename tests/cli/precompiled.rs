@@ -54,6 +54,7 @@ fn the_corpus_is_the_same_with_and_without(comgr: Comgr, third: usize) {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn diagnostics_about_the_options_macros_are_the_same() {
     for project in Project::each() {
         project.write("k.hip", "#define OWN 1\n__global__ void k(int *a) { *a = TILE; }\n");
@@ -72,16 +73,19 @@ fn diagnostics_about_the_options_macros_are_the_same() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_corpus_is_the_same_on_2_4() {
     the_corpus_is_the_same_with_and_without(Comgr::V2_4, 0);
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_corpus_is_the_same_on_2_8() {
     the_corpus_is_the_same_with_and_without(Comgr::V2_8, 1);
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_corpus_is_the_same_on_3_0() {
     the_corpus_is_the_same_with_and_without(Comgr::V3_0, 2);
 }
@@ -204,6 +208,7 @@ fn a_header_with_an_error_that_clang_puts_off_is_not_precompiled() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn an_error_in_a_standard_header_is_reported_on_a_warm_store_too() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     project.kernel("k.hip", "#include <string>\n#include <hip/hip_runtime.h>");

@@ -36,6 +36,7 @@ fn miopen_compiles_nothing(name: &str, arch: &str, file: &str) {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn mixed_on_gfx1030() {
     miopen_compiles_nothing("mixed.txt", "gfx1030", "gfx1030_36.ukdb");
 }
@@ -53,6 +54,7 @@ fn resnet50_on_gfx1030() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn resnet50_on_gfx90a() {
     miopen_compiles_nothing("resnet50.txt", GFX90A, "gfx90a68.ukdb");
 }

@@ -70,6 +70,7 @@ fn python_is_caught_through_ctypes() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn miopen_fills_its_cache_with_the_same_objects() {
     let Some(project) = Project::with(Comgr::V3_0) else { return };
     let mixed = std::fs::read_to_string(workload("mixed.txt")).unwrap();

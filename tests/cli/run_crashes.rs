@@ -42,6 +42,7 @@ fn a_hang_and_an_exit_come_back_as_errors() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_crash_that_was_fed_only_bitcode_is_minimized_from_its_source() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     with_case(&project, "be-i128-libcall");

@@ -124,6 +124,7 @@ const STATEMENTS: [&str; 16] = [
 ];
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn generated_calls_give_the_same_with_and_without_shortcuts() {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[1; 32]);
     let mut pick = |choices: &[&'static str]| choices[random.next_u32() as usize % choices.len()];
@@ -227,6 +228,7 @@ fn prewarmed_kernels_are_hits(comgr: Comgr, lines: &str) {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn what_prewarm_compiled_is_a_hit() {
     let mixed = std::fs::read_to_string(workload("mixed.txt")).unwrap();
     let short =

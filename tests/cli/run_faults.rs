@@ -198,6 +198,7 @@ fn a_crash_waits_for_a_writer_that_an_earlier_miss_gave_up_on() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn nobody_waits_for_a_suspended_compile() {
     let Some(project) = project() else { return };
     let [mut suspended, mut other] = [(); 2].map(|()| project.session(""));
@@ -238,6 +239,7 @@ fn a_dead_callers_compile_gives_up_its_slot() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_server_stands_in_for_a_run_that_is_suspended() {
     let Some(project) = project() else { return };
     let mut session = project.session("");

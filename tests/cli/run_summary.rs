@@ -21,6 +21,7 @@ fn the_compiler_is_cleared_only_if_every_call_was_seen() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn time_is_saved_once_for_ranks_and_repeated_calls() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     let saved = |expression: &str| {

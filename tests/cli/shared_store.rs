@@ -40,6 +40,7 @@ fn results_reach_other_hosts_and_no_database_is_shared() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_crash_under_run_outlives_its_node() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     project.write("bad.hip", fs::read(Case::named("be-i128-libcall").file("kernel.hip")).unwrap());

@@ -31,6 +31,7 @@ fn shard_in_mid_run(project: &Project) -> u32 {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn four_shards_of_which_one_is_killed_give_what_one_machine_does() {
     let Some(project) = project_with_keys(40) else { return };
     let Some(slurm) = Slurm::start(&project) else { return };
@@ -64,6 +65,7 @@ fn four_shards_of_which_one_is_killed_give_what_one_machine_does() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn ctrl_c_cancels_the_array_and_the_next_run_resumes() {
     let Some(project) = project_with_keys(24) else { return };
     let Some(slurm) = Slurm::start(&project) else { return };
@@ -81,6 +83,7 @@ fn ctrl_c_cancels_the_array_and_the_next_run_resumes() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_node_with_another_toolchain_refuses_and_sbatchs_errors_are_told() {
     let Some(project) = project_with_keys(1) else { return };
     let Some(slurm) = Slurm::start(&project) else { return };
@@ -110,6 +113,7 @@ fn a_node_with_another_toolchain_refuses_and_sbatchs_errors_are_told() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_refused_resubmission_leaves_the_living_shards_alone() {
     let Some(project) = project_with_keys(24) else { return };
     let Some(slurm) = Slurm::start(&project) else { return };
@@ -133,6 +137,7 @@ fn a_refused_resubmission_leaves_the_living_shards_alone() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_shard_that_slurm_requeues_and_holds_is_submitted_again() {
     let Some(project) = project_with_keys(24) else { return };
     let Some(slurm) = Slurm::start(&project) else { return };
@@ -144,6 +149,7 @@ fn a_shard_that_slurm_requeues_and_holds_is_submitted_again() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn what_slurm_will_not_run_is_named_with_its_remedy() {
     let Some(project) = project_with_keys(8) else { return };
     let settings = ["MaxArraySize=3", "PartitionName=DEFAULT MaxTime=5"];
@@ -159,6 +165,7 @@ fn what_slurm_will_not_run_is_named_with_its_remedy() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn memory_is_requested_unless_the_user_does() {
     let Some(project) = project_with_keys(1) else { return };
     let Some(slurm) = Slurm::configured(&project, &["NodeName=DEFAULT RealMemory=9000"]) else {
@@ -175,6 +182,7 @@ fn memory_is_requested_unless_the_user_does() {
 
 /// Several clusters need an accounting database, so a script before each command plays that part.
 #[test]
+#[ignore = "slow; CI runs it"]
 fn every_command_goes_to_the_cluster_that_sbatch_chose_first() {
     let Some(project) = project_with_keys(1) else { return };
     let Some(slurm) = Slurm::start(&project) else { return };
@@ -204,6 +212,7 @@ fn every_command_goes_to_the_cluster_that_sbatch_chose_first() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_manuals_batch_script_works() {
     let Some(project) = Comgr::V3_0.installed().and(Project::with(Comgr::V2_8)) else { return };
     let Some(slurm) = Slurm::start(&project) else { return };

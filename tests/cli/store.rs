@@ -47,6 +47,7 @@ fn the_cap_evicts_the_oldest_successes_and_keeps_crashes() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_crash_keeps_the_earlier_stages_that_hold_its_source() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     project.kernel("k.hip", "#define VALUE *(__int128 *)out / ((__int128 *)out)[1]");

@@ -4,6 +4,10 @@
 //! included, and points it at a hook. As a preload (`exports`) it catches the callers that
 //! the loader does not audit. It has no thread, no lock and no open file between calls, so a fork
 //! cannot harm it. `build.rs` compiles it with no dependency but the C library.
+//!
+//! To find the per-user server, it runs `comgr-sandbox server connect`, which works out the address and
+//! becomes the server if there is none. So this library, which a shell keeps across upgrades, knows
+//! nothing of how servers are keyed. That process is a grandchild, so the program gets no `SIGCHLD`.
 
 #![cfg_attr(not(test), no_std)]
 

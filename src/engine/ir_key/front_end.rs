@@ -132,6 +132,7 @@ impl<'a> FrontEnds<'a> {
             return Ok(known);
         }
         let mut then = Request { job: record.job.clone(), ..request.clone() };
+        then.options.variables = Default::default();
         then.contents.extend(&own.contents);
         let inputs = || record.job.inputs.iter().map(|input| input.content);
         for digest in inputs().chain(record.manifest.files().map(|(_, digest)| digest)) {

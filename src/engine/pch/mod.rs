@@ -51,9 +51,9 @@ impl<'a> Precompiler<'a> {
         };
         let header = loop {
             let header = match self.header(&prefix.header_request())? {
-                Ok(header) if !prefix::searches(&header.manifest) => header,
+                Some(header) if !prefix::searches(&header.manifest) => header,
                 // The header may need a file from the job's own directories.
-                Ok(_) | Err(HeaderState::Useless) if prefix.add_search_dirs() => continue,
+                _ if prefix.add_search_dirs() => continue,
                 _ => return Ok(None),
             };
             if !prefix.leaves_out_a_macro() {
@@ -89,35 +89,34 @@ impl<'a> Precompiler<'a> {
         Ok(Some(run))
     }
 
-    /// The stored header, or why there is none.
-    fn header(&self, request: &Request) -> Result<Result<Record, HeaderState>, Error> {
+    fn header(&self, request: &Request) -> Result<Option<Record>, Error> {
         let (key, store) = (self.cache.key(request), self.cache.store());
         if let Some(record) = self.cache.stored_success(request, key)? {
-            return Ok(Ok(record));
+            return Ok(Some(record));
         }
         let memo = store.memo(STATES, &key);
         if store.is_failing() {
-            return Ok(Err(HeaderState::SeenOnce));
+            return Ok(None);
         }
         match memo.get_or_set(&HeaderState::SeenOnce)? {
-            None if !request.options.is_one_of_many => return Ok(Err(HeaderState::SeenOnce)),
-            Some(HeaderState::Useless) => return Ok(Err(HeaderState::Useless)),
+            None if !request.options.is_one_of_many => return Ok(None),
+            Some(HeaderState::Useless) => return Ok(None),
             _ => {}
         }
         let _lock = store.lock_key(key, request.options.limits.time, &request.options.cancel);
         if let Some(record) = self.cache.stored_success(request, key)? {
-            return Ok(Ok(record));
+            return Ok(Some(record));
         }
         if memo.get()? == Some(HeaderState::Useless) {
-            return Ok(Err(HeaderState::Useless));
+            return Ok(None);
         }
         match checked_header(self.runner, request) {
-            Ok(run) => Ok(Ok(self.cache.keep(request, key, (run, None), |_, _| None)?.record)),
+            Ok(run) => Ok(Some(self.cache.keep(request, key, (run, None), |_, _| None)?.record)),
             Err(Refusal::Unsound) => {
                 memo.set(&HeaderState::Useless)?;
-                Ok(Err(HeaderState::Useless))
+                Ok(None)
             }
-            Err(Refusal::OutOfLimits) => Ok(Err(HeaderState::SeenOnce)),
+            Err(Refusal::OutOfLimits) => Ok(None),
             Err(Refusal::Error(error)) => Err(error),
         }
     }

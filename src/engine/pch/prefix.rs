@@ -1,4 +1,5 @@
-//! Splits a job into hiprtc's built-in header and the rest.
+//! Splits a job into hiprtc's built-in header and the rest. The system's HIP headers are never
+//! precompiled, since they have errors that clang defers.
 //!
 //! comgr does not validate precompiled headers, so the header's job keeps every option except those
 //! known not to affect it.

@@ -1,4 +1,7 @@
 //! The single-threaded parent of the workers: loads comgr once, then forks, stops and reaps.
+//!
+//! It runs no warm-up compile, because LLVM reads some options only once in a process. comgr's code
+//! must stay mapped from its file, because comgr finds its include directory in `/proc/self/maps`.
 
 use std::fs::{self, File};
 use std::io::{self, IoSliceMut, Read, Write};

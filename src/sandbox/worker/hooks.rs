@@ -1,7 +1,8 @@
 //! Hooks for the libc functions through which the compiler uses files, variables and the clock.
 //!
 //! clang's dependency file is not enough: a crash writes none, and it omits failed lookups, the
-//! assembler's files and the clock.
+//! assembler's files and the clock. Tracing system calls would need kernel support that containers and
+//! older clusters lack, and would not see the clock either.
 //!
 //! Each hook has the signature of its original, and passes pointers through unchanged.
 
