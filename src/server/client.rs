@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use bstr::ByteSlice;
 use parking_lot::Mutex;
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
@@ -101,11 +102,11 @@ impl<'a> Delegate<'a> {
 
     /// `None` if the caller must compile the job itself.
     pub fn compile(&self, engine: &Engine, request: &Request) -> Option<Finished> {
-        // The server has another working directory.
-        let libraries = &engine.toolchain().libraries;
-        if self.has_failed.load(Ordering::Relaxed)
-            || libraries.iter().any(|it| it.0.as_path().is_relative())
-        {
+        // The server has another working directory, and its own `/proc/self`.
+        let needs_this_process =
+            engine.toolchain().libraries.iter().any(|it| it.0.as_path().is_relative())
+                || request.job.options().any(|it| it.contains_str("/proc/self/"));
+        if self.has_failed.load(Ordering::Relaxed) || needs_this_process {
             return None;
         }
         let answer = open(self.address.get_or_init(self.find).as_ref()?).and_then(|(_, stream)| {

@@ -88,7 +88,10 @@ fn name_in(command_line: &[u8]) -> Text {
 /// The file is in the database by now, and holds command lines. A migration may have been killed
 /// before this step, so every opening repeats it.
 pub fn remove_old_hits(database: &Path) {
-    let _ = fs::remove_file(dir_of(database).join(VERSION_1_HITS));
+    let file = dir_of(database).join(VERSION_1_HITS);
+    if fs::read(&file).is_ok_and(|lines| events::parse(&lines).next().is_some()) {
+        let _ = fs::remove_file(file);
+    }
 }
 
 /// Free pages and the journal still hold the command lines of evicted jobs. The store works

@@ -31,6 +31,7 @@ fn a_kernel_is_optimized_once_with_its_device_libraries() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn fast_math_is_contracted_as_under_clang() {
     let Some(project) = Project::with(Comgr::V3_0) else { return };
     project.write("k.hip", "#include <hip/hip_runtime.h>\n__global__ void k(float *p) { p[0] = powf(p[1], 1.5f) + sinf(p[2]); }");

@@ -115,6 +115,7 @@ fn soak_the_other_two_pairs() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_users_tuning_applies_and_their_caches_stay_clean() {
     let Some(project) = project() else { return };
     project.write("small.txt", SMALL);
@@ -156,6 +157,7 @@ fn the_users_tuning_applies_and_their_caches_stay_clean() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn driver_lines_cover_other_batches_and_shapes() {
     let Some(project) = project() else { return };
     let keys = |lines: &str, options: &str| {

@@ -75,6 +75,7 @@ fn every_case_on_3_0() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_large_cases_build_with_their_control_options() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     for case in Case::all() {

@@ -273,6 +273,7 @@ fn compare(comgr: Option<Comgr>, jobs: usize) {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_few_jobs_with_comgr_on_tmpfs() {
     compare(None, 40);
 }

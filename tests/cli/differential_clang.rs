@@ -413,6 +413,7 @@ fn each_spelling_of_fast_math_fuses_as_clang_does() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_new_offload_driver_gives_the_same_code() {
     compare(Comgr::Rocm7_2, "clang++-22", |_| vec![vec![vec!["--offload-new-driver".into()]]; 3]);
 }

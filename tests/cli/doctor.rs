@@ -84,6 +84,7 @@ fn a_broken_library_is_reported_and_survived() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn gpus_are_listed_and_checked_against_comgr_and_rocblas() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     gpu_node(&project, 1, 90010);
@@ -108,6 +109,7 @@ fn gpus_are_listed_and_checked_against_comgr_and_rocblas() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn libraries_of_two_releases_and_two_llvms() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     library(&project, "rocm/lib/libamdhip64.so.5.2.21153", &[]);
@@ -137,6 +139,7 @@ fn libraries_of_two_releases_and_two_llvms() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn an_embedded_header_from_another_clang() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     let Some(_) = stale_header(&project, "old.pch") else { return };
@@ -249,6 +252,7 @@ fn a_comparison_shows_just_what_differs() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn two_faulty_releases_are_named() {
     let (Some(old), Some(new)) =
         (Project::without_store(Comgr::Broken6_0), Project::without_store(Comgr::Broken6_1))
@@ -264,6 +268,7 @@ fn two_faulty_releases_are_named() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn each_gpu_is_compared_with_each_librarys_kernels() {
     // Their rocBLAS embeds plain bundles, and compressed ones.
     for project in Project::among([Comgr::V3_0, Comgr::Rocm7_2]) {

@@ -160,6 +160,7 @@ fn a_closed_pipe_is_no_error_but_a_full_one_is() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_shells_ulimit_is_named_and_is_no_crash_of_the_compilers() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     project.kernel("deep.hip", &format!("#define VALUE 1{}", " + out[1]".repeat(3000)));

@@ -67,6 +67,7 @@ fn every_releases_store_bundle_and_recording_open_whole() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_last_stores_of_version_1_open_whole_and_lose_only_their_programs_arguments() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     let sample = corpus("formats/store-1");
@@ -104,6 +105,14 @@ fn the_last_stores_of_version_1_open_whole_and_lose_only_their_programs_argument
         project.read("read/store.sqlite"),
         fs::read(format!("{sample}/local/store.sqlite")).unwrap()
     );
+}
+
+#[test]
+fn a_users_file_is_not_taken_for_an_old_stores() {
+    let Some(project) = Project::any() else { return };
+    project.write("hits", "mine");
+    project.run("cache stats --store .").exits(0);
+    assert_eq!(project.text("hits"), "mine");
 }
 
 /// `strace` kills the program as it enters the n-th call of one kind, for each n.

@@ -67,6 +67,7 @@ fn kernels_see(project: &Project, version: u32, more: &str) {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn pytorchs_libraries_give_the_header_and_the_version() {
     for (comgr, version, shown) in
         [(Comgr::V2_8, 6_342_134, "6.3.42134"), (Comgr::Rocm7_2, 7_253_211, "7.2.53211")]
@@ -121,6 +122,7 @@ fn the_newest_comgrs_log_lines_are_not_shown_and_stop_no_header() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn every_release_under_opt_rocm_is_found() {
     let (Some(_), Some(project)) = (installed_program("bwrap"), Project::with(Comgr::V2_4)) else {
         return;

@@ -165,11 +165,65 @@ fn a_new_directory_in_opt_costs_no_compile() {
 
 #[test]
 fn a_later_stages_warning_is_never_lost() {
-    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    let Some(project) = Project::with(Comgr::V2_8) else { return };
     let body = "\n#pragma unroll\nfor (int i = 0; out[i]; i++) out[i]--;";
-    project.write("k.hip", format!("__attribute__((global)) void k(int *out) {{ {body} }}"));
+    let kernel = format!("__attribute__((global)) void k(int *out) {{ {body} }}");
+    project.write("k.hip", &kernel);
     for options in ["-DA=1", "-DA=2", "-DA=3"] {
         project.build(&format!("k.hip {options}")).exits(0).says("loop not unrolled");
+    }
+
+    let pragma = |name, kind| {
+        format!("#ifdef {name}\n#pragma clang diagnostic {kind} \"-Wpass-failed\"\n#endif\n")
+    };
+    project
+        .write("k.hip", [pragma("QUIET", "ignored"), pragma("STRICT", "error"), kernel].concat());
+    project.built("k.hip -DQUIET", false);
+    project.built("k.hip -DQUIET -Ielsewhere", true);
+    project.build("k.hip").exits(0).says("loop not unrolled");
+    project.build("k.hip -DSTRICT").exits(1);
+}
+
+#[test]
+fn a_macro_from_a_configuration_file_counts_whenever_the_file_came() {
+    let Some(project) = Project::with(Comgr::V2_8) else { return };
+    install(&project, ["a", "b"]);
+    let build = |options: &str, value| {
+        project
+            .run(&format!("build k.hip --arch gfx90a --headers builtin -o out {options}"))
+            .exits(0);
+        assert!(elf::stores(&project.read("out"), value), "{options}");
+    };
+    for (round, [plain, configured]) in [["a", "b"], ["a", "a"]].into_iter().enumerate() {
+        let file = format!("{configured}/llvm/bin/clang.cfg");
+        for is_first in [false, true] {
+            project.kernel(
+                "k.hip",
+                &format!("// {round} {is_first}\n#ifndef VALUE\n#define VALUE 111111\n#endif"),
+            );
+            for has_file in [is_first, !is_first] {
+                project.write(&file, if has_file { "-DVALUE=222222" } else { "" });
+                let (comgr, value) = if has_file { (configured, 222222) } else { (plain, 111111) };
+                build(&format!("--comgr {comgr}"), value);
+            }
+            fs::remove_file(project.path(&file)).unwrap();
+            build(&format!("--comgr {configured} -DVALUE=222222"), 222222);
+            build(&format!("--comgr {configured} -DOTHER"), 111111);
+        }
+    }
+}
+
+#[test]
+fn assembly_follows_a_variable_that_changes_its_header() {
+    let Some(project) = Project::any() else { return };
+    project.write("k.S", "#include <value.h>\ns_mov_b32 s0, VALUE\n");
+    project.write("k.s", "s_mov_b32 s0, 111111\n");
+    for (value, is_first) in [(111111, true), (222222, false)] {
+        project.write(format!("{value}/value.h"), format!("#define VALUE {value}"));
+        Ran::of(project.build_command("k.S").env("CPATH", value.to_string())).exits(0);
+        assert!(elf::stores(&project.read("out"), value));
+        let plain = Ran::of(project.build_command("k.s").env("HIP_PATH", value.to_string()));
+        assert_eq!(plain.exits(0).row()["cached"], !is_first);
     }
 }
 

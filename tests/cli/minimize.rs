@@ -45,6 +45,7 @@ fn a_large_back_end_crash_is_reduced_from_the_store_alone() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn every_comgr_gives_a_reproducer_or_says_why_not() {
     for project in Project::each() {
         let row = minimize_case(&project, "be-asm-memory-operand", "");
@@ -81,6 +82,7 @@ fn the_ladder_names_the_component() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_stale_precompiled_header_is_blamed() {
     let Some(project) = with_clang_15() else { return };
     let Some(kernel) = stale_header(&project, "old.pch") else { return };
@@ -141,6 +143,7 @@ fn an_interrupted_run_writes_its_best_and_is_resumed() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_flaky_crash_is_reported_with_its_rate() {
     let Some(project) = Project::with(Comgr::V3_0) else { return };
     let case = Case::named("be-computed-goto");

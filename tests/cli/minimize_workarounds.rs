@@ -16,6 +16,7 @@ fn check_workarounds(project: &Project, case: &Case, row: &Value) {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn the_report_names_the_pass_and_options_that_compile() {
     let Some(project) = with_clang_15() else { return };
     let case = Case::named("be-asm-memory-operand");
@@ -35,6 +36,7 @@ fn the_report_names_the_pass_and_options_that_compile() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn rescue_leaves_out_the_unsafe_options_and_remembers_its_search() {
     let Some(project) = with_clang_15() else { return };
     let source = r#"extern "C" __attribute__((global)) void k(int *o) { int t = *o; asm volatile("" : "+m"(t)); *o = t; }"#;

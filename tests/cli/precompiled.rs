@@ -249,6 +249,7 @@ fn an_unknown_option_gets_no_header() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_hang_is_waited_for_once_and_confirmed_without_the_header() {
     let Some(project) = with_a_header() else { return };
     project.write("hang.hip", "#pragma clang __debug overflow_stack");
@@ -286,6 +287,7 @@ fn a_function_macro_that_is_defined_again_keeps_its_last_definition() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn no_header_is_made_for_a_clang_that_would_merge_host_and_device_overloads() {
     for (comgr, headers) in [(Comgr::V2_4, 0), (Comgr::V2_8, 0), (Comgr::V3_0, 1)] {
         let Some(project) = Project::with(comgr) else { continue };

@@ -83,6 +83,7 @@ fn what_the_compiler_prints_reaches_the_programs_own_streams() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_reproducible_object_is_the_same_with_every_shortcut() {
     let Some(project) = Project::with(Comgr::Rocm7_2) else { return };
     let files = ["a.hip", "b.hip", "c.hip"];

@@ -59,6 +59,7 @@ fn a_crash_that_was_fed_only_bitcode_is_minimized_from_its_source() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_stale_header_is_rescued_only_when_asked() {
     let Some(project) = Project::with(Comgr::V2_4) else { return };
     let Some(kernel) = stale_header(&project, "old.pch") else { return };

@@ -287,11 +287,12 @@ fn low_limits_get_a_message_and_no_panic() {
     fs::copy(PROGRAM, project.path("tool")).unwrap();
     if rustix::process::geteuid().is_root() {
         fs::set_permissions(project.path(""), fs::Permissions::from_mode(0o777)).unwrap();
-        for count in 1..8 {
+        // Identifying comgr takes up to seven threads and processes at once.
+        for count in 1..9 {
             let ran = build(&format!(
                 "prlimit --nproc={count} setpriv --reuid 54321 --regid 54321 --clear-groups"
             ));
-            assert!(ran.code == 0 || ran.code == 5 && count < 6, "{count}: {}", ran.stderr);
+            assert!(ran.code == 0 || ran.code == 5 && count < 8, "{count}: {}", ran.stderr);
         }
     }
     build("rm -rf store; prlimit --fsize=2000000").exits(4).says("`ulimit -f`");

@@ -154,6 +154,7 @@ fn the_command_inherits_what_we_did() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn programs_with_allocators_sanitizers_and_namespaces_are_protected() {
     let Some(project) = Project::with(Comgr::V2_8) else { return };
     project.write("bad.hip", "#pragma clang __debug parser_crash");

@@ -127,6 +127,7 @@ fn the_default_store_is_in_the_users_cache_directory() {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn an_id_must_name_one_job() {
     let Some(project) = Project::any() else { return };
     project.kernel("k.hip", "");

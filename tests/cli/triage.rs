@@ -175,6 +175,7 @@ fn last_words(project: &Project, line: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow; CI runs it"]
 fn a_real_crash_under_gdb_is_the_compilers_and_is_found_in_the_store() {
     let Some((_, project)) = installed_program("gdb").zip(Project::with(Comgr::V2_4)) else {
         return;

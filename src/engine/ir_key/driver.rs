@@ -11,7 +11,7 @@ use crate::engine::cache::Cache;
 use crate::engine::manifest::Files;
 use crate::engine::runner::Runner;
 use crate::engine::{Error, Request};
-use crate::job::{Job, Record};
+use crate::job::{ActionKind, Job, Record};
 use crate::store::MemoKind;
 use crate::util::{Digest, Text};
 
@@ -71,8 +71,11 @@ fn commands_here(
     request: &Request,
     stored: &Job,
 ) -> Result<Option<(Digest, Manifest)>, Error> {
+    let assembles = stored.actions.iter().any(|it| it.kind == ActionKind::Assemble);
     let is_for_source = |it: Group| {
-        it.macro_name().is_some() || it.value_of("-include").or(it.value_of("-cuid=")).is_some()
+        !assembles
+            && (it.macro_name().is_some()
+                || it.value_of("-include").or(it.value_of("-cuid=")).is_some())
     };
     let mut empty = request.clone();
     empty.job = stored.with_options(|it| !is_for_source(it) && !names_place(it));

@@ -1,8 +1,12 @@
 //! Runs a job's front end alone, for the digest of its IR.
 
+use std::collections::BTreeSet;
+
 use bstr::ByteSlice;
 
 use super::unused_macros;
+use crate::clang::options::Group;
+use crate::clang::similar::names_place;
 use crate::clang::{ir, log};
 use crate::deps::Manifest;
 use crate::engine::cache::{Cache, took_only_allowed_shortcuts};
@@ -11,6 +15,7 @@ use crate::engine::pch::Precompiler;
 use crate::engine::runner::Runner;
 use crate::engine::{Error, Request};
 use crate::job::{Job, Language, Record, Shortcut};
+use crate::recipe::BUILTIN_HEADER;
 use crate::sandbox::Task;
 use crate::store::{Found, MemoKind};
 use crate::toolchain::prefix_of;
@@ -22,6 +27,18 @@ const REPLAYED: MemoKind<Option<Digest>> = MemoKind::new("replayed front end");
 const ADDRESS_MACROS: MemoKind<Vec<Text>> = MemoKind::new("address macros");
 /// By the direct key of a job that cannot expand those macros, whose front end printed nothing.
 const QUIET_FRONT_ENDS: MemoKind<(Digest, Record)> = MemoKind::new("front end");
+
+/// The groups of the warnings that the optimizer and the back end give.
+const LATER_WARNINGS: [&str; 8] = [
+    "attribute-warning",
+    "backend-plugin",
+    "everything",
+    "frame-larger-than",
+    "inline-asm",
+    "misexpect",
+    "pass-failed",
+    "source-mgr",
+];
 
 /// A successful run.
 pub struct FrontEnd {
@@ -145,7 +162,13 @@ impl<'a> FrontEnds<'a> {
         if record.compiler.library.as_path() != library {
             point_at_installation(&mut then.job, record);
         }
-        let ir = self.run(&then, Some(&record.manifest))?.and_then(|it| it.ir_of(record, &log));
+        // The driver finds its configuration beside today's comgr, and for a precompiled header as
+        // the files are today.
+        let is_configured_alike = |replay: &FrontEnd| {
+            configuration(&replay.record.manifest) == configuration(&record.manifest)
+        };
+        let replay = self.run(&then, Some(&record.manifest))?.filter(is_configured_alike);
+        let ir = replay.and_then(|it| it.ir_of(record, &log));
         memo.set(&ir)?;
         Ok(ir)
     }
@@ -163,7 +186,9 @@ impl<'a> FrontEnds<'a> {
             let action = job.actions.last_mut().expect("the job has a front end");
             action.options.insert(0, "-cuid=0".into());
         }
-        let request = Request { job, ..request.clone() };
+        let mut request = Request { job, ..request.clone() };
+        // A front end that hangs will hang in the compile too, which has the whole limit.
+        request.options.limits.time /= 4;
         let run = match Precompiler::new(self.runner, self.cache).run(&request, replay)? {
             Some(run) => (run, Some(Shortcut::PrecompiledHeader)),
             None => match self.runner.run(Task { replay, ..request.task() }) {
@@ -176,8 +201,38 @@ impl<'a> FrontEnds<'a> {
         let text = run.0.result().filter(|text| !ir::has_assembler_directive(text));
         let ir = text.filter(|_| run.0.manifest.uncacheable.is_none()).map(ir::digest);
         let (record, contents) = self.cache.record_of(&request, self.cache.key(&request), run);
-        Ok(ir.map(|ir| FrontEnd { ir, record, contents }))
+        let pragmas = diagnostic_state(&record, &contents);
+        Ok(ir.map(|ir| FrontEnd { ir: Digest::of_value(&(ir, pragmas)), record, contents }))
     }
+}
+
+/// A pragma can silence a later stage's warning or make it an error, and the IR does not show that.
+/// If the text names such a warning, this gives all that decides which pragmas are active.
+fn diagnostic_state(record: &Record, contents: &Contents) -> Option<(Vec<Digest>, Vec<Text>)> {
+    // hiprtc's header ends with the state that it began with.
+    let inputs =
+        record.job.inputs.iter().filter(|it| it.name != *BUILTIN_HEADER).map(|it| it.content);
+    let texts = Vec::from_iter(inputs.chain(record.manifest.found_files().into_values().flatten()));
+    let options = record.job.groups().filter(|it| it.search_dir().is_none() && !names_place(*it));
+    let options = Vec::from_iter(options.map(Group::text));
+    let names_one = |text: &[u8]| {
+        let mut warnings = text.find_iter("-W").map(|at| &text[at + 2..]);
+        warnings.any(|rest| LATER_WARNINGS.iter().any(|name| rest.starts_with_str(name)))
+    };
+    let is_named = texts.iter().any(|it| contents.get(it).is_some_and(names_one))
+        || options.iter().any(|it| it.starts_with(b"-D") && names_one(it));
+    is_named.then_some((texts, options))
+}
+
+/// The contents of the files that the driver read, but for those that only identify the system or HIP.
+fn configuration(manifest: &Manifest) -> BTreeSet<Digest> {
+    let is_other = |path: &Text| {
+        ["release", "version", ".hipVersion", ".bc"].iter().any(|end| path.ends_with_str(end))
+    };
+    let found = manifest.found_files();
+    let by_driver =
+        manifest.files().filter(|(path, _)| !found.contains_key(path) && !is_other(path));
+    by_driver.map(|(_, content)| content).collect()
 }
 
 /// Makes this comgr look where the recorded one did. If that fails, the replay reads other files.

@@ -3,7 +3,7 @@
 //! 1. The two jobs are similar: they have the same compiler, sources and later options.
 //! 2. The request's own front end writes the IR that the stored job's wrote (`front_end`).
 //! 3. The driver would give the later stages the same commands (`driver`).
-//! 4. The result does not name the stored job's source or directory.
+//! 4. The later stages saw nothing else: no other file, no pragma, and no name of the old source.
 //!
 //! The IR is only a key. A miss is compiled from its source, or the object would not be hiprtc's.
 
