@@ -4,12 +4,9 @@ use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::build::{
-    CommandLine, Flags, Headers, Like, Origin, Planner, Settings, Source, as_under_clang,
-    count_values,
-};
-use crate::engine::{CompileOptions, Engine};
-use crate::job::{self, CrashKind, Product, Target};
+use crate::build::{CommandLine, Flags, Planner, Settings, Source, as_under_clang, count_values};
+use crate::engine::Engine;
+use crate::job::{self, CrashKind, Target};
 use crate::util::Text;
 use crate::{sandbox, store, toolchain};
 
@@ -94,21 +91,9 @@ impl<'a> Compiler<'a> {
         if let Some(input) = line.inputs.first() {
             return Err(error(format!("{input} is neither an option nor an option's value")));
         }
-        let settings = Settings {
-            flags: Flags::parse(&line, &working_dir).map_err(error)?,
-            headers: Headers::Auto,
-            origin: Origin::CommandLine(None),
-            like: Like::Clang,
-            emit: Product::CodeObject,
-            links: false,
-            precompiled_header: None,
-            working_dir,
-            hermetic: false,
-            options: CompileOptions {
-                variables: toolchain::own_variables().into(),
-                ..CompileOptions::default()
-            },
-        };
+        let flags = Flags::parse(&line, &working_dir).map_err(error)?;
+        let mut settings = Settings { flags, working_dir, ..Settings::default() };
+        settings.options.variables = toolchain::own_variables().into();
         if settings.flags.targets.iter().any(|other| *other != target) {
             return Err(error("the options name another target than `arch`"));
         }

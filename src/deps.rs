@@ -1,13 +1,13 @@
 //! The paths that a compile accessed, and their state at the time.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::fmt;
 use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::util::file_system::is_on_local_disk;
@@ -58,19 +58,27 @@ pub enum FileOp {
     Resolve,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum FileState {
+    #[display("absent")]
     Absent,
+    #[display("unreadable")]
     Denied,
     #[serde(rename = "folder")]
+    #[display("a directory")]
     Dir,
     /// A regular file that was not read.
+    #[display("a file")]
     File,
+    #[display("a file with hash {}", _0.short())]
     Content(Digest),
+    #[display("a listing with hash {}", _0.short())]
     Listing(Digest),
+    #[display("a path to {_0}")]
     RealPath(Text),
     /// A device, a pipe, or a transient error.
+    #[display("a special file")]
     Unstable,
 }
 
@@ -182,21 +190,6 @@ impl FileOp {
             _ if metadata.is_file() => FileState::File,
             _ => FileState::Unstable,
         })
-    }
-}
-
-impl fmt::Display for FileState {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Absent => f.write_str("absent"),
-            Self::Denied => f.write_str("unreadable"),
-            Self::Dir => f.write_str("a directory"),
-            Self::File => f.write_str("a file"),
-            Self::Content(digest) => write!(f, "a file with hash {}", digest.short()),
-            Self::Listing(digest) => write!(f, "a listing with hash {}", digest.short()),
-            Self::RealPath(path) => write!(f, "a path to {path}"),
-            Self::Unstable => f.write_str("a special file"),
-        }
     }
 }
 

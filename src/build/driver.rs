@@ -9,7 +9,7 @@ use super::{Error, Settings};
 use crate::clang::log;
 use crate::clang::options::Group;
 use crate::engine::{Engine, Request};
-use crate::job::{Action, ActionKind, DataKind, Input, Job, Language, Target};
+use crate::job::{Action, ActionKind, DataKind, Input, Job, Language};
 use crate::sandbox::Run;
 use crate::store::MemoKind;
 use crate::util::{Contents, Text};
@@ -38,14 +38,10 @@ pub fn count_values(engine: &Engine, words: &[Text]) -> Result<Vec<usize>, Error
         [name.clone()].into_iter().chain(probes)
     });
     let mut contents = Contents::default();
-    let job = Job {
-        target: Target::fallback(),
-        language: Some(Language::OpenCl20),
-        actions: vec![Action::new(ActionKind::CompileToBitcode, &Vec::from_iter(with_probes))],
-        inputs: vec![Input::named(DataKind::Source, "probe.cl", contents.add(*b"\n"))],
-        environment: Default::default(),
-    };
-    let said = log::diagnostics(&engine.trial(&job, &contents, &Default::default())?.log);
+    let inputs = vec![Input::named(DataKind::Source, "probe.cl", contents.add(*b"\n"))];
+    let compile = Action::new(ActionKind::CompileToBitcode, &Vec::from_iter(with_probes));
+    let job = Job { language: Some(Language::OpenCl20), inputs, ..Job::of([compile]) };
+    let said = log::diagnostics(&engine.trial("/", &job, &contents, &Default::default())?.log);
     let complaints =
         Vec::from_iter(said.lines().filter(|line| line.contains_str("unknown argument")));
     let count = |(index, name): (usize, &Text)| {
@@ -178,7 +174,7 @@ fn examine(
     let is_certain = Cell::new(true);
     let ask = |kept: &[usize]| {
         let run =
-            engine.trial_in(&request.working_dir, &job_with(kept), &contents, &request.options)?;
+            engine.trial(&request.working_dir, &job_with(kept), &contents, &request.options)?;
         // It may have hit a limit that the next build does not have.
         is_certain.set(is_certain.get() && run.outcome.crash().is_none());
         Ok::<_, Error>(Answer::of(&run))

@@ -9,9 +9,10 @@ use crate::recipe::hiprtc_options;
 use crate::toolchain::{BuiltinHeader, SystemHeaders};
 use crate::util::Text;
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Headers {
     /// The system's for a file written for hipcc, else the built-in one
+    #[default]
     Auto,
     /// The one header that hiprtc compiles against
     Builtin,
@@ -91,8 +92,8 @@ impl HeaderSet {
     /// Inside comgr, clang's driver finds neither its own headers nor HIP's, so pass the options
     /// that it would add under hipcc.
     pub fn system(headers: &SystemHeaders, includes_runtime: bool) -> Self {
-        let resource = Text::from(&*headers.resource);
-        let include = Text::from(&*headers.include);
+        let resource = Text::from(&headers.resource);
+        let include = Text::from(&headers.include);
         let wrappers = headers.resource.join("include/cuda_wrappers").into();
         let mut options = Text::words("-nogpuinc -resource-dir");
         options.extend([resource.clone(), "-include".into(), SYSTEM_WRAPPER.into()]);

@@ -126,9 +126,9 @@ fn destinations(
     let inputs: HashSet<_> = sources.iter().filter_map(|source| identity(source)).collect();
     for file in &files {
         if identity(file).is_some_and(|output| inputs.contains(&output)) {
-            return Err(Error::OutputIsInput { path: file.clone().into(), option: "-o" });
+            return Err(Error::OutputIsInput { path: file.into(), option: "-o" });
         }
-        check_writable(file).map_err(|source| Unwritable { path: file.clone().into(), source })?;
+        check_writable(file).map_err(|source| Unwritable { path: file.into(), source })?;
     }
     Ok(files.into_iter().map(Destination::File).collect())
 }

@@ -49,30 +49,17 @@ impl<'a> Planner<'a> {
     pub fn new(engine: &'a Engine, settings: &'a Settings) -> Result<Self, Error> {
         let toolchain = engine.toolchain();
         let mut contents = Contents::default();
-        let precompiled_header = match &settings.precompiled_header {
-            Some(path) => {
-                let stat = FileStat::trusted(path);
-                let bytes = read_precompiled_header(path)?;
-                let content = contents
-                    .add_hashed(digest_of(engine.store(), &bytes, path, stat), bytes.into());
-                Some(Input::named(
-                    DataKind::PrecompiledHeader,
-                    file_name(&path.clone().into()),
-                    content,
-                ))
-            }
-            None => None,
-        };
-        let environment = compiler_environment(toolchain);
-        Ok(Self {
-            engine,
-            toolchain,
-            settings,
-            environment,
-            contents,
-            precompiled_header,
-            hip: Arc::default(),
-        })
+        let mut precompiled_header = None;
+        if let Some(path) = &settings.precompiled_header {
+            let stat = FileStat::trusted(path);
+            let bytes = read_precompiled_header(path)?;
+            let digest = digest_of(engine.store(), &bytes, path, stat);
+            let (name, content) =
+                (file_name(&path.into()), contents.add_hashed(digest, bytes.into()));
+            precompiled_header = Some(Input::named(DataKind::PrecompiledHeader, name, content));
+        }
+        let (environment, hip) = (compiler_environment(toolchain), Arc::default());
+        Ok(Self { engine, toolchain, settings, environment, contents, precompiled_header, hip })
     }
 
     /// Shares this one's headers, which are large. The settings must name the same precompiled one.

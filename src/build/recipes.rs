@@ -76,10 +76,7 @@ impl Recipes<'_> {
         };
         // Variants of one source must keep their static kernels and variables apart when they are linked.
         // As under clang, all of the command counts.
-        let output = match origin {
-            Origin::CommandLine(output) if !self.settings.links => output.as_ref(),
-            _ => None,
-        };
+        let output = self.settings.output.as_ref().filter(|_| !self.settings.links);
         let command = (content, Text::from(&**working_dir), &source.path, flags.words(), output);
         let unit = if is_separate { Digest::of_value(&command) } else { content };
         let options =
@@ -111,7 +108,7 @@ impl Recipes<'_> {
             (Some(builtin), _) if builtin.text.is_empty() => {
                 let remedy = format!(
                     "the one in {} is empty; install another build of HIP",
-                    Text::from(&*builtin.library)
+                    Text::from(&builtin.library)
                 );
                 return Err(Error::NoHeaders {
                     path: source.path.clone(),

@@ -7,27 +7,31 @@ use crate::engine::CompileOptions;
 use crate::job::Product;
 use crate::util::Text;
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Like {
     /// As clang and hipcc do
+    #[default]
     Clang,
     /// As hiprtc and the OpenCL runtime do
     Runtime,
 }
 
 /// Where the flags come from.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub enum Origin {
-    /// With what `-o` names.
-    CommandLine(Option<Text>),
+    #[default]
+    CommandLine,
     /// An entry of a compilation database, which has its own compiler's defaults.
     Entry,
 }
 
+#[derive(Default)]
 pub struct Settings {
     pub flags: Flags,
     pub headers: Headers,
     pub origin: Origin,
+    /// What `-o` names.
+    pub output: Option<Text>,
     pub like: Like,
     pub emit: Product,
     /// Whether sources stop at bitcode, for `Planner::link`.

@@ -14,7 +14,7 @@ use crate::engine::EnginePool;
 use crate::intercept::CallOptions;
 use crate::miopen::{Capture, Convolution, DriverLines, Place};
 use crate::sandbox::Scratch;
-use crate::util::{CancelToken, Notice, Text, counted};
+use crate::util::{CancelToken, Notice, Text, cannot, counted};
 
 /// A long list may repeat kernels for minutes. Past this, MIOpen is taken to hang.
 const IDLE_LIMIT: Duration = Duration::from_secs(1800);
@@ -42,7 +42,7 @@ pub fn capture_driver_lines(
             problems.entry(Convolution { batch, ..convolution.clone() }).or_insert(place);
         }
     }
-    let in_scratch = Error::set_up("use the temporary directory");
+    let in_scratch = cannot("use the temporary directory");
     let work = Scratch::create().map_err(std::io::Error::other).map_err(&in_scratch)?;
     let list = serde_json::to_vec(&Vec::from_iter(problems.keys())).expect("it is plain data");
     fs::write(work.path().join(PROBLEMS_FILE), list).map_err(&in_scratch)?;
@@ -100,10 +100,8 @@ pub fn capture_driver_lines(
     if !refused.is_empty() {
         let more = if refused.len() > MAX_NAMED_LINES { ", and more" } else { "" };
         let named = refused[..refused.len().min(MAX_NAMED_LINES)].join(", ");
-        let text = format!(
-            "MIOpen refuses {}: {named}{more}",
-            counted(refused.len() as u64, "convolution")
-        );
+        let text =
+            format!("MIOpen refuses {}: {named}{more}", counted(refused.len(), "convolution"));
         (options.notify)(Notice::Warning(text));
     }
     harvest.warnings().into_iter().map(Notice::Warning).for_each(options.notify);

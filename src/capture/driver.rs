@@ -207,16 +207,10 @@ impl Library {
         } else {
             [out_channels, in_channels]
         };
-        let x = self.tensor(
-            data_type,
-            &lengths([batch, in_channels], &problem.input),
-            is_channels_last[0],
-        )?;
-        let w = self.tensor(
-            data_type,
-            &lengths([outer, inner / groups], &problem.filter),
-            is_channels_last[1],
-        )?;
+        let x_lengths = lengths([batch, in_channels], &problem.input);
+        let w_lengths = lengths([outer, inner / groups], &problem.filter);
+        let x = self.tensor(data_type, &x_lengths, is_channels_last[0])?;
+        let w = self.tensor(data_type, &w_lengths, is_channels_last[1])?;
         let convolution = self.descriptor(problem)?;
         let mut output = vec![0_i32; 2 + problem.input.len()];
         let mut rank = output.len() as i32;

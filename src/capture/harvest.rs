@@ -16,7 +16,7 @@ use crate::miopen::{
     written_objects,
 };
 use crate::recording::{Chain, Recording};
-use crate::util::{Digest, Text, counted};
+use crate::util::{Digest, Text, cannot, counted};
 
 pub const RECORDING: &str = "calls";
 
@@ -85,7 +85,7 @@ impl Harvest {
             has_loaded_hip: dir.join(HIP_MARK).exists(),
             bypasses: run.supervisor.tally().bypasses.keys().cloned().collect(),
             recording: File::open(dir.join(RECORDING))
-                .map_err(Error::set_up("read the recorded calls"))?,
+                .map_err(cannot("read the recorded calls"))?,
         })
     }
 
@@ -98,7 +98,7 @@ impl Harvest {
         let left_out = self.left_out.first().map(|key| {
             format!(
                 "leaving out {} that MIOpen did not compile through comgr, such as {}",
-                counted(self.left_out.len() as u64, "kernel"),
+                counted(self.left_out.len(), "kernel"),
                 Text::from(key.source_name())
             )
         });

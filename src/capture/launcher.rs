@@ -15,7 +15,7 @@ use signal_hook::iterator::Signals;
 use super::confine::Confinement;
 use crate::intercept::exit_like;
 use crate::util::Text;
-use crate::util::process::{is_ignored, keep_exit_statuses};
+use crate::util::process::{is_ignored, keep_exit_statuses, set_variables};
 
 pub const ARGUMENT: &str = "--capture-launcher";
 /// In the scratch directory: why the program was not started.
@@ -57,12 +57,7 @@ impl Launch {
             return Ok(ExitStatus::default());
         };
         let mut command = Command::new(program);
-        for (name, value) in &self.variables {
-            match value {
-                Some(value) => command.env(name, value.as_path()),
-                None => command.env_remove(name),
-            };
-        }
+        set_variables(&mut command, &self.variables);
         let cannot_run = |error| {
             io::Error::other(format!("cannot run {}: {error}", Text::from(program.clone())))
         };

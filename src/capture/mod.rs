@@ -12,8 +12,6 @@ mod session;
 #[path = "../../crates/null-hip/src/settings.rs"]
 mod settings;
 
-use std::io;
-
 pub use convolutions::{DriverOptions, capture_driver_lines};
 pub use device::{Card, Device};
 pub use harvest::Harvest;
@@ -23,8 +21,8 @@ use crate::util::Text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot {what}: {source}")]
-    SetUp { what: &'static str, source: io::Error },
+    #[error(transparent)]
+    SetUp(#[from] crate::util::Cannot),
     #[error(
         "cannot keep the program from writing files here ({0}). It computes garbage, and may save that over \
          your checkpoints. If that can do no harm, as in a Dockerfile, give --allow-writes"
@@ -38,12 +36,6 @@ pub enum Error {
     Recording(#[from] crate::recording::Error),
     #[error(transparent)]
     Miopen(#[from] crate::miopen::Error),
-}
-
-impl Error {
-    fn set_up(what: &'static str) -> impl Fn(io::Error) -> Self {
-        move |source| Self::SetUp { what, source }
-    }
 }
 
 /// A capture runs the current executable again in two roles, and in those this never returns.

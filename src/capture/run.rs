@@ -16,9 +16,9 @@ use super::settings::{self, Settings};
 use super::{Device, Error};
 use crate::intercept::{Interposer, Supervisor, Variables, install_library, wire};
 use crate::sandbox::Scratch;
-use crate::util::Text;
 use crate::util::file_system::{shared_kind, temporary_roots};
 use crate::util::process::pass_on_inherited_state;
+use crate::util::{Text, cannot};
 
 const NULL_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/null_hip.so"));
 /// Programs make sockets in their `TMPDIR`, and a socket's name is short.
@@ -59,9 +59,8 @@ impl RunDir {
                 Err(error) => last_error = error,
             }
         }
-        Err(Error::set_up("find a temporary directory from which libraries can be loaded")(
-            last_error,
-        ))
+        let what = "find a temporary directory from which libraries can be loaded";
+        Err(cannot(what)(last_error).into())
     }
 
     fn create_in(root: &Path) -> io::Result<Self> {
@@ -106,7 +105,7 @@ impl RunDir {
         };
         let mut variables = self.interposer.variables(&Default::default());
         for (_, list) in variables.iter_mut().filter(|(name, _)| *name == "LD_AUDIT") {
-            let own = Text::from(&*self.null_runtime);
+            let own = Text::from(&self.null_runtime);
             *list = list.take().map(|list| Text::concat(&[&list, b":", &own]));
         }
         variables.extend([
@@ -140,7 +139,7 @@ pub fn best_confinement() -> Result<Confinement, Error> {
     for confinement in Confinement::ALL {
         let dir = RunDir::create()?;
         let mut trial = dir.launch(Some(confinement), Vec::new()).command(&[]);
-        if trial.status().map_err(Error::set_up("start a process"))?.success() {
+        if trial.status().map_err(cannot("start a process"))?.success() {
             return Ok(confinement);
         }
         reasons.extend(dir.failure().map(|reason| reason.to_string()));
@@ -150,11 +149,11 @@ pub fn best_confinement() -> Result<Confinement, Error> {
 
 impl Run {
     pub fn start(dir: RunDir, supervisor: Arc<Supervisor>, start: Start) -> Result<Self, Error> {
-        let listeners = [dir.listener.try_clone().map_err(Error::set_up("listen"))?];
+        let listeners = [dir.listener.try_clone().map_err(cannot("listen"))?];
         let serving = supervisor.clone();
         std::thread::Builder::new()
             .spawn(move || serving.serve(&listeners, || true))
-            .map_err(Error::set_up("listen"))?;
+            .map_err(cannot("listen"))?;
         let mut command =
             dir.launch(start.confinement, dir.variables(&start)).command(start.command);
         pass_on_inherited_state(command.stdin(start.stdin));
@@ -164,13 +163,13 @@ impl Run {
             // Our own stdout is for the result.
             command.stdout(io::stderr());
         }
-        let launcher = command.spawn().map_err(Error::set_up("start a process"))?;
+        let launcher = command.spawn().map_err(cannot("start a process"))?;
         Ok(Self { dir, supervisor, launcher })
     }
 
     /// `None` while the program runs.
     pub fn status(&mut self) -> Result<Option<ExitStatus>, Error> {
-        let status = self.launcher.try_wait().map_err(Error::set_up("wait for the program"))?;
+        let status = self.launcher.try_wait().map_err(cannot("wait for the program"))?;
         status
             .and_then(|_| self.dir.failure())
             .map_or(Ok(status), |why| Err(Error::NotStarted(why)))

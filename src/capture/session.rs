@@ -12,7 +12,7 @@ use super::{Device, Error};
 use crate::engine::EnginePool;
 use crate::intercept::{CallOptions, Describe, Handler, Placeholders, Role, Supervisor};
 use crate::recording::Recorder;
-use crate::util::{CancelToken, Notice};
+use crate::util::{CancelToken, Notice, cannot};
 
 const TICK: Duration = Duration::from_millis(10);
 /// By default the program may be idle for as long as it has taken so far, within these bounds.
@@ -93,7 +93,7 @@ pub fn capture(
     };
     let (mut first, mut second) = match options.trust {
         Trust::Confined { runs_twice: true } => {
-            let [one, other] = split_stdin().map_err(Error::set_up("pass on stdin"))?;
+            let [one, other] = split_stdin().map_err(cannot("pass on stdin"))?;
             (start(one, describe, false)?, Some(start(other, Box::new(|_, _| None), true)?))
         }
         Trust::Own => (start(Stdio::null(), describe, false)?, None),

@@ -14,10 +14,10 @@ use super::compile_flags::{CompileFlags, current_dir, without_repeats};
 use super::failure::{Exit, Failure};
 use super::print::note;
 use crate::build::{
-    Batch, DependencyFiles, HipccOutput, Layout, Origin, Plan, Planner, Settings, Source,
-    SourceKind, Unit, count_values, is_dir,
+    Batch, DependencyFiles, HipccOutput, Layout, Plan, Planner, Settings, Source, SourceKind, Unit,
+    count_values, is_dir,
 };
-use crate::engine::{CompileOptions, Engine, Request};
+use crate::engine::{Engine, Request};
 use crate::job::{Product, Shortcuts, Target};
 use crate::miopen::{KernelPlanner, Miopen};
 use crate::recording::ReplayOptions;
@@ -113,28 +113,18 @@ impl Build {
         let loaded = Loaded { common, miopen: self.miopen.clone(), once: OnceCell::new() };
         let ask = |words: &[Text]| Ok(count_values(&loaded.get()?.engine, words)?);
         let options = common.compile_options(self.retry);
-        let (settings, inputs) =
+        let (mut settings, inputs) =
             self.compile.settings_in(current_dir()?, self.emit.into(), options, &ask)?;
         self.files.extend(inputs.iter().map(|input| input.as_path().into()));
         if self.files.is_empty() && self.replay.is_none() && self.compile_commands.is_none() {
-            return Err(Failure::new(Exit::Usage, "no FILE was given to build"));
+            return Err(Failure::usage("no FILE was given to build"));
         }
-        let settings = Settings {
-            links: self.link,
-            origin: Origin::CommandLine(self.output.clone().map(Text::from)),
-            options: CompileOptions {
-                is_one_of_many: self.files.len() >= MANY_FILES,
-                ..settings.options
-            },
-            ..settings
-        };
+        (settings.links, settings.output) = (self.link, self.output.as_ref().map(Text::from));
+        settings.options.is_one_of_many = self.files.len() >= MANY_FILES;
         if settings.flags.dependencies.listed.is_some()
             && (self.miopen.is_some() || self.compile_commands.is_some())
         {
-            return Err(Failure::new(
-                Exit::Usage,
-                "-MD and -MMD are only for files that are built by name",
-            ));
+            return Err(Failure::usage("-MD and -MMD are only for files that are built by name"));
         }
         if let Some(database) = &self.compile_commands {
             return self.project(common, &loaded, &settings, database);
@@ -219,12 +209,8 @@ impl Build {
             targets: &targets,
             product: settings.emit,
         });
-        self.build_all(
-            common,
-            engine,
-            settings,
-            Work { units: units.collect(), plan: &plan, linker: None, notes },
-        )
+        let work = Work { units: units.collect(), plan: &plan, linker: None, notes };
+        self.build_all(common, engine, settings, work)
     }
 
     fn build_all(
@@ -250,21 +236,14 @@ impl Build {
                 && units.len() == 1
                 && settings.flags.hipcc_output == HipccOutput::HostObject,
         };
-        let batch = Batch::new(
-            engine,
-            &elsewhere,
-            &units,
-            self.output.as_deref(),
-            layout,
-            self.shard,
-            self.jobs,
-        )?;
+        let output = self.output.as_deref();
+        let batch = Batch::new(engine, &elsewhere, &units, output, layout, self.shard, self.jobs)?;
         let (flags, writes_to_stdout) = (&settings.flags.dependencies, batch.writes_to_stdout());
         if writes_to_stdout && common.json {
-            return Err(Failure::new(Exit::Usage, "--json and -o - would both write to stdout"));
+            return Err(Failure::usage("--json and -o - would both write to stdout"));
         }
         if writes_to_stdout && flags.listed.is_some() && flags.file.is_none() {
-            return Err(Failure::new(Exit::Usage, "with -o -, name the dependency file with -MF"));
+            return Err(Failure::usage("with -o -, name the dependency file with -MF"));
         }
         notes.into_iter().for_each(note);
         let mut exit = Exit::Done;

@@ -106,7 +106,7 @@ fn print_result(
 
 fn stats(store: &Store, zero: bool, json: bool) -> Result<Exit, Failure> {
     let Stats { jobs_by_outcome, blobs, uncompressed, size, max_size } = store.stats()?;
-    let counters = store.counters()?;
+    let counters = store.usages().counters()?;
     let dir = Text::from(store.home());
     let jobs = jobs_by_outcome.values().sum::<u32>();
     if json {
@@ -133,7 +133,7 @@ fn stats(store: &Store, zero: bool, json: bool) -> Result<Exit, Failure> {
         print::line(format!("misses {misses}; {compiling:.1} s compiling"));
     }
     if zero {
-        store.zero_counters()?;
+        store.usages().zero_counters()?;
     }
     Ok(Exit::Done)
 }
@@ -155,7 +155,7 @@ fn verify(store: &Store, repair: bool, json: bool) -> Result<Exit, Failure> {
         ]);
     } else {
         problems.iter().for_each(print::error);
-        let found = counted(problems.len() as u64, "problem");
+        let found = counted(problems.len(), "problem");
         let remedy =
             if problems.is_empty() || repair { "" } else { "; --repair removes damaged results" };
         print::line(format!(

@@ -69,11 +69,10 @@ impl Capture {
         let named = self.arch.clone().zip(self.cus).map(|(arch, cus)| Device::new(arch, cus));
         let device = self.gpu.map(Card::device).or(named).expect("clap requires one of them");
         if !CAPTURE_FORMAT.may_replace(&self.out) {
-            let path = Text::from(&*self.out);
-            return Err(Failure::new(
-                Exit::Usage,
-                format!("{path} is not a capture, and would be overwritten"),
-            ));
+            let path = Text::from(&self.out);
+            return Err(Failure::usage(format!(
+                "{path} is not a capture, and would be overwritten"
+            )));
         }
         prepare_dir(dir_of(&self.out))?;
         let pool =
@@ -84,7 +83,7 @@ impl Capture {
                 last_shown.set(Instant::now());
                 print::stderr_line(format!(
                     "comgr-sandbox: {} captured in {} s; stopping in {} s unless more come",
-                    counted(compiles as u64, "compile"),
+                    counted(compiles, "compile"),
                     elapsed.as_secs(),
                     time_left.as_secs() + 1
                 ));
@@ -112,10 +111,9 @@ impl Capture {
         harvest.warnings().into_iter().for_each(print::warning);
         if harvest.is_empty() {
             let reasons = self.likely_reasons(&harvest, ending).join("; ");
-            return Err(Failure::new(Exit::Usage, format!("nothing was captured: {reasons}")));
+            return Err(Failure::usage(format!("nothing was captured: {reasons}")));
         }
-        self.save(&harvest)
-            .map_err(|source| Unwritable { path: Text::from(&*self.out), source })?;
+        self.save(&harvest).map_err(|source| Unwritable { path: Text::from(&self.out), source })?;
         match (ending, self.early_end(ending)) {
             (Ending::Exited(_), Some(text)) => {
                 print::warning(format!("{text}, so the capture may be incomplete"))
@@ -173,7 +171,7 @@ impl Capture {
 
     fn print_result(&self, common: &Common, harvest: &Harvest, ending: Ending) {
         let Description { arch, cus, keys, variables, miopen, .. } = &harvest.description;
-        let output = Text::from(&*self.out);
+        let output = Text::from(&self.out);
         if common.json {
             let unstable = Vec::from_iter(harvest.description.unstable_keys());
             let ended = match ending {
@@ -194,10 +192,10 @@ impl Capture {
             })]);
         }
         let others = (harvest.other_compiles > 0)
-            .then(|| format!(" and {}", counted(harvest.other_compiles as u64, "other compile")));
+            .then(|| format!(" and {}", counted(harvest.other_compiles, "other compile")));
         print::line(format!(
             "{output}: {}{} for {arch} with {cus} compute units",
-            counted(keys.len() as u64, "MIOpen kernel"),
+            counted(keys.len(), "MIOpen kernel"),
             others.unwrap_or_default()
         ));
         let next = common.suggest(&format!("prewarm {} --out miopen-cache", output.shell_word()));

@@ -8,14 +8,14 @@ use std::time::Duration;
 use tracing::Level;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
-use super::failure::{Exit, Failure};
+use super::failure::Failure;
 use super::print;
 use crate::engine::{CompileOptions, Engine};
 use crate::intercept::{CallOptions, Variables};
 use crate::job::{Compiler, Limits, Shortcuts, Size};
 use crate::miopen::Miopen;
 use crate::store::{self, Store};
-use crate::toolchain::{Found, Installation, Origin, discover, own_variables};
+use crate::toolchain::{Found, Installation, Origin, discover, own_variables, path_variable};
 use crate::util::Text;
 use crate::util::write::Unwritable;
 
@@ -73,11 +73,6 @@ fn nonzero_size(text: &str) -> Result<Size, &'static str> {
     text.parse().ok().filter(|size| *size > Size(0)).ok_or("expected a size such as 512M or 4G")
 }
 
-/// An empty variable counts as unset, as in `COMGR_SANDBOX_STORE= command`.
-pub fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
 fn unusable(dir: &Path, error: store::Error) -> String {
     format!("cannot use the store in {}: {error}", Text::from(dir))
 }
@@ -115,7 +110,8 @@ impl Common {
 
     /// A log that cannot be opened only draws a warning, so that it never stops a program.
     pub fn start_debug_log(&self) {
-        let Some(path) = self.debug_log.clone().or_else(|| variable(DEBUG_LOG_VARIABLE)) else {
+        let Some(path) = self.debug_log.clone().or_else(|| path_variable(DEBUG_LOG_VARIABLE))
+        else {
             return;
         };
         let writer = if path == Path::new("-") {
@@ -132,7 +128,7 @@ impl Common {
     }
 
     pub fn store_dir(&self) -> Option<PathBuf> {
-        self.store.clone().or_else(|| variable(STORE_VARIABLE)).or_else(Store::default_dir)
+        self.store.clone().or_else(|| path_variable(STORE_VARIABLE)).or_else(Store::default_dir)
     }
 
     /// For a command that can do without one.
@@ -141,7 +137,7 @@ impl Common {
     }
 
     pub fn named_comgr(&self) -> Option<PathBuf> {
-        self.comgr.clone().or_else(|| variable("COMGR_SANDBOX_COMGR"))
+        self.comgr.clone().or_else(|| path_variable("COMGR_SANDBOX_COMGR"))
     }
 
     pub fn named_installation(&self) -> Result<Option<Installation>, Failure> {
@@ -159,9 +155,7 @@ impl Common {
             print::note(text);
         }
         for dir in &self.read_store {
-            store
-                .also_read(dir)
-                .map_err(|error| Failure::new(Exit::Usage, unusable(dir, error)))?;
+            store.also_read(dir).map_err(|error| Failure::usage(unusable(dir, error)))?;
         }
         // A site sets the variable for all users, so a broken store must only draw a warning.
         for dir in self.read_stores().iter().filter(|_| self.read_store.is_empty()) {
@@ -173,14 +167,14 @@ impl Common {
     fn open_own_store(&self, settings: store::Settings) -> Result<Store, Failure> {
         let dir = self
             .store_dir()
-            .ok_or(Failure::new(Exit::Environment, "there is no home directory; give --store"))?;
+            .ok_or(Failure::environment("there is no home directory; give --store"))?;
         Store::open(&dir, settings).map_err(|error| {
             let advice = if matches!(error, store::Error::Dir(_)) {
                 "; give another with --store"
             } else {
                 ""
             };
-            Failure::new(Exit::Environment, unusable(&dir, error) + advice)
+            Failure::environment(unusable(&dir, error) + advice)
         })
     }
 
@@ -188,7 +182,7 @@ impl Common {
         if !self.read_store.is_empty() {
             return self.read_store.clone();
         }
-        let listed = variable(READ_STORE_VARIABLE);
+        let listed = path_variable(READ_STORE_VARIABLE);
         listed.iter().flat_map(std::env::split_paths).filter(|dir| dir != Path::new("")).collect()
     }
 
@@ -218,13 +212,14 @@ impl Common {
         let absolute = |dir: PathBuf| {
             std::path::absolute(&dir).unwrap_or(dir).components().collect::<PathBuf>()
         };
-        let is_named = names_default || self.store.is_some() || variable(STORE_VARIABLE).is_some();
+        let is_named =
+            names_default || self.store.is_some() || path_variable(STORE_VARIABLE).is_some();
         let read_stores = std::env::join_paths(self.read_stores().into_iter().map(absolute));
         let max_size = self.max_size.map(|size| size.0.to_string().into());
         let variables = [
             (STORE_VARIABLE, self.store_dir().filter(|_| is_named).map(absolute).map(Text::from)),
             (READ_STORE_VARIABLE, read_stores.ok().filter(|list| !list.is_empty()).map(Text::from)),
-            (MAX_SIZE_VARIABLE, max_size.or(variable(MAX_SIZE_VARIABLE).map(Text::from))),
+            (MAX_SIZE_VARIABLE, max_size.or(path_variable(MAX_SIZE_VARIABLE).map(Text::from))),
         ];
         variables.into_iter().filter(|(_, value)| value.is_some()).collect()
     }
@@ -237,10 +232,9 @@ impl Common {
     }
 
     pub fn store_settings(&self) -> Result<store::Settings, Failure> {
-        let max_size = match (self.max_size, variable(MAX_SIZE_VARIABLE)) {
-            (None, Some(text)) => (text.to_string_lossy().parse()).map_err(|error| {
-                Failure::new(Exit::Usage, format!("COMGR_SANDBOX_MAX_SIZE: {error}"))
-            })?,
+        let max_size = match (self.max_size, path_variable(MAX_SIZE_VARIABLE)) {
+            (None, Some(text)) => (text.to_string_lossy().parse())
+                .map_err(|error| Failure::usage(format!("COMGR_SANDBOX_MAX_SIZE: {error}")))?,
             (given, _) => given.unwrap_or(store::Settings::default().max_size),
         };
         Ok(store::Settings { max_size, warn: print::warning, is_optional: false })
@@ -260,6 +254,17 @@ impl Common {
         let Compiler { comgr, clang, library, .. } = &engine.toolchain().compiler;
         let note = format!("using comgr {comgr} (clang {clang}) from {origin}: {library}");
         Ok((engine, (origin != Origin::NamedLibrary).then_some(note)))
+    }
+
+    /// Prints the note at once.
+    pub fn announced_engine(
+        &self,
+        store: &Arc<Store>,
+        preferred: Option<&Path>,
+    ) -> Result<Engine, Failure> {
+        let (engine, note) = self.engine(store, preferred)?;
+        note.into_iter().for_each(print::note);
+        Ok(engine)
     }
 
     /// Prefers the comgr that was captured or installed with this MIOpen, and says which it took.

@@ -3,10 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::failure::{Exit, Failure};
-use crate::build::{
-    CommandLine, CountValues, Flags, Headers, Like, Origin, Settings, count_values,
-};
+use super::failure::Failure;
+use crate::build::{CommandLine, CountValues, Flags, Headers, Like, Settings, count_values};
 use crate::engine::{CompileOptions, Engine};
 use crate::job::{Product, Target};
 use crate::toolchain::{Toolchain, gpus};
@@ -73,10 +71,9 @@ impl CompileFlags {
         let ask = |words: &[Text]| Ok(count_values(engine, words)?);
         let (settings, inputs) = self.settings_in(current_dir()?, emit, compile, &ask)?;
         match inputs.first() {
-            Some(input) => Err(Failure::new(
-                Exit::Usage,
-                format!("{input} is no option's value, and only one file is taken"),
-            )),
+            Some(input) => Err(Failure::usage(format!(
+                "{input} is no option's value, and only one file is taken"
+            ))),
             None => Ok(settings),
         }
     }
@@ -94,14 +91,13 @@ impl CompileFlags {
         let settings = Settings {
             flags: Flags::parse(&line, &working_dir)?,
             headers: self.headers,
-            origin: Origin::CommandLine(None),
             like: self.like,
             emit,
-            links: false,
             precompiled_header: self.pch.clone(),
             working_dir,
             hermetic: self.hermetic,
             options: compile,
+            ..Settings::default()
         };
         Ok((settings, line.inputs))
     }
@@ -133,9 +129,8 @@ impl CompileFlags {
 }
 
 pub fn current_dir() -> Result<PathBuf, Failure> {
-    std::env::current_dir().map_err(|error| {
-        Failure::new(Exit::Environment, format!("cannot use the current directory: {error}"))
-    })
+    std::env::current_dir()
+        .map_err(|error| Failure::environment(format!("cannot use the current directory: {error}")))
 }
 
 pub fn without_repeats<T: Ord>(items: &[T]) -> impl Iterator<Item = &T> {

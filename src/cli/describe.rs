@@ -80,6 +80,11 @@ pub fn outcome_fields(outcome: &Outcome) -> Value {
     fields
 }
 
+/// `fields`, and those that name the job and say how it ended.
+pub fn json(fields: Value, job: &Job, outcome: &Outcome) -> [Value; 3] {
+    [fields, job_fields(job), outcome_fields(outcome)]
+}
+
 pub fn job_fields(job: &Job) -> Value {
     json!({ "source": job.source_name().lossy(), "arch": job.target })
 }

@@ -30,7 +30,7 @@ pub struct Doctor {
 impl Doctor {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
         let unreadable = |path: &PathBuf, error| {
-            Failure::new(Exit::Usage, format!("cannot read {}: {error}", Text::from(&**path)))
+            Failure::usage(format!("cannot read {}: {error}", Text::from(&**path)))
         };
         let other = self
             .compare

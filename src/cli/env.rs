@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use bstr::ByteSlice;
 
 use super::call_flags::CallFlags;
-use super::common::{Common, variable};
+use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::print;
 use crate::intercept::{Interposer, variables_without_interposer};
 use crate::server::Address;
+use crate::toolchain::path_variable;
 use crate::util::Text;
 
 /// Print the shell commands that sandbox and cache the compiles of every program started afterwards
@@ -66,7 +67,8 @@ impl Env {
 /// If the file went missing, the loader would complain at each program's start. So it is kept out of
 /// the cache directory, which users delete, and where a Slurm job's other nodes find it too.
 fn interposer_dirs(common: &Common) -> impl Iterator<Item = PathBuf> {
-    let data = variable("XDG_DATA_HOME").or_else(|| Some(variable("HOME")?.join(".local/share")));
+    let data = path_variable("XDG_DATA_HOME")
+        .or_else(|| Some(path_variable("HOME")?.join(".local/share")));
     let store = common.store_dir().and_then(|dir| std::path::absolute(dir).ok());
     data.map(|data| data.join("comgr-sandbox")).into_iter().chain(store).chain(Address::dirs())
 }
@@ -89,10 +91,9 @@ impl Shell {
                 (format!("set -gx {name} "), value.replace(r"\", r"\\").replace("'", r"\'"))
             }
             Self::Csh if value.contains(&b'\n') => {
-                return Err(Failure::new(
-                    Exit::Usage,
-                    format!("csh cannot set {name}, which has a line break"),
-                ));
+                return Err(Failure::usage(format!(
+                    "csh cannot set {name}, which has a line break"
+                )));
             }
             Self::Csh => {
                 (format!("setenv {name} "), value.replace("'", r"'\''").replace("!", r"\!"))

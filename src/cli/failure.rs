@@ -2,6 +2,7 @@
 
 use super::print;
 use crate::job::Outcome;
+use crate::util::Cannot;
 use crate::util::write::Unwritable;
 use crate::{
     build, capture, cluster, engine, intercept, minimize, miopen, recording, server, store,
@@ -44,6 +45,14 @@ impl Failure {
         Self { exit, message: message.to_string() }
     }
 
+    pub fn usage(message: impl ToString) -> Self {
+        Self::new(Exit::Usage, message)
+    }
+
+    pub fn environment(message: impl ToString) -> Self {
+        Self::new(Exit::Environment, message)
+    }
+
     pub fn about(self, subject: &str) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
@@ -54,122 +63,68 @@ impl Failure {
     }
 }
 
-impl From<build::Error> for Failure {
-    fn from(error: build::Error) -> Self {
-        match error {
-            build::Error::Engine(error) => error.into(),
-            build::Error::NoHeaders { .. } => Self::new(Exit::Environment, error),
-            _ => Self::new(Exit::Usage, error),
-        }
-    }
-}
-
-impl From<store::Error> for Failure {
-    fn from(error: store::Error) -> Self {
-        match error {
-            store::Error::NoSuchJob(_)
-            | store::Error::AmbiguousId(_)
-            | store::Error::BadBundle { .. }
-            | store::Error::Unwritable { .. } => Self::new(Exit::Usage, error),
-            _ => Self::new(Exit::Environment, format!("cannot use the store: {error}")),
-        }
-    }
-}
-
-impl From<engine::Error> for Failure {
-    fn from(error: engine::Error) -> Self {
-        match error {
-            engine::Error::Store(error) => error.into(),
-            engine::Error::Unwritable(error) => error.into(),
-            engine::Error::Sandbox(error) if error.is_limit() => Self::new(Exit::Limit, error),
-            _ => Self::new(Exit::Environment, error),
-        }
-    }
-}
-
-impl From<minimize::Error> for Failure {
-    fn from(error: minimize::Error) -> Self {
-        match error {
-            minimize::Error::Engine(error) => error.into(),
-            minimize::Error::StoppedEarly => Self::new(Exit::Limit, error),
-            minimize::Error::NoCommand => Self::new(Exit::Environment, error),
-            _ => Self::new(Exit::Usage, error),
-        }
-    }
-}
-
-impl From<miopen::Error> for Failure {
-    fn from(error: miopen::Error) -> Self {
-        match error {
-            miopen::Error::Engine(error) => error.into(),
-            miopen::Error::Missing(_) | miopen::Error::Worklist(_) => {
-                Self::new(Exit::Environment, error)
+/// Implements `From` for each type of error, with the arms of a `match` on `error`.
+macro_rules! failures {
+    ($error:ident: $($source:ty { $($arms:tt)* })*) => {$(
+        impl From<$source> for Failure {
+            fn from($error: $source) -> Self {
+                match $error { $($arms)* }
             }
-            _ => Self::new(Exit::Usage, error),
         }
-    }
+    )*};
 }
 
-impl From<capture::Error> for Failure {
-    fn from(error: capture::Error) -> Self {
-        match error {
-            capture::Error::Miopen(error) => error.into(),
-            capture::Error::NotStarted(_) => Self::new(Exit::Usage, error),
-            _ => Self::new(Exit::Environment, error),
-        }
+failures! { error:
+    build::Error {
+        build::Error::Engine(error) => error.into(),
+        build::Error::NoHeaders { .. } => Self::environment(error),
+        _ => Self::usage(error),
     }
-}
-
-impl From<cluster::Error> for Failure {
-    fn from(error: cluster::Error) -> Self {
-        match error {
-            cluster::Error::Miopen(error) => error.into(),
-            cluster::Error::Engine(error) => error.into(),
-            cluster::Error::OwnOption(_) | cluster::Error::Busy(_) => Self::new(Exit::Usage, error),
-            cluster::Error::Interrupted => Self::new(Exit::Interrupted, error),
-            _ => Self::new(Exit::Environment, error),
-        }
+    store::Error {
+        store::Error::NoSuchJob(_) | store::Error::AmbiguousId(_) => Self::usage(error),
+        store::Error::BadBundle { .. } | store::Error::Unwritable { .. } => Self::usage(error),
+        _ => Self::environment(format!("cannot use the store: {error}")),
     }
-}
-
-impl From<intercept::Error> for Failure {
-    fn from(error: intercept::Error) -> Self {
-        match error {
-            intercept::Error::Recording(error) => error.into(),
-            intercept::Error::SetUp { .. } => Self::new(Exit::Environment, error),
-        }
+    engine::Error {
+        engine::Error::Store(error) => error.into(),
+        engine::Error::Unwritable(error) => error.into(),
+        engine::Error::Sandbox(error) if error.is_limit() => Self::new(Exit::Limit, error),
+        _ => Self::environment(error),
     }
-}
-
-impl From<recording::Error> for Failure {
-    fn from(error: recording::Error) -> Self {
-        match error {
-            recording::Error::Engine(error) => error.into(),
-            _ => Self::new(Exit::Usage, error),
-        }
+    minimize::Error {
+        minimize::Error::Engine(error) => error.into(),
+        minimize::Error::StoppedEarly => Self::new(Exit::Limit, error),
+        minimize::Error::NoCommand => Self::environment(error),
+        _ => Self::usage(error),
     }
-}
-
-impl From<server::Error> for Failure {
-    fn from(error: server::Error) -> Self {
-        Self::new(Exit::Environment, error)
+    miopen::Error {
+        miopen::Error::Engine(error) => error.into(),
+        miopen::Error::Missing(_) | miopen::Error::Worklist(_) => Self::environment(error),
+        _ => Self::usage(error),
     }
-}
-
-impl From<toolchain::NotFound> for Failure {
-    fn from(error: toolchain::NotFound) -> Self {
-        Self::new(Exit::Environment, error)
+    capture::Error {
+        capture::Error::Miopen(error) => error.into(),
+        capture::Error::NotStarted(_) => Self::usage(error),
+        _ => Self::environment(error),
     }
-}
-
-impl From<toolchain::UnknownTarget> for Failure {
-    fn from(error: toolchain::UnknownTarget) -> Self {
-        Self::new(Exit::Usage, error)
+    cluster::Error {
+        cluster::Error::Miopen(error) => error.into(),
+        cluster::Error::Engine(error) => error.into(),
+        cluster::Error::OwnOption(_) | cluster::Error::Busy(_) => Self::usage(error),
+        cluster::Error::Interrupted => Self::new(Exit::Interrupted, error),
+        _ => Self::environment(error),
     }
-}
-
-impl From<Unwritable> for Failure {
-    fn from(error: Unwritable) -> Self {
-        Self::new(Exit::Usage, error)
+    intercept::Error {
+        intercept::Error::Recording(error) => error.into(),
+        intercept::Error::SetUp(error) => error.into(),
     }
+    recording::Error {
+        recording::Error::Engine(error) => error.into(),
+        _ => Self::usage(error),
+    }
+    server::Error { _ => Self::environment(error) }
+    toolchain::NotFound { _ => Self::environment(error) }
+    toolchain::UnknownTarget { _ => Self::usage(error) }
+    Cannot { _ => Self::environment(error) }
+    Unwritable { _ => Self::usage(error) }
 }

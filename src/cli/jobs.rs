@@ -23,8 +23,10 @@ pub struct Jobs {
 impl Jobs {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
         let store = common.open_store()?;
+        let usages = store.all_usages()?;
         // Nobody asked for a precompiled header.
-        let jobs = store.recent(self.last, self.failed, |record| !record.job.is_precompiling())?;
+        let jobs = usages.recent(self.failed)?.filter(|it| !it.record.job.is_precompiling());
+        let jobs = Vec::from_iter(jobs.take(self.last));
         if !common.json {
             print::line(if jobs.is_empty() {
                 "no jobs"
@@ -40,11 +42,7 @@ impl Jobs {
                     "id": record.id(), "seconds": seconds, "hits": hits, "action": action,
                     "program": program.as_ref().map(Text::lossy), "seconds_ago": age.as_secs(),
                 });
-                print::json([
-                    fields,
-                    describe::job_fields(&record.job),
-                    describe::outcome_fields(&record.outcome),
-                ]);
+                print::json(describe::json(fields, &record.job, &record.outcome));
             } else {
                 let program = program.map(|program| format!("  {program}")).unwrap_or_default();
                 print::line(format!(

@@ -130,10 +130,9 @@ impl Minimize {
                     "the source has errors, and does not crash the compiler; --match reduces an error",
                 )
             }
-            (Error::NoBug, _) => Failure::new(
-                Exit::Usage,
-                format!("{subject} {}; {error}", describe::ending(record)),
-            ),
+            (Error::NoBug, _) => {
+                Failure::usage(format!("{subject} {}; {error}", describe::ending(record)))
+            }
             _ => Failure::from(error).about(&subject),
         }
     }
@@ -142,6 +141,6 @@ impl Minimize {
 /// A path, or a name on `PATH`, as an absolute path.
 fn find_program(name: &Path) -> Result<PathBuf, Failure> {
     which::which(name).map_err(|_| {
-        Failure::new(Exit::Usage, format!("--clang {}: there is no such program", Text::from(name)))
+        Failure::usage(format!("--clang {}: there is no such program", Text::from(name)))
     })
 }

@@ -117,8 +117,7 @@ pub fn main() -> ExitCode {
         Command::Man(man) => man.run(Cli::command()),
     };
     let exit: Exit = done.unwrap_or_else(|failure| failure.report());
-    let lost = print::lost_output().map(|error| {
-        Failure::new(Exit::Usage, format!("cannot write to stdout: {error}")).report()
-    });
+    let lost = print::lost_output()
+        .map(|error| Failure::usage(format!("cannot write to stdout: {error}")).report());
     ExitCode::from(exit.max(lost.unwrap_or(exit)) as u8)
 }

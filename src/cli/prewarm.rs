@@ -125,7 +125,7 @@ impl Prewarm {
             Some(text) if self.allow_mismatch => print::warning(text),
             Some(text) => {
                 let advice = "name that one with --comgr, capture again, or give --allow-mismatch";
-                return Err(Failure::new(Exit::Usage, format!("{text}; {advice}")));
+                return Err(Failure::usage(format!("{text}; {advice}")));
             }
             None => {}
         }
@@ -187,9 +187,7 @@ impl Prewarm {
         let line = ProgressLine::new();
         let new_pool = || Ok(EnginePool::new(common.open_store()?, self.threads()));
         self.input_options(common).read_keys(&self.inputs, new_pool, &|progress| match progress {
-            Progress::Found(count) => {
-                line.update(|| format!("{} found", counted(count as u64, "kernel")))
-            }
+            Progress::Found(count) => line.update(|| format!("{} found", counted(count, "kernel"))),
             Progress::Notice(notice) => {
                 line.clear();
                 print::notice(notice);

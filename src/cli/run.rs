@@ -10,11 +10,12 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 
 use super::call_flags::CallFlags;
-use super::common::{Common, variable};
+use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::{call_messages, describe, print};
 use crate::engine::EnginePool;
 use crate::intercept::{self, RunOptions, Verbosity, exit_like, wire};
+use crate::toolchain::path_variable;
 use crate::util::parallel::available_cores;
 use crate::util::{Text, counted};
 
@@ -43,7 +44,7 @@ impl Run {
 
     fn supervise(self, common: &Common) -> Result<ExitStatus, Failure> {
         let mut calls = self.flags.options(common);
-        calls.is_strict |= variable(wire::STRICT_VARIABLE).is_some();
+        calls.is_strict |= path_variable(wire::STRICT_VARIABLE).is_some();
         let is_quiet = calls.verbosity == Verbosity::Quiet;
         let store = common.optional_store(if is_quiet { drop } else { print::warning })?;
         if let Some(text) = store.sharing_note().filter(|_| !is_quiet) {
@@ -70,7 +71,7 @@ impl Run {
             Some((Ok(_), _)) if is_quiet => {}
             Some((Ok(calls), path)) => print::stderr_line(format!(
                 "comgr-sandbox: recorded {}; compile them elsewhere with: comgr-sandbox build --replay {}",
-                counted(calls as u64, "call"),
+                counted(calls, "call"),
                 Text::from(path).shell_word()
             )),
             Some((Err(error), _)) => print::error(error),

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::common::{Common, seconds, variable};
+use super::common::{Common, seconds};
 use super::failure::{Exit, Failure};
 use super::{call_messages, print};
 use crate::engine::EnginePool;
 use crate::intercept::{Counts, ServerCounts, variables_without_interposer, wire};
 use crate::server::{self, Address, Status};
+use crate::toolchain::path_variable;
 use crate::util::counted;
 use crate::util::parallel::available_cores;
 
@@ -45,8 +46,8 @@ fn start(common: &Common, address: &Address) -> Result<(), server::Error> {
 /// Where `build` finds the server. In a shell that `env` has set up, the server is started first.
 pub fn address_for_build(common: &Common) -> Option<Address> {
     let address = address(common).ok()?;
-    let is_under_env =
-        variable(wire::PROGRAM_VARIABLE).is_some() && variable(wire::SOCKET_VARIABLE).is_none();
+    let is_under_env = path_variable(wire::PROGRAM_VARIABLE).is_some()
+        && path_variable(wire::SOCKET_VARIABLE).is_none();
     if is_under_env && server::status(&address).ok()?.is_none() {
         start(common, &address).ok()?;
     }
@@ -102,13 +103,14 @@ fn print_status(common: &Common, address: &Address) -> Result<(), Failure> {
 }
 
 fn connect(common: &Common) -> Result<(), Failure> {
-    let announcement = server::detach().map_err(|error| Failure::new(Exit::Environment, error))?;
+    let announcement = server::detach().map_err(Failure::environment)?;
     let found = address(common).and_then(|it| Ok((server::bind_unless_running(&it)?, it)));
     announcement.send(found.as_ref().map(|(_, address)| address).map_err(|error| error as _));
     let Some(bound) = found?.0 else { return Ok(()) };
     common.start_debug_log();
     let store = common.optional_store(|warning| tracing::debug!("{warning}"))?;
-    let max_idle = variable("COMGR_SANDBOX_IDLE_TIMEOUT").and_then(|it| seconds(it.to_str()?).ok());
+    let max_idle =
+        path_variable("COMGR_SANDBOX_IDLE_TIMEOUT").and_then(|it| seconds(it.to_str()?).ok());
     let pool = EnginePool::new(store.into(), available_cores());
     bound.serve(
         pool,

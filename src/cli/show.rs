@@ -60,11 +60,7 @@ impl Show {
             let log = self.log.then(|| json!({ "log": String::from_utf8_lossy(&log) }));
             let temps = temps
                 .map(|files| json!({ "temps": files.iter().map(Text::lossy).collect::<Vec<_>>() }));
-            let parts = [
-                fields(&entry, &details),
-                describe::job_fields(&record.job),
-                describe::outcome_fields(&record.outcome),
-            ];
+            let parts = describe::json(fields(&entry, &details), &record.job, &record.outcome);
             print::json(parts.into_iter().chain(log).chain(temps));
         } else if self.log {
             print::bytes(&print::harmless(&log));
@@ -142,11 +138,7 @@ fn write_temps(
 ) -> Result<Vec<Text>, Failure> {
     let mut temps = Temps::write_stored(store, record, dir)?;
     if temps.needs_replay() {
-        let (engine, origin_note) =
-            common.engine(store, Some(record.compiler.library.as_path()))?;
-        if let Some(text) = origin_note {
-            print::note(text);
-        }
+        let engine = common.announced_engine(store, Some(record.compiler.library.as_path()))?;
         temps.write_replayed(&engine, common.limits(), print::notice)?;
     }
     Ok(temps.files)

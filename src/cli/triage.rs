@@ -27,15 +27,14 @@ pub struct Triage {
 impl Triage {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
         let name = name_of(&self.log);
-        let unreadable = |error| Failure::new(Exit::Usage, format!("cannot read {name}: {error}"));
+        let unreadable = |error| Failure::usage(format!("cannot read {name}: {error}"));
         let stream = Stream::open(&self.log).map_err(unreadable)?;
         if stream.head.is_empty() {
-            return Err(Failure::new(Exit::Usage, format!("{name} is empty")));
+            return Err(Failure::usage(format!("{name} is empty")));
         } else if stream.head.starts_with(b"\x7fELF") {
-            return Err(Failure::new(
-                Exit::Usage,
-                format!("{name} is a program or a core file; triage what gdb's `bt` prints for it"),
-            ));
+            return Err(Failure::usage(format!(
+                "{name} is a program or a core file; triage what gdb's `bt` prints for it"
+            )));
         }
         let why_nothing = stream.encoding_hint().unwrap_or("shows no crash in a known format");
         let Analysis { mut findings, recognized, what_to_collect } =

@@ -21,7 +21,8 @@ impl Why {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
         let store = common.open_store()?;
         let Entry { record, runs, .. } = store.find(&self.id)?;
-        let (other, differences) = nearest(&record, store.earlier_related(&record)?).unzip();
+        let (other, differences) =
+            nearest(&record, store.usages().earlier_related(&record)?).unzip();
         let differences = differences.unwrap_or_default();
         let uncacheable = record.manifest.uncacheable.as_ref().map(ToString::to_string);
         if common.json {

@@ -65,7 +65,7 @@ impl WorkDir {
     }
 
     pub(super) fn io_error(&self, source: io::Error) -> Error {
-        Error::Dir { path: Text::from(&*self.path), source }
+        Error::Dir { path: Text::from(&self.path), source }
     }
 
     pub(super) fn write(&self, name: &str, bytes: &[u8]) -> Result<PathBuf, Error> {

@@ -44,15 +44,8 @@ pub fn try_compiler(
         .as_ref()
         .map(|it| (it.compiler.comgr.to_string(), it.compiler.clang.to_string()))
         .unzip();
-    (
-        Fact::Compiler {
-            path: comgr.shown().to_string(),
-            comgr: version,
-            clang,
-            works: failure.is_ok(),
-        },
-        toolchain,
-    )
+    let (path, works) = (comgr.shown().to_string(), failure.is_ok());
+    (Fact::Compiler { path, comgr: version, clang, works }, toolchain)
 }
 
 fn check(
@@ -72,24 +65,18 @@ fn check(
     }));
     let target = known.first().map_or_else(Target::fallback, |gpu| (*gpu).clone());
     let compiled = compile(engine, limits, &target, KERNEL, Product::CodeObject)?;
+    let mut warn =
+        |check, problem, remedy: &str| warnings.push(Warning::new(check, problem, remedy));
+    let needs_cpp = "#if !__has_include(<limits>)\n#error\n#endif\n";
     if compiled.is_ok()
-        && compile(
-            engine,
-            limits,
-            &target,
-            "#if !__has_include(<limits>)\n#error\n#endif\n",
-            Product::Preprocessed,
-        )?
-        .is_err()
+        && compile(engine, limits, &target, needs_cpp, Product::Preprocessed)?.is_err()
     {
         let problem = format!(
             "{library} finds no C++ standard headers, which some of MIOpen's kernels include"
         );
-        warnings.push(Warning::new(
-            "c++-headers",
-            problem,
-            "install the libstdc++ development package of the newest GCC that is installed",
-        ));
+        let remedy =
+            "install the libstdc++ development package of the newest GCC that is installed";
+        warn("c++-headers", problem, remedy);
     }
     let hip = engine.hip();
     if let Some(header) = hip.builtin.filter(|header| header.text.is_empty()) {
@@ -97,25 +84,20 @@ fn check(
             "hiprtc's built-in header in {} is empty, so no kernel that it compiles knows `__global__`",
             Text::from(header.library)
         );
-        warnings.push(Warning::new(
-            "empty-hiprtc-header",
-            problem,
-            "install another release or build of HIP; this package is faulty",
-        ));
+        let remedy = "install another release or build of HIP; this package is faulty";
+        warn("empty-hiprtc-header", problem, remedy);
     }
     if hip.system.is_none() {
         let problem = format!(
             "HIP's and clang {clang}'s headers are not both installed with {library}, so only hiprtc's built-in header can be used"
         );
-        warnings.push(Warning::new("clang-headers", problem, format!("for code that is written for hipcc, install HIP's development files and clang {clang}")));
+        let remedy = "for code that is written for hipcc, install HIP's development files";
+        warn("clang-headers", problem, &format!("{remedy} and clang {clang}"));
     }
-    warnings.extend(engine.lacks().iter().map(|lack| {
-        Warning::new(
-            "confinement",
-            format!("this kernel has no {lack}"),
-            "use Linux 5.13 or later, and a container profile that allows it",
-        )
-    }));
+    for lack in engine.lacks() {
+        let remedy = "use Linux 5.13 or later, and a container profile that allows it";
+        warn("confinement", format!("this kernel has no {lack}"), remedy);
+    }
     Ok(compiled)
 }
 
@@ -133,11 +115,9 @@ fn compile(
     let options = Text::words("-Qunused-arguments -nogpuinc -O3");
     let environment = compiler_environment(toolchain);
     let job = Pipeline::Hip.job(toolchain.compiler.comgr, target, &options, inputs, &environment);
-    let run = engine.trial(
-        &job.stopping_at(product).expect("the job has a front end"),
-        &contents,
-        &CompileOptions { limits, shortcuts: Shortcuts::None, ..CompileOptions::default() },
-    )?;
+    let job = job.stopping_at(product).expect("the job has a front end");
+    let options = CompileOptions { limits, shortcuts: Shortcuts::None, ..Default::default() };
+    let run = engine.trial("/", &job, &contents, &options)?;
     // A signature has no names, and here they are the point.
     let said = run.outcome.crash().and_then(|crash| {
         Some(format!("{}: {}", crash.kind, Text::from(&**crash.message.as_ref()?)))

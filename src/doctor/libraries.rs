@@ -82,7 +82,7 @@ impl Library {
     }
 
     pub fn shown(&self) -> Text {
-        Text::from(&*self.path)
+        Text::from(&self.path)
     }
 
     pub fn fact(&self, installation: &Installation) -> Fact {

@@ -121,7 +121,7 @@ impl Cache {
         for found in self.stored(key, |it| it.succeeded)? {
             let (candidate, record) = found?;
             if fits(&record, request, &mut files) {
-                self.store.count(Some(candidate.id), None, &[]);
+                self.store.usages().count(Some(candidate.id), None, &[]);
                 return Ok(Some(record));
             }
         }
@@ -161,12 +161,7 @@ impl Cache {
     }
 
     /// The record of a run, with the contents of all that the run read and wrote.
-    pub fn record_of(
-        &self,
-        request: &Request,
-        key: Digest,
-        (run, shortcut): (Run, Option<Shortcut>),
-    ) -> (Record, Contents) {
+    pub fn record_of(&self, request: &Request, key: Digest, run: Run) -> (Record, Contents) {
         let mut contents = run.contents;
         let (log, printed) = match run.streams {
             Some(Streams { log, stdout, stderr }) => {
@@ -174,7 +169,6 @@ impl Cache {
             }
             None => (run.log, None),
         };
-        let skipped = run.skipped_libraries.then_some(Shortcut::UnusedLibraries);
         let record = Record {
             key,
             job: request.job.clone(),
@@ -187,7 +181,7 @@ impl Cache {
             log: contents.add(log),
             printed,
             duration: run.duration,
-            shortcuts: shortcut.into_iter().chain(skipped).collect(),
+            shortcuts: run.shortcuts,
             ir: None,
         };
         contents.extend(&request.contents);
@@ -199,10 +193,10 @@ impl Cache {
         &self,
         request: &Request,
         key: Digest,
-        mut run: (Run, Option<Shortcut>),
+        mut run: Run,
         ir: impl FnOnce(&Record, &Contents) -> Option<Digest>,
     ) -> Result<Finished, Error> {
-        let side_outputs = std::mem::take(&mut run.0.side_outputs);
+        let side_outputs = std::mem::take(&mut run.side_outputs);
         let (mut record, contents) = self.record_of(request, key, run);
         record.ir = ir(&record, &contents);
         let stored = self.store.jobs().put(request.options.program.as_ref(), &record, &contents);

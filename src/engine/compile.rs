@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 use tracing::debug;
 
 use super::cache::Cache;
-use super::ir_key::{IrKeys, IrLookup};
+use super::ir_key::IrLookup;
 use super::pch::Precompiler;
 use super::runner::Runner;
 use super::{CompileOptions, Error, Finished, Request, headers, probe, request};
 use crate::comgr::numbering::Numbering;
 use crate::deps::Uncacheable;
-use crate::job::{CrashKind, Input, Job, Outcome, Record, Shortcut};
+use crate::job::{CrashKind, Input, Job, Outcome, Record};
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
 use crate::store::{Counter, Store};
 use crate::toolchain::{BuiltinHeader, Hip, Toolchain};
-use crate::util::parallel::{Semaphore, both};
+use crate::util::parallel::Semaphore;
 use crate::util::{Contents, Digest, RecentContents, Text};
 
 /// For a lock holder to start its worker and to store the result.
@@ -103,9 +103,8 @@ impl Engine {
     ) -> Result<Finished, Error> {
         let (started, key) = (Instant::now(), self.key(request));
         self.cache.log_key(request, key);
-        let hit =
-            if request.options.retry { None } else { self.cache.find(request, key, false)? };
-        let finished = match hit {
+        let hit = (!request.options.retry).then(|| self.cache.find(request, key, false));
+        let finished = match hit.transpose()?.flatten() {
             Some(hit) => hit,
             None => match elsewhere(request) {
                 Some(finished) => return Ok(finished),
@@ -135,23 +134,15 @@ impl Engine {
             // Everyone must compile this job for themselves, so they need not take turns.
             lock.take();
         }
-        let ir_keys = IrKeys::new(&self.runner, &self.cache);
-        let miss = match ir_keys.find(request, key, max_wait)? {
-            IrLookup::Hit(hit) => return Ok(*hit),
-            IrLookup::Miss(miss) => miss,
-        };
-        let run = || self.run_anew(request, key);
-        let (early, run) = match &miss.wanted_beside {
-            Some(similar) => both(|| ir_keys.front_end(request, *similar).ok().flatten(), run),
-            None => (None, run()),
-        };
-        let front_end = miss.front_end.as_ref().or(early.as_ref());
-        self.cache.keep(request, key, run?, |record, contents| {
-            front_end?.ir_of(record, contents.get(&record.log)?)
-        })
+        let mut lookup = IrLookup::new(&self.runner, &self.cache, request, key);
+        if let Some(hit) = lookup.find(max_wait)? {
+            return Ok(hit);
+        }
+        let run = lookup.beside(|| self.run_anew(request, key))?;
+        self.cache.keep(request, key, run, |record, contents| lookup.ir_of(record, contents))
     }
 
-    fn run_anew(&self, request: &Request, key: Digest) -> Result<(Run, Option<Shortcut>), Error> {
+    fn run_anew(&self, request: &Request, key: Digest) -> Result<Run, Error> {
         // A job that failed before is rerun without shortcuts, to confirm the failure or show it to
         // be flaky.
         let candidates = self.store().jobs().candidates(key)?;
@@ -164,10 +155,7 @@ impl Engine {
             run.outcome == Outcome::Ok
                 || run.outcome.crash().is_some_and(|it| it.kind == CrashKind::Timeout)
         };
-        Ok(match faster.filter(is_final) {
-            Some(run) => (run, Some(Shortcut::PrecompiledHeader)),
-            None => (self.runner.run(request.task())?, None),
-        })
+        faster.filter(is_final).map_or_else(|| self.runner.run(request.task()), Ok)
     }
 
     fn count(&self, request: &Request, finished: &Finished, elapsed: Duration) {
@@ -179,7 +167,8 @@ impl Engine {
         } else {
             [(Counter::Misses, 1.0), (Counter::SecondsCompiling, duration.as_secs_f64())]
         };
-        self.store().count(cached.then_some(*id), request.options.program.as_ref(), &counts);
+        let program = request.options.program.as_ref();
+        self.store().usages().count(cached.then_some(*id), program, &counts);
     }
 
     /// Lets the compiler write to the working directory, as `--save-temps` needs. Never a hit.
@@ -191,30 +180,20 @@ impl Engine {
             return self.compile(&Request { job, ..request.clone() });
         }
         run.manifest.uncacheable = Some(Uncacheable::Untracked("--save-temps".into()));
-        let finished = self.cache.keep(request, self.key(request), (run, None), |_, _| None)?;
+        let finished = self.cache.keep(request, self.key(request), run, |_, _| None)?;
         self.count(request, &finished, Duration::ZERO);
         Ok(finished)
     }
 
-    /// Runs a self-contained job without reading or writing the store.
+    /// Runs a job without reading or writing the store.
     pub fn trial(
         &self,
+        working_dir: impl AsRef<Path>,
         job: &Job,
         contents: &Contents,
         options: &CompileOptions,
     ) -> Result<Run, Error> {
-        self.trial_in(Path::new("/"), job, contents, options)
-    }
-
-    /// For a job whose options may name files in `working_dir`.
-    pub fn trial_in(
-        &self,
-        working_dir: &Path,
-        job: &Job,
-        contents: &Contents,
-        options: &CompileOptions,
-    ) -> Result<Run, Error> {
-        let task = Task::new(job, contents, working_dir, options.limits);
+        let task = Task::new(job, contents, working_dir.as_ref(), options.limits);
         let skips_unused_libraries = request::skips_unused_libraries(job, options.shortcuts);
         self.runner.run(Task { skips_unused_libraries, cancel: Some(&options.cancel), ..task })
     }

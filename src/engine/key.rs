@@ -44,8 +44,8 @@ mod tests {
                 format!("{}/corpus/formats/{sample}/store.sqlite", env!("CARGO_MANIFEST_DIR"));
             std::fs::copy(sample, dir.path().join("store.sqlite")).unwrap();
             let store = crate::store::Store::open(dir.path(), Default::default()).unwrap();
-            let results = store.recent(1, false, |it| it.result().is_some()).unwrap();
-            let Record { key: stored, job, compiler, .. } = &results[0].record;
+            let found = store.usages().recent(false).unwrap().find(|it| it.record.is_reusable());
+            let Record { key: stored, job, compiler, .. } = &found.unwrap().record;
             assert_ne!(key(job, compiler, false), *stored);
         }
     }
@@ -55,18 +55,9 @@ mod tests {
         let options: Vec<Text> =
             [format!("-I{dir}/include").into()].into_iter().chain(options).collect();
         let path = Some(format!("{dir}/k.hip").into());
-        Job {
-            target: "gfx90a".parse().unwrap(),
-            language: None,
-            actions: vec![Action::new(ActionKind::CompileToBitcode, &options)],
-            inputs: vec![Input {
-                kind: DataKind::Source,
-                name: "k.hip".into(),
-                content: Digest::of(b"x"),
-                path,
-            }],
-            environment: Default::default(),
-        }
+        let source = Input { path, ..Input::named(DataKind::Source, "k.hip", Digest::of(b"x")) };
+        let compile = Action::new(ActionKind::CompileToBitcode, &options);
+        Job { inputs: vec![source], ..Job::of([compile]) }
     }
 
     fn compiler() -> Compiler {

@@ -1,6 +1,6 @@
 //! The engines of a long-lived process, which follow upgrades of comgr and retry after faults.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tracing::debug;
 
 use super::{Engine, Error};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Confinement, Sandbox};
 use crate::store::Store;
 use crate::util::Text;
 use crate::util::parallel::Semaphore;
@@ -54,9 +54,13 @@ impl EnginePool {
     }
 
     /// Leaves out any that is being loaded.
-    pub fn engines(&self) -> Vec<Arc<Engine>> {
+    fn engines(&self) -> Vec<Arc<Engine>> {
         let slots = self.slots.lock();
         slots.values().filter_map(|slot| slot.try_lock_for(BRIEF_WAIT)?.clone()).collect()
+    }
+
+    pub fn lacks(&self) -> BTreeSet<Confinement> {
+        self.engines().iter().flat_map(|engine| engine.lacks()).collect()
     }
 
     /// Frees the memory of the fork servers that have been idle for this long. Returns how many.

@@ -8,8 +8,7 @@ use crate::clang::log;
 use crate::comgr::numbering::Numbering;
 use crate::deps::FileStat;
 use crate::job::{
-    Action, ActionKind, ClangVersion, Compiler, DataKind, Environment, Input, Job, Language,
-    Limits, Product, Target,
+    Action, ActionKind, ClangVersion, Compiler, DataKind, Input, Job, Language, Limits, Product,
 };
 use crate::sandbox::{self, Run, Sandbox, Server, Task, ask_version};
 use crate::store::{MemoKind, Store};
@@ -73,14 +72,8 @@ pub fn one_line_job(
     product: Product,
 ) -> (Job, Contents) {
     let mut contents = Contents::default();
-    let content = contents.add(text.as_bytes());
-    let job = Job {
-        target: Target::fallback(),
-        language: Some(language),
-        actions: actions.into(),
-        inputs: vec![Input::named(DataKind::Source, "probe", content)],
-        environment: Environment::new(),
-    };
+    let inputs = vec![Input::named(DataKind::Source, "probe", contents.add(text.as_bytes()))];
+    let job = Job { language: Some(language), inputs, ..Job::of(actions) };
     (job.stopping_at(product).expect("the job has a front end"), contents)
 }
 

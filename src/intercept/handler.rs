@@ -121,16 +121,8 @@ impl Handler {
         )?;
         if let Some((output, bytes)) = self.placeholders.answer(&request) {
             let data = vec![data_object(&output, bytes)];
-            let compiler = &toolchain.compiler;
-            self.record(
-                &request,
-                Answer {
-                    results: vec![output],
-                    outcome: &Outcome::Ok,
-                    duration: Duration::ZERO,
-                    compiler,
-                },
-            );
+            let (results, compiler, duration) = (vec![output], &toolchain.compiler, Duration::ZERO);
+            self.record(&request, Answer { results, outcome: &Outcome::Ok, duration, compiler });
             return Ok((Reply { data, ..with_status(SUCCESS) }, Vec::new()));
         }
         let error = match self.compile(engine, &request, context) {

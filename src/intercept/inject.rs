@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
 
+use super::CallOptions;
 use super::wire::{PROGRAM_VARIABLE, RUN_VARIABLE, SOCKET_VARIABLE};
-use super::{CallOptions, Error};
 use crate::deps::FileStat;
 use crate::util::write::AtomicFile;
-use crate::util::{Digest, Text};
+use crate::util::{Cannot, Digest, Text, cannot};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/interposer.so"));
 const NAME: &str = "sandbox-interposer";
@@ -32,7 +32,7 @@ pub struct Interposer {
 
 impl Interposer {
     /// Writes it into the first of these directories that is suitable.
-    pub fn install(dirs: impl IntoIterator<Item = PathBuf>) -> Result<Self, Error> {
+    pub fn install(dirs: impl IntoIterator<Item = PathBuf>) -> Result<Self, Cannot> {
         let mut last_error = io::ErrorKind::NotFound.into();
         for dir in dirs {
             match install_library(&dir, NAME, LIBRARY) {
@@ -40,20 +40,18 @@ impl Interposer {
                 Err(error) => last_error = error,
             }
         }
-        Err(Error::set_up("install the interposer")(last_error))
+        Err(cannot("install the interposer")(last_error))
     }
 
     /// A file in the store outlives us, as the program's children may. If the store is unsuitable,
     /// a memfd is used instead, which lasts only as long as we do.
-    pub fn unpack(store: &Path) -> Result<Self, Error> {
+    pub fn unpack(store: &Path) -> Result<Self, Cannot> {
         let in_memory = |_| {
             let mut file = File::from(memfd_create(NAME, MemfdFlags::CLOEXEC)?);
             file.write_all(LIBRARY)?;
             Ok(Self { path: own_descriptor(&file), _memory: Some(file) })
         };
-        Self::install([store.into()])
-            .or_else(in_memory)
-            .map_err(Error::set_up("unpack the interposer"))
+        Self::install([store.into()]).or_else(in_memory).map_err(cannot("unpack the interposer"))
     }
 
     /// The variables under which programs' calls reach the per-user server.

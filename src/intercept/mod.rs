@@ -20,8 +20,6 @@ mod whole_job;
 pub mod wire;
 mod witness;
 
-use std::io;
-
 pub use call::{Bypass, Control, ask};
 pub use caller::{Scope, is_running};
 pub use child::exit_like;
@@ -39,14 +37,8 @@ pub use witness::witness_if_asked;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot {what}: {source}")]
-    SetUp { what: &'static str, source: io::Error },
+    #[error(transparent)]
+    SetUp(#[from] crate::util::Cannot),
     #[error(transparent)]
     Recording(#[from] crate::recording::Error),
-}
-
-impl Error {
-    fn set_up(what: &'static str) -> impl Fn(io::Error) -> Self {
-        move |source| Self::SetUp { what, source }
-    }
 }

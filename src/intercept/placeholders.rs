@@ -43,7 +43,7 @@ impl Placeholders {
         (follows_one || may_begin).then(|| {
             let bytes = placeholder(Digest::of_value(&(
                 job,
-                crate::util::Text::from(&*request.working_dir),
+                crate::util::Text::from(&request.working_dir),
             )));
             let kind = action.kind.output().unwrap_or(source.kind);
             (

@@ -18,8 +18,8 @@ use super::{CallOptions, Describe, Error, Handler, Role, Supervisor, Tally};
 use crate::engine::EnginePool;
 use crate::recording::Recorder;
 use crate::sandbox::Confinement;
-use crate::util::Text;
-use crate::util::process::raise_to_hard_limit;
+use crate::util::process::{raise_to_hard_limit, set_variables};
+use crate::util::{Cannot, Text, cannot};
 
 /// For the calls in progress to end, once the program has exited.
 const MAX_WAIT: Duration = Duration::from_secs(3);
@@ -50,7 +50,7 @@ pub struct RunSummary {
 /// Unless the options are strict, a fault of ours only draws a warning.
 pub fn run(pool: EnginePool, options: RunOptions, describe: Describe) -> Result<RunSummary, Error> {
     let RunOptions { command: words, record, calls, mut variables, print } = options;
-    let tolerate = |error: Error, consequence: &str| {
+    let tolerate = |error: Cannot, consequence: &str| {
         if calls.is_strict {
             return Err(error);
         }
@@ -68,19 +68,14 @@ pub fn run(pool: EnginePool, options: RunOptions, describe: Describe) -> Result<
     let role = Role::Run { options: calls.clone(), print };
     let supervisor = Supervisor::new(Handler::new(pool, recorder), role, describe);
     let serving = serve_in_background(&supervisor).map(Some).or_else(|error| {
-        tolerate(Error::set_up("listen")(error), "calls go to the per-user server").map(|()| None)
+        tolerate(cannot("listen")(error), "calls go to the per-user server").map(|()| None)
     })?;
-    variables.push((SOCKET_VARIABLE, serving.as_ref().map(|(it, _)| Text::from(&*it.path))));
+    variables.push((SOCKET_VARIABLE, serving.as_ref().map(|(it, _)| Text::from(&it.path))));
     variables.push((RUN_VARIABLE, Some(std::process::id().to_string().into())));
 
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
-    for (name, value) in variables {
-        match value {
-            Some(value) => command.env(name, value.as_path()),
-            None => command.env_remove(name),
-        };
-    }
+    set_variables(&mut command, &variables);
     let exited = run_command(&mut command);
     let ended_at = Instant::now();
     if let Some((listener, has_stopped)) = &serving {
@@ -100,13 +95,7 @@ pub fn run(pool: EnginePool, options: RunOptions, describe: Describe) -> Result<
             .map(|(source, _)| source),
         status: exited.map(|Exited { status, .. }| status),
         recorded_calls: supervisor.handler.recorder.as_ref().map(Recorder::finish),
-        lacks: supervisor
-            .handler
-            .pool()
-            .engines()
-            .iter()
-            .flat_map(|engine| engine.lacks())
-            .collect(),
+        lacks: supervisor.handler.pool().lacks(),
         tally,
     })
 }

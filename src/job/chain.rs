@@ -1,8 +1,8 @@
 //! A job: a chain of comgr actions, and the inputs of the first.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::Target;
@@ -105,8 +105,9 @@ pub enum DataKind {
     Other(u32),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "lowercase")]
 pub enum Stage {
     Compile,
     Codegen,
@@ -114,6 +115,12 @@ pub enum Stage {
 }
 
 impl Job {
+    /// With no language, no input and no variable, for the fallback target.
+    pub fn of(actions: impl Into<Vec<Action>>) -> Self {
+        let (language, inputs, environment) = Default::default();
+        Self { target: Target::fallback(), language, actions: actions.into(), inputs, environment }
+    }
+
     /// Validates a job that was read from a file. A malicious one might set `LD_PRELOAD`.
     pub fn is_plausible(&self) -> bool {
         let is_variable = |(name, value): (&String, &Text)| {
@@ -192,42 +199,7 @@ impl Action {
     }
 }
 
-impl DataKind {
-    pub const ALL: [Self; 11] = [
-        Self::Source,
-        Self::Include,
-        Self::PrecompiledHeader,
-        Self::Bitcode,
-        Self::Relocatable,
-        Self::Executable,
-        Self::Archive,
-        Self::BitcodeBundle,
-        Self::ArchiveBundle,
-        Self::ObjectBundle,
-        Self::Spirv,
-    ];
-}
-
 impl ActionKind {
-    pub const ALL: [Self; 16] = [
-        Self::Preprocess,
-        Self::AddPrecompiledHeaders,
-        Self::CompileToBitcode,
-        Self::CompileWithDeviceLibs,
-        Self::CompileToRelocatable,
-        Self::CompileToExecutable,
-        Self::AddDeviceLibraries,
-        Self::LinkBitcode,
-        Self::CodegenToRelocatable,
-        Self::CodegenToAssembly,
-        Self::Assemble,
-        Self::LinkToRelocatable,
-        Self::LinkToExecutable,
-        Self::CompileToSpirv,
-        Self::TranslateSpirvToBitcode,
-        Self::CompileSpirvToRelocatable,
-    ];
-
     pub fn stage(self) -> Stage {
         match self {
             Self::CodegenToRelocatable
@@ -279,15 +251,5 @@ impl ActionKind {
                 | Self::CompileToExecutable
                 | Self::Preprocess
         )
-    }
-}
-
-impl fmt::Display for Stage {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Compile => "compile",
-            Self::Codegen => "codegen",
-            Self::Link => "link",
-        })
     }
 }

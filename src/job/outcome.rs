@@ -2,18 +2,22 @@
 
 use std::fmt;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::Stage;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
+    #[display("ok")]
     Ok,
     /// The compiler rejected its input.
+    #[display("error in {_0}")]
     Error(Stage),
     /// The worker died before it replied.
     #[serde(rename = "died")]
+    #[display("{} in {}", _0.kind, _0.stage)]
     Crashed(Crash),
 }
 
@@ -30,14 +34,17 @@ pub struct Crash {
     pub signature: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum CrashKind {
     /// LLVM's `report_fatal_error`.
     FatalError,
+    #[display("{}", signal_name(*_0))]
     Signal(i32),
     StackOverflow,
     /// The library called `exit()`, with any status.
+    #[display("exit({_0})")]
     Exit(i32),
     Timeout,
     OutOfMemory,
@@ -82,16 +89,6 @@ impl Outcome {
     }
 }
 
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Ok => f.write_str("ok"),
-            Self::Error(stage) => write!(f, "error in {stage}"),
-            Self::Crashed(crash) => write!(f, "{} in {}", crash.kind, crash.stage),
-        }
-    }
-}
-
 impl CrashKind {
     /// Whether a higher limit might have let the job finish.
     pub fn is_limit(self) -> bool {
@@ -100,37 +97,8 @@ impl CrashKind {
 }
 
 pub fn signal_name(signal: i32) -> String {
-    let name = match signal {
-        libc::SIGABRT => "SIGABRT",
-        libc::SIGBUS => "SIGBUS",
-        libc::SIGFPE => "SIGFPE",
-        libc::SIGHUP => "SIGHUP",
-        libc::SIGILL => "SIGILL",
-        libc::SIGINT => "SIGINT",
-        libc::SIGKILL => "SIGKILL",
-        libc::SIGQUIT => "SIGQUIT",
-        libc::SIGSEGV => "SIGSEGV",
-        libc::SIGSYS => "SIGSYS",
-        libc::SIGTERM => "SIGTERM",
-        libc::SIGTRAP => "SIGTRAP",
-        libc::SIGXCPU => "SIGXCPU",
-        libc::SIGXFSZ => "SIGXFSZ",
-        _ => return format!("signal {signal}"),
-    };
-    name.into()
-}
-
-impl fmt::Display for CrashKind {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::FatalError => f.write_str("fatal-error"),
-            Self::Signal(signal) => f.write_str(&signal_name(*signal)),
-            Self::StackOverflow => f.write_str("stack-overflow"),
-            Self::Exit(status) => write!(f, "exit({status})"),
-            Self::Timeout => f.write_str("timeout"),
-            Self::OutOfMemory => f.write_str("out-of-memory"),
-        }
-    }
+    signal_hook::low_level::signal_name(signal)
+        .map_or_else(|| format!("signal {signal}"), Into::into)
 }
 
 impl Frame {

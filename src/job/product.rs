@@ -3,13 +3,14 @@
 use super::{Action, ActionKind, DataKind, Job};
 use crate::util::Text;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Product {
     Preprocessed,
     Bitcode,
     Ir,
     Assembly,
     Object,
+    #[default]
     CodeObject,
 }
 

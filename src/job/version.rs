@@ -1,14 +1,14 @@
 //! The versions of comgr, clang and HIP.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::ActionKind;
 use crate::util::version_numbers;
 
 /// comgr's own version, which is not ROCm's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[display("{major}.{minor}")]
 pub struct ComgrVersion {
     pub major: usize,
     pub minor: usize,
@@ -37,37 +37,21 @@ impl ComgrVersion {
     }
 }
 
-impl fmt::Display for ComgrVersion {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display("{major}.{minor}.{patch}")]
 pub struct ClangVersion {
     pub major: u32,
     pub minor: u32,
     pub patch: u32,
 }
 
-impl fmt::Display for ClangVersion {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
-    }
-}
-
 /// HIP's version, which headers and MIOpen's kernels test.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display("{major}.{minor}.{patch}")]
 pub struct HipVersion {
     pub major: u64,
     pub minor: u64,
     pub patch: u64,
-}
-
-impl fmt::Display for HipVersion {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
-    }
 }
 
 impl HipVersion {

@@ -1,7 +1,6 @@
 //! What is known about a reduced crash. The stages collect it, and the report renders it.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::bug::{Bug, Rate};
@@ -42,18 +41,23 @@ pub struct Reproducer {
     pub linked_ir: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "lowercase")]
 pub enum Component {
+    #[display("front end")]
     FrontEnd,
     Optimizer,
+    #[display("back end")]
     BackEnd,
     Assembler,
     Linker,
     /// An empty source crashes too.
     Option,
+    #[display("precompiled header")]
     PrecompiledHeader,
     /// The verifier rejects the IR that the user gave.
+    #[display("invalid IR")]
     InvalidIr,
 }
 
@@ -114,20 +118,5 @@ impl Ir {
         let output =
             if self.command.iter().any(|word| word == "-o") { " -o /dev/null" } else { "" };
         format!("; RUN: {}{output} %s\n{}", shell_line(words).replace('\n', " "), self.text)
-    }
-}
-
-impl fmt::Display for Component {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::FrontEnd => "front end",
-            Self::Optimizer => "optimizer",
-            Self::BackEnd => "back end",
-            Self::Assembler => "assembler",
-            Self::Linker => "linker",
-            Self::Option => "option",
-            Self::PrecompiledHeader => "precompiled header",
-            Self::InvalidIr => "invalid IR",
-        })
     }
 }

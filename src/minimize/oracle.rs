@@ -95,7 +95,7 @@ impl<'a> Oracle<'a> {
         let mut contents = self.contents.clone();
         let job = alter(setup.job(contents.add(text.as_bytes()), &engine.toolchain().compiler))?;
         let options = CompileOptions { limits, ..self.options.clone() };
-        let run = unless_cancelled(engine.trial(&self.bug.prepared(job), &contents, &options));
+        let run = unless_cancelled(engine.trial("/", &self.bug.prepared(job), &contents, &options));
         let run = run.map_err(|error| _ = self.fault.lock().get_or_insert(error)).ok()??;
         self.tests.fetch_add(1, Ordering::Relaxed);
         Some(run)

@@ -15,7 +15,7 @@ use super::oracle::Oracle;
 use super::report::{render, write_files};
 use super::scrub::Scrubber;
 use super::setup::text_of;
-use super::stages::confirm::{Confirmed, confirm, limits_for, recorded_bug};
+use super::stages::confirm::{confirm, limits_for, recorded_bug};
 use super::stages::investigate::Investigator;
 use super::stages::ir;
 use super::stages::isolate::is_large;
@@ -143,7 +143,7 @@ impl Session<'_> {
         let patient = Replay { cancel: grace.clone(), ..replay.clone() };
         let bug = recorded_bug(self.engine, &patient, self.options.pattern.as_ref())?;
         (self.report)(Progress::Step("confirming the crash"));
-        let Confirmed { bug, rate } = confirm(self.engine, &patient, bug, self.options.threads)?;
+        let (bug, rate) = confirm(self.engine, &patient, bug, self.options.threads)?;
         if rate.crashes == 0 && !bug.needs_poison && !grace.is_cancelled() {
             return Err(if bug.symptom == Symptom::Diagnostic {
                 Error::NoMatch

@@ -4,6 +4,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use derive_more::Display;
+
 use super::bug::Bug;
 use crate::job::{Compiler, CrashKind, Limits, normalize, signal_name};
 use crate::sandbox::{Ended, Error, Scratch};
@@ -26,16 +28,22 @@ pub struct Program {
     pub version: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Display)]
 pub enum Ending {
     /// With the message as comgr would print it, made into a signature.
+    #[display("stops with a fatal error")]
     FatalError(String),
     /// With the page offsets of the top frames, which ASLR does not change.
+    #[display("dies of {}", signal_name(*_0))]
     Signal(i32, Vec<String>),
+    #[display("is still running at the time limit")]
     Timeout,
+    #[display("runs out of memory")]
     OutOfMemory,
+    #[display("exits with status {_0}")]
     Exit(i32),
     /// It printed the error or the diagnostic that is being reduced.
+    #[display("prints the same message")]
     Reported,
 }
 
@@ -129,17 +137,4 @@ fn fingerprint(output: &str) -> Vec<String> {
             .map(|address| address[address.len() - 3..].to_owned())
     };
     dump.lines().filter_map(in_page).take(FINGERPRINT_FRAMES).collect()
-}
-
-impl std::fmt::Display for Ending {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::FatalError(_) => f.write_str("stops with a fatal error"),
-            Self::Signal(signal, _) => write!(f, "dies of {}", signal_name(*signal)),
-            Self::Timeout => f.write_str("is still running at the time limit"),
-            Self::OutOfMemory => f.write_str("runs out of memory"),
-            Self::Reported => f.write_str("prints the same message"),
-            Self::Exit(status) => write!(f, "exits with status {status}"),
-        }
-    }
 }

@@ -180,7 +180,7 @@ impl Description {
         (!names.is_empty()).then(|| {
             format!(
                 "{} will miss, because MIOpen's options differ from run to run: {}",
-                counted(self.unstable_keys().count() as u64, "key"),
+                counted(self.unstable_keys().count(), "key"),
                 Text::from(Vec::from_iter(names).join(", "))
             )
         })

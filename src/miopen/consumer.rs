@@ -103,7 +103,7 @@ impl Miopen {
         let unverified = version.commit().filter(|_| tree.commit().is_none()).map(|commit| {
             Finding::Unverified(format!(
                 "{place} is of MIOpen's commit {commit}. git does not tell that of {}, so make sure that it is the same",
-                Text::from(&*self.path)
+                Text::from(&self.path)
             ))
         });
         (self.version, self.hip, self.is_version_whole) = (Some(version.clone()), *hip, true);

@@ -1,8 +1,8 @@
 //! `MIOpenDriver` command lines, as `MIOPEN_ENABLE_LOGGING_CMD=1` prints them and people write them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::util::{Text, counted};
@@ -67,7 +67,8 @@ pub struct Convolution {
     pub solution: Option<u64>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Display)]
+#[display("line {line} of {path}")]
 pub struct Place {
     pub path: Text,
     pub line: u64,
@@ -82,12 +83,6 @@ pub struct DriverLines {
     /// The first few lines that cannot be used, each with the reason.
     bad: Vec<String>,
     bad_count: u64,
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "line {} of {}", self.line, self.path)
-    }
 }
 
 /// Cheap enough to try on every line of a log.

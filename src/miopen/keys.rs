@@ -49,14 +49,9 @@ pub struct Inputs {
 impl Inputs {
     pub fn read(paths: &[PathBuf], notify: &dyn Fn(Notice)) -> Result<Self, Error> {
         let (seen, consumers, captures, driver_lines, lines_beside_keys) = Default::default();
-        let mut inputs = Self {
-            worklist: Worklist::new()?,
-            seen,
-            consumers,
-            captures,
-            driver_lines,
-            lines_beside_keys,
-        };
+        let worklist = Worklist::new()?;
+        let mut inputs =
+            Self { worklist, seen, consumers, captures, driver_lines, lines_beside_keys };
         for path in paths {
             let info = read_input(path, &inputs.worklist, &mut inputs.seen)?;
             info.warnings.into_iter().map(Notice::Warning).for_each(notify);
@@ -79,11 +74,8 @@ impl Inputs {
         keys.iter().try_for_each(|it| self.worklist.add_captured(&gpu, &it.key))?;
         self.seen.add(gpu.target, gpu.cus);
         if let Some(CapturedMiopen { version: Some(version), hip, .. }) = miopen {
-            self.consumers.push(Consumer {
-                place: capture.path.clone(),
-                version: version.clone(),
-                hip: *hip,
-            });
+            let place = capture.path.clone();
+            self.consumers.push(Consumer { place, version: version.clone(), hip: *hip });
         }
         if let Some(warning) = capture.description.unstable_warning() {
             notify(Notice::Warning(format!("{}: {warning}", capture.path)));

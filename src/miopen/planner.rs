@@ -121,11 +121,8 @@ impl<'a> KernelPlanner<'a> {
                     let include = root.unwrap_or("/opt/rocm".as_ref()).join("include");
                     miopens.extend(["-I".into(), include.into()]);
                 }
-                (
-                    Pipeline::Hiprtc,
-                    [&hiprtc_options(builtin.version), &fixed, solvers, &miopens, &optimize]
-                        .concat(),
-                )
+                let hiprtcs = hiprtc_options(builtin.version);
+                (Pipeline::Hiprtc, [&hiprtcs, &fixed, solvers, &miopens, &optimize].concat())
             }
             "s" => {
                 let miopens =
@@ -135,10 +132,8 @@ impl<'a> KernelPlanner<'a> {
             _ => {
                 target.sramecc = None;
                 let language = miopen::opencl_language(self.release());
-                (
-                    Pipeline::OpenCl(language),
-                    [solvers, &miopen::opencl_options(language), &optimize].concat(),
-                )
+                let miopens = miopen::opencl_options(language);
+                (Pipeline::OpenCl(language), [solvers, &miopens, &optimize].concat())
             }
         };
         let mut job = pipeline.job(compiler.comgr, &target, &options, inputs, &self.environment);

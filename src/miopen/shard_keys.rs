@@ -30,18 +30,12 @@ impl<'a> ShardKeys<'a> {
                 };
             let texts = contents.iter().flat_map(|contents| contents.iter());
             let names = texts.flat_map(|(_, text)| text.split(|byte| !is_name_part(byte)));
-            self.names = (
-                key.name.clone(),
-                names.collect::<HashSet<_>>().into_iter().map(Vec::from).collect(),
-            );
+            let names: HashSet<_> = names.collect();
+            self.names = (key.name.clone(), names.into_iter().map(Vec::from).collect());
         }
         let options = key.options();
         let telling = groups(&options)
             .filter(|group| group.macro_name().is_none_or(|name| self.names.1.contains(name)));
-        Digest::of_value(&(
-            &key.name,
-            key.target(),
-            telling.map(|group| group.0).collect::<Vec<_>>(),
-        ))
+        Digest::of_value(&(&key.name, key.target(), Vec::from_iter(telling.map(|it| it.0))))
     }
 }

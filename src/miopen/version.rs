@@ -1,7 +1,6 @@
 //! MIOpen's version, as it logs it and names its cache's directory.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::recipe::miopen::MiopenVersion;
@@ -9,7 +8,8 @@ use crate::util::version_numbers;
 
 /// Three numbers, each followed by a dot, and then the commit if the build knew it: `3.4.0.` or
 /// `3.3.0.a85ca8a54-dirty`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Display)]
+#[display("{}", _0.trim_end_matches('.'))]
 pub struct Version(String);
 
 impl Version {
@@ -38,12 +38,6 @@ impl Version {
     pub fn commit(&self) -> Option<&str> {
         let word = self.0.splitn(4, '.').nth(3)?.split('-').next()?;
         (word.len() >= 4 && word.bytes().all(|c| c.is_ascii_hexdigit())).then_some(word)
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.0.trim_end_matches('.'))
     }
 }
 

@@ -41,7 +41,7 @@ impl InputOptions<'_> {
         if !lines.convolutions.is_empty() {
             let devices = self.devices(&inputs)?;
             let library = &Miopen::find_library(self.miopen, self.comgr.as_deref())?;
-            let count = counted(lines.convolutions.len() as u64, "convolution");
+            let count = counted(lines.convolutions.len(), "convolution");
             for device in &devices {
                 let name = Text::from(&**library);
                 notify(Notice::Note(format!("asking {name} about {count} on {}", device.target)));

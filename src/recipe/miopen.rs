@@ -1,12 +1,13 @@
 //! What each release of MIOpen adds to a solver's options.
 
-use std::fmt;
+use derive_more::Display;
 
 use crate::job::{HipVersion, Language, Target};
 use crate::util::Text;
 
 /// MIOpen's own version, which is not ROCm's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{_0}.{_1}")]
 pub struct MiopenVersion(pub u64, pub u64);
 
 impl MiopenVersion {
@@ -24,12 +25,6 @@ impl MiopenVersion {
             6 => Self(3, hip.minor),
             _ => Self::ROCM_7_0,
         }
-    }
-}
-
-impl fmt::Display for MiopenVersion {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
     }
 }
 

@@ -63,12 +63,8 @@ pub struct Answer<'a> {
 impl<'a> From<&'a Record> for Answer<'a> {
     fn from(record: &'a Record) -> Self {
         let Record { outcome, duration, compiler, .. } = record;
-        Self {
-            results: record.results().cloned().collect(),
-            outcome,
-            duration: *duration,
-            compiler,
-        }
+        let results = record.results().cloned().collect();
+        Self { results, outcome, duration: *duration, compiler }
     }
 }
 
@@ -94,28 +90,21 @@ impl Recorder {
                 defect: "is not a recording, and would be overwritten",
             });
         }
-        let create = || {
-            // It will hold the user's sources.
-            let mut file = File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(PRIVATE_MODE)
-                .open(path)?;
-            file.write_all(&FORMAT.header())?;
-            Ok(file)
-        };
-        let file = Ok(create().map_err(|source| Error::Unwritable { path: path.into(), source })?);
-        Ok(Self {
-            path: path.into(),
-            state: State { file, written: HashSet::new(), results: Vec::new(), chains: 0 }.into(),
-        })
+        let unwritable = |source| Error::Unwritable { path: path.into(), source };
+        // It will hold the user's sources.
+        let file =
+            File::options().write(true).create(true).truncate(true).mode(PRIVATE_MODE).open(path);
+        let mut file = file.map_err(unwritable)?;
+        file.write_all(&FORMAT.header()).map_err(unwritable)?;
+        let state =
+            State { file: Ok(file), written: HashSet::new(), results: Vec::new(), chains: 0 };
+        Ok(Self { path: path.into(), state: state.into() })
     }
 
     pub fn add(&self, request: &Request, answer: Answer) {
         let state = &mut *self.state.lock();
         let job = request.job.clone();
-        let working_dir = Text::from(&*request.working_dir);
+        let working_dir = Text::from(&request.working_dir);
         if !state.written.insert(Digest::of_value(&(&job, &working_dir))) {
             return;
         }
@@ -126,33 +115,25 @@ impl Recorder {
         if !inherited.is_empty() && state.written.insert(Digest::of_value(&inherited)) {
             bytes.extend(json_line(&Entry::Environment(inherited)));
         }
-        for input in job
-            .inputs
-            .iter()
-            .filter(|input| parent.is_none() && state.written.insert(input.content))
+        for input in
+            job.inputs.iter().filter(|it| parent.is_none() && state.written.insert(it.content))
         {
             let content =
                 request.contents.get(&input.content).expect("a request holds its job's inputs");
             let frame =
                 zstd::bulk::compress(content, 3).expect("compressing in memory does not fail");
-            bytes.extend(
-                json_line(&Entry::Blob { digest: input.content, length: frame.len() as u64 })
-                    .into_iter()
-                    .chain(frame),
-            );
+            bytes.extend(json_line(&Entry::Blob {
+                digest: input.content,
+                length: frame.len() as u64,
+            }));
+            bytes.extend(frame);
         }
         let Answer { results, outcome, duration, compiler } = answer;
         state.results.push(results.clone());
         state.chains += usize::from(parent.is_none());
-        bytes.extend(json_line(&Entry::Step(Box::new(Step {
-            job,
-            working_dir,
-            parent,
-            results,
-            outcome: outcome.name().into(),
-            duration,
-            compiler: Some(compiler.clone()),
-        }))));
+        let (outcome, compiler) = (outcome.name().into(), Some(compiler.clone()));
+        let step = Step { job, working_dir, parent, results, outcome, duration, compiler };
+        bytes.extend(json_line(&Entry::Step(step.into())));
         if let Ok(Err(error)) = state.file.as_mut().map(|file| file.write_all(&bytes)) {
             state.file = Err(error);
         }

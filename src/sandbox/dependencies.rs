@@ -59,15 +59,9 @@ pub fn manifest(
                 }
                 let same_as = aliases.note(manifest.dependencies.len(), *stat);
                 let by_driver = *by_driver || libraries.contains(path);
-                let (path, op, state) = (path.clone(), *op, state.clone());
-                manifest.dependencies.push(Dependency {
-                    path,
-                    op,
-                    state,
-                    same_as,
-                    stat: trusted,
-                    by_driver,
-                });
+                let (path, op, state, stat) = (path.clone(), *op, state.clone(), trusted);
+                let dependency = Dependency { path, op, state, same_as, stat, by_driver };
+                manifest.dependencies.push(dependency);
             }
             _ => {}
         }

@@ -164,7 +164,7 @@ impl Sandbox {
     }
 
     fn new_server(&self, environment: &Environment, root: &Path) -> Result<Server, Error> {
-        debug!(library = %Text::from(&*self.library), "starting a fork server");
+        debug!(library = %Text::from(&self.library), "starting a fork server");
         let mut variables = environment.clone();
         variables.extend(self.loader_path.clone().map(|path| ("LD_LIBRARY_PATH".into(), path)));
         Server::start(&self.library, &variables, root)

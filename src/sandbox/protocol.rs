@@ -6,9 +6,9 @@
 //! server replies there with the worker's wait status.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::{Path, PathBuf};
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::deps::{FileOp, FileStat, FileState, Uncacheable};
@@ -135,19 +135,12 @@ pub enum Reply {
     OutOfMemory,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 pub enum Confinement {
+    #[display("Landlock, so the compiler's reads and writes are not confined")]
     Landlock,
+    #[display("seccomp, so the compiler's network and system calls are not confined")]
     Seccomp,
-}
-
-impl fmt::Display for Confinement {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Landlock => "Landlock, so the compiler's reads and writes are not confined",
-            Self::Seccomp => "seccomp, so the compiler's network and system calls are not confined",
-        })
-    }
 }
 
 /// The one directory that a worker may write.

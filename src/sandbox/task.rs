@@ -12,7 +12,9 @@ use super::protocol::{Confinement, Event, JobDir, JobSpec};
 use super::{Error, Server, Streams, Ulimit, backtrace, dependencies, verdict};
 use crate::clang::log;
 use crate::deps::{FileState, Manifest, Uncacheable};
-use crate::job::{Environment, Job, Limits, Outcome, Output, Product, SideOutput, SidePlace};
+use crate::job::{
+    Environment, Job, Limits, Outcome, Output, Product, Shortcut, SideOutput, SidePlace,
+};
 use crate::util::{CancelToken, Contents, Text};
 
 /// How much of each end of a log is kept.
@@ -54,7 +56,7 @@ pub struct Run {
     pub log: Vec<u8>,
     /// The parts of `log`, if the compiler printed anything and did not crash.
     pub streams: Option<Streams>,
-    pub skipped_libraries: bool,
+    pub shortcuts: BTreeSet<Shortcut>,
     /// Holds the outputs, and the files that were read.
     pub contents: Contents,
     pub duration: Duration,
@@ -128,28 +130,23 @@ impl Server {
                 manifest.uncacheable.get_or_insert(Uncacheable::Untracked(limit.to_string()));
             }
         }
-        let mut outputs = Vec::new();
-        let mut lacks = Vec::new();
-        let mut side_outputs = Vec::new();
+        let (mut outputs, mut side_outputs, mut lacks) = (Vec::new(), Vec::new(), Vec::new());
+        let mut shortcuts = BTreeSet::new();
         let mut overlaid = HashSet::new();
         for event in &transcript.events {
             match event {
                 Event::Unavailable(confinement) => lacks.push(*confinement),
+                Event::SkippedLibrary => _ = shortcuts.insert(Shortcut::UnusedLibraries),
                 Event::Overlaid(op, path) => _ = overlaid.insert((*op, path)),
                 Event::WroteBesides(place) => {
                     let bytes = fs::read(dir.side_output(side_outputs.len()));
                     let bytes = bytes.map_err(Error::temporary_dir)?;
                     side_outputs.push(SideOutput { place: place.clone(), bytes });
                 }
-                Event::Wrote { action, kind, name } => {
-                    let content = task.read_output(*action, outputs.len(), &dir);
+                &Event::Wrote { action, kind, ref name } => {
+                    let content = task.read_output(action, outputs.len(), &dir);
                     let content = contents.add(content.map_err(Error::temporary_dir)?);
-                    outputs.push(Output {
-                        action: *action,
-                        kind: *kind,
-                        name: name.clone(),
-                        content,
-                    });
+                    outputs.push(Output { action, kind, name: name.clone(), content });
                 }
                 _ => {}
             }
@@ -175,10 +172,7 @@ impl Server {
             side_outputs,
             log: transcript.log,
             streams,
-            skipped_libraries: transcript
-                .events
-                .iter()
-                .any(|it| matches!(it, Event::SkippedLibrary)),
+            shortcuts,
             contents,
             duration: transcript.duration,
             lacks,

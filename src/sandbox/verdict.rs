@@ -174,18 +174,12 @@ mod tests {
     use std::process::ExitStatus;
 
     use super::*;
-    use crate::job::{Action, ActionKind, Target};
+    use crate::job::{Action, ActionKind};
 
     /// For a job whose second action has begun. `status` is as `wait` gives it.
     fn verdict(last: Option<Event>, status: i32, timed_out: bool, log: &str) -> String {
         let kinds = [ActionKind::CompileToBitcode, ActionKind::CodegenToRelocatable];
-        let job = Job {
-            target: Target::fallback(),
-            language: None,
-            actions: kinds.map(|kind| Action::new(kind, &[])).into(),
-            inputs: Vec::new(),
-            environment: Default::default(),
-        };
+        let job = Job::of(kinds.map(|kind| Action::new(kind, &[])));
         let transcript = Transcript {
             log: log.into(),
             streams: None,

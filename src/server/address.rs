@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Error;
 use crate::intercept::{MAX_PATH, Scope, wire};
 use crate::util::file_system::{private_dir_in, temporary_roots};
-use crate::util::{Digest, Text};
+use crate::util::{Digest, Text, cannot};
 
 pub struct Address {
     /// In a directory that only this user can enter.
@@ -20,8 +20,8 @@ pub struct Address {
 impl Address {
     /// `store` is everything that configures the server's store.
     pub fn of(store: &impl Serialize) -> Result<Self, Error> {
-        let scope = Scope::own().map_err(Error::io("read /proc/self"))?;
-        let executable = std::env::current_exe().map_err(Error::io("find the executable"))?;
+        let scope = Scope::own().map_err(cannot("read /proc/self"))?;
+        let executable = std::env::current_exe().map_err(cannot("find the executable"))?;
         // Hosts may share a temporary directory.
         let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         // Without cgroups, only this tells two allocations apart.

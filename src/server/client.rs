@@ -19,7 +19,8 @@ use super::{Address, Error};
 use crate::engine::{Engine, Finished, Request};
 use crate::intercept::{Control, ServerCounts, Variables, WholeJob, ask, is_running};
 use crate::sandbox::Confinement;
-use crate::util::Text;
+use crate::util::process::set_variables;
+use crate::util::{Text, cannot};
 
 const MAX_SILENCE: Duration = Duration::from_secs(3);
 const MAX_TIME_TO_START: Duration = Duration::from_secs(10);
@@ -61,12 +62,7 @@ pub fn start(address: &Address, variables: &Variables) -> Result<(), Error> {
     let launch = || {
         let (mut near, far) = UnixStream::pair()?;
         let mut command = Command::new(&address.executable);
-        for (name, value) in variables {
-            match value {
-                Some(value) => command.env(name, value.as_path()),
-                None => command.env_remove(name),
-            };
-        }
+        set_variables(&mut command, variables);
         command.args(["server", "connect"]).stdin(OwnedFd::from(far));
         command.stdout(Stdio::null()).stderr(Stdio::null());
         // It outlives us, so it is not waited for.
@@ -81,7 +77,7 @@ pub fn start(address: &Address, variables: &Variables) -> Result<(), Error> {
             None => Err(io::Error::other("it ended at once")),
         }
     };
-    launch().map_err(Error::io("start the server"))
+    Ok(launch().map_err(cannot("start the server"))?)
 }
 
 /// Hands the jobs of one `build` to the server, until that fails for the first time.
@@ -145,7 +141,7 @@ fn send(address: &Address, control: Control) -> Result<Option<Status>, Error> {
         {
             return Ok(None);
         }
-        other => other.map_err(Error::io("reach the server"))?,
+        other => other.map_err(cannot("reach the server"))?,
     };
     match ask(&stream, control) {
         Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::Silent(pid)),

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::Resource;
 
@@ -15,6 +15,8 @@ use super::{Address, Error, status};
 use crate::deps::FileStat;
 use crate::engine::EnginePool;
 use crate::intercept::{Describe, Handler, Role, Scope, Supervisor};
+use crate::util::cannot;
+use crate::util::file_system::lock_dir;
 use crate::util::process::{close_inherited_descriptors, raise_to_hard_limit, set_default_action};
 
 /// For another process to find that the old server is suspended, and to take its place.
@@ -82,12 +84,7 @@ fn inode(path: &Path) -> Option<u64> {
 
 /// Makes the programs that start at the same moment take turns. Its holder may be suspended.
 fn lock_dir_of(socket: &Path) -> Option<File> {
-    let dir = File::open(socket.parent()?).ok()?;
-    let deadline = Instant::now() + MAX_LOCK_WAIT;
-    while matches!(dir.try_lock(), Err(fs::TryLockError::WouldBlock)) && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    Some(dir)
+    lock_dir(socket.parent()?, File::try_lock, MAX_LOCK_WAIT)
 }
 
 /// A server that does not answer loses its socket, and leaves once it runs again.
@@ -98,8 +95,8 @@ pub fn bind_unless_running(address: &Address) -> Result<Option<Bound>, Error> {
         return Ok(None);
     }
     let _ = fs::remove_file(socket);
-    let listener = UnixListener::bind(socket).map_err(Error::io("listen"))?;
-    fs::set_permissions(socket, Permissions::from_mode(0o600)).map_err(Error::io("listen"))?;
+    let listener = UnixListener::bind(socket).map_err(cannot("listen"))?;
+    fs::set_permissions(socket, Permissions::from_mode(0o600)).map_err(cannot("listen"))?;
     Ok(Some(Bound {
         listener,
         socket: socket.clone(),

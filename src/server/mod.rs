@@ -10,16 +10,10 @@ pub use daemon::{bind_unless_running, detach};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot {what}: {source}")]
-    Io { what: &'static str, source: std::io::Error },
+    #[error(transparent)]
+    Io(#[from] crate::util::Cannot),
     #[error("the server (process {0}) does not answer; it may be suspended")]
     Silent(i32),
     #[error("no private directory can be made for the server's socket in any temporary directory")]
     NoDir,
-}
-
-impl Error {
-    fn io(what: &'static str) -> impl Fn(std::io::Error) -> Self {
-        move |source| Self::Io { what, source }
-    }
 }

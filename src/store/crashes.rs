@@ -6,6 +6,7 @@ use super::Error;
 use super::database::Database;
 use crate::util::Digest;
 
+#[derive(derive_more::From)]
 pub struct CrashGroup {
     pub signature: String,
     /// The latest job that has it.
@@ -25,15 +26,8 @@ pub fn groups(database: &Database) -> Result<Vec<CrashGroup>, Error> {
                          max(last_used) AS latest
                   FROM jobs WHERE signature IS NOT NULL GROUP BY signature
                   ORDER BY count DESC, latest DESC";
-    let group = |(signature, id, record, count, jobs, is_superseded)| CrashGroup {
-        signature,
-        id,
-        record: Digest(record),
-        count,
-        jobs,
-        is_superseded,
-    };
-    Ok(database.recovering(|| database.rows(select, []))?.into_iter().map(group).collect())
+    let rows: Vec<(_, _, _, _, _, _)> = database.recovering(|| database.rows(select, []))?;
+    Ok(rows.into_iter().map(CrashGroup::from).collect())
 }
 
 /// The records of all crashes that can still be read.
@@ -42,7 +36,7 @@ pub fn records(database: &Database) -> BTreeSet<Digest> {
     let read = |hint| {
         let select = format!("SELECT record FROM jobs {hint} WHERE signature IS NOT NULL");
         let mut select = connection.prepare(&select).ok()?;
-        let rows = select.query_map([], |row| row.get(0).map(Digest)).ok()?;
+        let rows = select.query_map([], |row| row.get(0)).ok()?;
         Some(Vec::from_iter(rows.map_while(Result::ok)))
     };
     // Damage may be in the index or in the table.

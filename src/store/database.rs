@@ -2,11 +2,11 @@
 //! connection, so that a hit never waits for a writer.
 
 use std::collections::HashSet;
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rusqlite::Connection;
@@ -15,6 +15,7 @@ use rusqlite::ffi::SQLITE_BUSY;
 
 use super::{Error, blobs, schema};
 use crate::job::{Record, Size};
+use crate::util::file_system::lock_dir;
 use crate::util::mapped::lost_pages;
 use crate::util::sqlite::journals;
 use crate::util::{Digest, Text};
@@ -219,21 +220,6 @@ impl Database {
         Ok(())
     }
 
-    /// Keeps the database and its journals from being renamed while they are opened. Returns `None`
-    /// if the file system has no locks, or their holder seems to be suspended.
-    fn lock_dir(&self, try_lock: fn(&File) -> Result<(), TryLockError>) -> Option<File> {
-        let dir = File::open(&self.dir).ok()?;
-        let deadline = Instant::now() + self.max_wait();
-        loop {
-            match try_lock(&dir) {
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_millis(5));
-                }
-                other => return other.ok().map(|()| dir),
-            }
-        }
-    }
-
     /// Does the work again in a new database if it finds the old one corrupt.
     pub fn recovering<T>(&self, work: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
         let attempt = || {
@@ -283,7 +269,8 @@ impl Database {
             return Err(Error::NoStore);
         }
         create_private(&self.dir)?;
-        let lock = self.lock_dir(File::try_lock_shared);
+        // This keeps the database and its journals from being renamed while they are opened.
+        let lock = lock_dir(&self.dir, File::try_lock_shared, self.max_wait());
         let opened = self.reconnect();
         let found = self.inode_on_disk();
         drop(lock);
@@ -296,7 +283,7 @@ impl Database {
     /// Another thread or process may have been first, and then the file has another inode.
     pub fn set_aside(&self, corrupt: Option<u64>, reason: &str) -> Result<(), Error> {
         let file = self.dir.join(FILE);
-        let lock = self.lock_dir(File::try_lock);
+        let lock = lock_dir(&self.dir, File::try_lock, self.max_wait());
         let is_still_there = corrupt.is_some() && self.inode_on_disk() == corrupt;
         let mut names = (1..).map(|number| self.dir.join(format!("corrupt-{number}.sqlite")));
         let kept = names.find(|name| !name.exists()).filter(|_| is_still_there);

@@ -33,6 +33,13 @@ pub enum Error {
     Unwritable { path: Text, source: io::Error },
 }
 
+/// The importer fills in the path.
+impl From<bundle::Defect> for Error {
+    fn from(defect: bundle::Defect) -> Self {
+        Self::BadBundle { path: Text::default(), defect }
+    }
+}
+
 impl Error {
     pub(super) fn is_corruption(&self) -> bool {
         let codes = [ErrorCode::DatabaseCorrupt, ErrorCode::NotADatabase].map(Some);

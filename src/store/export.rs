@@ -74,7 +74,7 @@ fn each_entry(
     let mut damaged = HashSet::<i64>::new();
     while let Some(row) = rows.next()? {
         let (number, digest, size, frame): (i64, _, i64, _) = row.try_into()?;
-        let blob = Blob { digest: Digest(digest), size: size.max(0) as u64, frame };
+        let blob = Blob { digest, size: size.max(0) as u64, frame };
         if blob.is_sound() {
             visit(Entry::Blob(blob))?;
             continue;
@@ -95,7 +95,7 @@ fn each_entry(
         if damaged.contains(&number) {
             moved.damaged += 1;
         } else {
-            visit(Entry::Job(Job { record: Digest(record), runs, streak }))?;
+            visit(Entry::Job(Job { record, runs, streak }))?;
             moved.count(is_crash);
         }
     }

@@ -19,17 +19,6 @@ const MAX_UNPACKED: u64 = 50;
 const MAX_RECORD: u64 = 64 << 20;
 const MAX_RUNS: u32 = 1 << 20;
 
-/// A fault of the bundle's, or of the store's.
-#[derive(Debug, thiserror::Error)]
-enum ImportError {
-    #[error(transparent)]
-    Bundle(#[from] Defect),
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-    #[error(transparent)]
-    Store(#[from] Error),
-}
-
 /// Copies each crash of `other` that can still be read, and returns how many.
 pub fn copy_crashes(other: &Database, database: &Database) -> u32 {
     let Ok(carrier) = tempfile::NamedTempFile::new_in(database.dir()) else { return 0 };
@@ -47,13 +36,10 @@ pub fn take_crash(database: &Database, path: &Path) -> Result<u32, Error> {
 
 pub fn merge(database: &Database, path: &Path, max_size: Size) -> Result<Moved, Error> {
     // Unpacking is the slow part, so it is done before the store is locked.
-    let checked = check(path, max_size).map_err(ImportError::from);
-    checked.and_then(|digest| insert_all(database, path, digest, max_size)).map_err(|trouble| {
-        match trouble {
-            ImportError::Bundle(defect) => Error::BadBundle { path: path.into(), defect },
-            ImportError::Sqlite(error) => error.into(),
-            ImportError::Store(error) => error,
-        }
+    let checked = check(path, max_size).map_err(Error::from);
+    checked.and_then(|it| insert_all(database, path, it, max_size)).map_err(|error| match error {
+        Error::BadBundle { defect, .. } => Error::BadBundle { path: path.into(), defect },
+        other => other,
     })
 }
 
@@ -61,8 +47,8 @@ fn insert_all(
     database: &Database,
     path: &Path,
     checked: Digest,
-    max_size: Size,
-) -> Result<Moved, ImportError> {
+    cap: Size,
+) -> Result<Moved, Error> {
     let mut connection = database.writer()?;
     connection.pragma_update(None, "synchronous", "FULL")?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -76,7 +62,7 @@ fn insert_all(
             Entry::Blob(blob) => _ = blobs::write(&transaction, &blob)?,
             Entry::Job(job) => moved.count(insert(&transaction, &job)?.outcome.crash().is_some()),
         }
-        Ok::<_, ImportError>(())
+        Ok::<_, Error>(())
     })?;
     if digest != checked {
         return Err(Defect::Altered.into());
@@ -90,9 +76,9 @@ fn insert_all(
         })
     };
     let imported = count_new()?;
-    eviction::evict(&transaction, max_size, Some(new_job))?;
+    eviction::evict(&transaction, cap, Some(new_job))?;
     if count_new()? < imported {
-        return Err(Defect::TooLarge(max_size).into());
+        return Err(Defect::TooLarge(cap).into());
     }
     transaction.commit()?;
     Ok(moved)
@@ -117,7 +103,7 @@ fn check(path: &Path, max_size: Size) -> Result<Digest, Defect> {
 }
 
 /// Importing a bundle again changes nothing, so the counts are not added up.
-fn insert(connection: &Connection, job: &Job) -> Result<Record, ImportError> {
+fn insert(connection: &Connection, job: &Job) -> Result<Record, Error> {
     let size = "SELECT total(size) FROM blobs WHERE digest = ?";
     let size: f64 = connection.prepare_cached(size)?.query_row([job.record.0], |row| row.get(0))?;
     let data = blobs::compressed(connection, job.record)?.filter(|_| size <= MAX_RECORD as f64);

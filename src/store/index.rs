@@ -51,7 +51,7 @@ pub fn find(database: &Database, key: Digest) -> Result<impl Iterator<Item = Fou
     let select = "SELECT record FROM job_keys JOIN jobs ON number = job
                   WHERE job_keys.key = ? ORDER BY job DESC LIMIT ?";
     let rows = database.tolerating(|| database.rows(select, (key.0, MAX_FOUND)))?;
-    Ok(rows.into_iter().filter_map(|(record,)| load(database, Digest(record))))
+    Ok(rows.into_iter().filter_map(|(record,)| load(database, record)))
 }
 
 pub fn insert(connection: &Connection, job: i64, record: &Record) -> rusqlite::Result<()> {

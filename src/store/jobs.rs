@@ -22,6 +22,7 @@ pub struct Entry {
 }
 
 /// A job that is a hit for its key if its manifest still matches.
+#[derive(derive_more::From)]
 pub struct Candidate {
     pub id: Digest,
     pub record: Digest,
@@ -38,13 +39,9 @@ pub fn essential_blobs(record: &Record) -> impl Iterator<Item = (Digest, &'stati
 }
 
 /// The jobs of one database.
-pub struct Jobs<'a>(&'a Database);
+pub struct Jobs<'a>(pub(super) &'a Database);
 
-impl<'a> Jobs<'a> {
-    pub(super) fn of(database: &'a Database) -> Self {
-        Self(database)
-    }
-
+impl Jobs<'_> {
     /// Stores one run, all or nothing, and makes room for it.
     ///
     /// `program` is the name of the program that asked for the job.
@@ -111,7 +108,7 @@ impl<'a> Jobs<'a> {
         events::apply(&transaction, self.0.dir())?;
         let counted = "record = excluded.record, runs = runs + 1, streak = streak + 1";
         let (job, _) = insert_job(&transaction, record, record_digest, (1, 1), counted)?;
-        usage::set_program(&transaction, job, program)?;
+        program.iter().try_for_each(|program| usage::set_program(&transaction, job, program))?;
         let released = blobs::release(&transaction, job)?;
         for (digest, role, bytes) in held {
             let blob = match (fresh.remove(&digest), blobs::number(&transaction, digest)?) {
@@ -139,14 +136,9 @@ impl<'a> Jobs<'a> {
     pub fn candidates(&self, key: Digest) -> Result<Vec<Candidate>, Error> {
         let select = "SELECT unhex(id), record, signature IS NULL AS succeeded, streak FROM jobs
                       WHERE key = ? AND can_answer ORDER BY succeeded DESC, last_used DESC LIMIT ?";
-        let rows = self.0.tolerating(|| self.0.rows(select, (key.0, MAX_CANDIDATES)))?;
-        let candidate = |(id, record, succeeded, streak)| Candidate {
-            id: Digest(id),
-            record: Digest(record),
-            succeeded,
-            streak,
-        };
-        Ok(rows.into_iter().map(candidate).collect())
+        let rows: Vec<(_, _, _, _)> =
+            self.0.tolerating(|| self.0.rows(select, (key.0, MAX_CANDIDATES)))?;
+        Ok(rows.into_iter().map(Candidate::from).collect())
     }
 
     /// The one job whose ID begins with `prefix`.
@@ -154,14 +146,12 @@ impl<'a> Jobs<'a> {
         let select = "SELECT record, runs, streak FROM jobs WHERE id >= ?1 AND id < ?1 || 'g' AND ?2 LIMIT 2";
         let is_id = !prefix.is_empty() && prefix.chars().all(|c| c.is_ascii_hexdigit());
         let values = params![prefix.to_ascii_lowercase(), is_id];
-        let rows: Vec<([u8; 32], u32, u32)> = self.0.recovering(|| self.0.rows(select, values))?;
+        let rows: Vec<(Digest, u32, u32)> = self.0.recovering(|| self.0.rows(select, values))?;
         match rows[..] {
             [] => Err(Error::NoSuchJob(prefix.into())),
-            [(record, runs, streak)] => Ok(Entry {
-                record: self.0.record(Digest(record))?,
-                runs,
-                is_superseded: streak == 0,
-            }),
+            [(record, runs, streak)] => {
+                Ok(Entry { record: self.0.record(record)?, runs, is_superseded: streak == 0 })
+            }
             _ => Err(Error::AmbiguousId(prefix.into())),
         }
     }
@@ -205,5 +195,5 @@ pub fn insert_job(
     let (job, kept) = upsert.query_row(values, |row| row.try_into())?;
     usage::insert(connection, job, record)?;
     index::insert(connection, job, record)?;
-    Ok((job, Digest(kept)))
+    Ok((job, kept))
 }

@@ -50,10 +50,7 @@ fn parent(database: &Database, record: &Record, seen: &[Digest]) -> Result<Optio
             && same_data(&other.outputs, &record.job.inputs)
             && !seen.contains(&other.id())
     };
-    Ok(producers
-        .into_iter()
-        .filter_map(|(digest,)| database.record(Digest(digest)).ok())
-        .find(is_parent))
+    Ok(producers.into_iter().filter_map(|(digest,)| database.record(digest).ok()).find(is_parent))
 }
 
 /// The numbers of the successful jobs that led to a stored crash, as a JSON array. The source of a

@@ -56,17 +56,17 @@ pub fn from_version_1(transaction: &Connection, path: &Path) -> rusqlite::Result
 fn renew_signatures(transaction: &Connection) -> rusqlite::Result<()> {
     let select = "SELECT number, record, digest, state FROM jobs
                   LEFT JOIN reductions ON job = number WHERE signature IS NOT NULL";
-    type Crash = (i64, [u8; 32], Option<[u8; 32]>, Option<Vec<u8>>);
+    type Crash = (i64, Digest, Option<Digest>, Option<Vec<u8>>);
     let crashes: Vec<Crash> = transaction
         .prepare(select)?
         .query_map([], |row| row.try_into())?
         .collect::<Result<_, _>>()?;
     for (job, record, digest, state) in crashes {
-        let record: Option<Record> = blobs::json(transaction, Digest(record))?;
+        let record: Option<Record> = blobs::json(transaction, record)?;
         let Some(crash) = record.as_ref().and_then(|it| it.outcome.crash()) else { continue };
         let signature = crash.current_signature();
         transaction.execute("UPDATE jobs SET signature = ? WHERE number = ?", (&signature, job))?;
-        let state = state.zip(digest).and_then(|(data, it)| blobs::decompress(&data, Digest(it)));
+        let state = state.zip(digest).and_then(|(data, it)| blobs::decompress(&data, it));
         let state: serde_json::Value =
             serde_json::from_slice(&state.unwrap_or_default()).unwrap_or_default();
         if signature != crash.signature

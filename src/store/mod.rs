@@ -26,7 +26,6 @@ mod unpacked;
 mod usage;
 mod verify;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -45,7 +44,7 @@ pub use jobs::{Candidate, Entry, Jobs};
 pub use key_locks::KeyLock;
 pub use memos::{Memo, MemoKind};
 pub use reductions::{ReductionSize, Reductions};
-pub use usage::Usage;
+pub use usage::{Usage, Usages};
 pub use verify::{Problem, Verified};
 
 use crate::job::{Job, Record};
@@ -83,10 +82,8 @@ impl Store {
         }
         if is_shared(&home) {
             let local = tiers::local_dir(&home).map_err(Error::Dir)?;
-            return Ok(Self {
-                prunes_exchange: true,
-                ..Self::open_shared(&home, &local, settings)?
-            });
+            let store = Self::open_shared(&home, &local, settings)?;
+            return Ok(Self { prunes_exchange: true, ..store });
         }
         let store = Self::new(&home, settings)?;
         store.database.connect().map(|()| store)
@@ -124,13 +121,8 @@ impl Store {
 
     fn new(dir: &Path, settings: Settings) -> Result<Self, Error> {
         let database = Database::new(dir, settings, import::copy_crashes)?;
-        Ok(Self {
-            home: dir.into(),
-            database,
-            exchange: None,
-            prunes_exchange: false,
-            tiers: Vec::new(),
-        })
+        let (exchange, prunes_exchange, tiers) = Default::default();
+        Ok(Self { home: dir.into(), database, exchange, prunes_exchange, tiers })
     }
 
     /// Adds the store in this directory as a read-only tier.
@@ -168,11 +160,11 @@ impl Store {
     }
 
     pub fn jobs(&self) -> Jobs<'_> {
-        Jobs::of(&self.database)
+        Jobs(&self.database)
     }
 
     pub fn reductions(&self) -> Reductions<'_> {
-        Reductions::of(&self.database)
+        Reductions(&self.database)
     }
 
     pub fn memo<T: Serialize + DeserializeOwned>(
@@ -284,7 +276,7 @@ impl Store {
 
     /// The one job whose ID begins with `prefix`.
     pub fn find(&self, prefix: &str) -> Result<Entry, Error> {
-        Jobs::of(self.with_all_crashes()?).find(prefix)
+        Jobs(self.with_all_crashes()?).find(prefix)
     }
 
     pub fn crashes(&self) -> Result<Vec<CrashGroup>, Error> {
@@ -300,29 +292,13 @@ impl Store {
         lineage::joined(&self.database, record)
     }
 
-    pub fn recent(
-        &self,
-        count: usize,
-        only_failed: bool,
-        wanted: impl Fn(&Record) -> bool,
-    ) -> Result<Vec<Usage>, Error> {
-        usage::recent(self.with_all_crashes()?, count, only_failed, wanted)
+    pub fn usages(&self) -> Usages<'_> {
+        Usages(&self.database)
     }
 
-    pub fn earlier_related(&self, record: &Record) -> Result<Vec<Record>, Error> {
-        usage::earlier_related(&self.database, record)
-    }
-
-    pub fn count(&self, used: Option<Digest>, program: Option<&Text>, counts: &[(Counter, f64)]) {
-        usage::count(&self.database, used, program, counts)
-    }
-
-    pub fn counters(&self) -> Result<BTreeMap<Counter, f64>, Error> {
-        usage::counters(&self.database)
-    }
-
-    pub fn zero_counters(&self) -> Result<(), Error> {
-        usage::zero_counters(&self.database)
+    /// With the crashes of other hosts too.
+    pub fn all_usages(&self) -> Result<Usages<'_>, Error> {
+        self.with_all_crashes().map(Usages)
     }
 
     pub fn stats(&self) -> Result<Stats, Error> {

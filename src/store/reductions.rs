@@ -1,6 +1,6 @@
 //! The `minimize` checkpoints, which are kept as long as their crashes.
 
-use rusqlite::{OptionalExtension, params};
+use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -14,22 +14,14 @@ pub struct ReductionSize {
     pub is_finished: bool,
 }
 
-pub struct Reductions<'a>(&'a Database);
+pub struct Reductions<'a>(pub(super) &'a Database);
 
-impl<'a> Reductions<'a> {
-    pub(super) fn of(database: &'a Database) -> Self {
-        Self(database)
-    }
-
+impl Reductions<'_> {
     /// None also if it is damaged or of another release, since it can be made again.
     pub fn get<T: DeserializeOwned>(&self, job: Digest) -> Result<Option<T>, Error> {
         let select = "SELECT digest, state FROM reductions JOIN jobs ON number = job WHERE id = ?";
-        let row: Option<(_, Vec<u8>)> = self
-            .0
-            .connection()
-            .query_row(select, [job.to_string()], |row| row.try_into())
-            .optional()?;
-        let json = row.and_then(|(digest, data)| blobs::decompress(&data, Digest(digest)));
+        let row: Option<(_, Vec<u8>)> = self.0.rows(select, [job.to_string()])?.pop();
+        let json = row.and_then(|(digest, data)| blobs::decompress(&data, digest));
         Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 

@@ -8,7 +8,7 @@ use super::memos::{Memo, MemoKind};
 use super::{Error, crashes, export, import};
 use crate::deps::FileStat;
 use crate::job::{Outcome, Record};
-use crate::util::{Contents, Digest};
+use crate::util::Contents;
 
 /// By the stat of the file that was read.
 const RECEIVED: MemoKind<()> = MemoKind::new("received");
@@ -40,7 +40,7 @@ pub fn send_since(database: &Database, exchange: &Exchange, time: i64) -> Result
     let select = "SELECT number, record FROM jobs WHERE number > ? AND +last_used >= ? ORDER BY number LIMIT 1";
     let mut last = 0_i64;
     while let Some((number, digest)) = database.rows(select, (last, time))?.pop() {
-        database.record(Digest(digest)).iter().for_each(|record| send(database, exchange, record));
+        database.record(digest).iter().for_each(|record| send(database, exchange, record));
         last = number;
     }
     Ok(())

@@ -43,7 +43,7 @@ impl Tier {
 
     pub fn by_direct_key(&self, key: Digest) -> impl Iterator<Item = Found<'_>> {
         let in_database = self.database.iter().flat_map(move |database| {
-            let candidates = Jobs::of(database).candidates(key).unwrap_or_default().into_iter();
+            let candidates = Jobs(database).candidates(key).unwrap_or_default().into_iter();
             candidates.filter(|it| it.succeeded).filter_map(|it| index::load(database, it.record))
         });
         self.exchange.result(key).map(Found::in_bundle).into_iter().chain(in_database)

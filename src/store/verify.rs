@@ -54,17 +54,15 @@ fn check_all(database: &Database) -> Result<Verified, Error> {
     each_row(&snapshot, "SELECT number, digest, data FROM blobs", |row| {
         let (number, digest, data): (i64, _, Vec<u8>) = row.try_into()?;
         verified.blobs += 1;
-        if blobs::decompress(&data, Digest(digest)).is_none() {
-            verified
-                .problems
-                .push(Problem::Blob { digest: Digest(digest), jobs: holders(&snapshot, number)? });
+        if blobs::decompress(&data, digest).is_none() {
+            verified.problems.push(Problem::Blob { digest, jobs: holders(&snapshot, number)? });
         }
         Ok(())
     })?;
     each_row(&snapshot, "SELECT id, key, record FROM jobs", |row| {
         let (id, key, record): (String, _, _) = row.try_into()?;
         verified.jobs += 1;
-        if !is_whole(&snapshot, &id, Digest(key), Digest(record))? {
+        if !is_whole(&snapshot, &id, key, record)? {
             verified.problems.push(Problem::Job(id));
         }
         Ok(())

@@ -1,7 +1,8 @@
 //! Finds `libamd_comgr` where users have it.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
+
+use derive_more::Display;
 
 use super::layout::{entries_named, find_library, path_list_variable, path_variable};
 use crate::util::Text;
@@ -14,14 +15,20 @@ pub struct Found {
     pub origin: Origin,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Display)]
 pub enum Origin {
+    #[display("--comgr")]
     NamedLibrary,
+    #[display("--comgr")]
     NamedDir,
     Variable(&'static str),
+    #[display("the environment that comgr-sandbox is installed in")]
     OwnEnvironment,
+    #[display("/opt")]
     Opt,
+    #[display("the distribution")]
     Distribution,
+    #[display("your own Python packages")]
     UserPackages,
 }
 
@@ -154,17 +161,4 @@ fn releases_in(root: &Path) -> Vec<PathBuf> {
 fn own_environment() -> Option<PathBuf> {
     let root = std::env::current_exe().ok()?.ancestors().nth(2)?.to_owned();
     ["pyvenv.cfg", "conda-meta"].iter().any(|mark| root.join(mark).exists()).then_some(root)
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::NamedLibrary | Self::NamedDir => "--comgr",
-            Self::Variable(name) => name,
-            Self::OwnEnvironment => "the environment that comgr-sandbox is installed in",
-            Self::Opt => "/opt",
-            Self::Distribution => "the distribution",
-            Self::UserPackages => "your own Python packages",
-        })
-    }
 }

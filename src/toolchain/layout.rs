@@ -18,6 +18,7 @@ const LIBRARY_DIRS: [&str; 7] = [
 /// Name prefixes of the Python packages that contain ROCm's libraries.
 const WHEEL_PACKAGES: [&str; 2] = ["torch", "_rocm_sdk_"];
 
+/// An empty variable counts as unset, as in `COMGR_SANDBOX_STORE= command`.
 pub fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

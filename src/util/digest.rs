@@ -1,15 +1,20 @@
 //! SHA-256 digests, and the contents that they name.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::io::{self, Read};
 use std::sync::Arc;
 
 use bstr::BStr;
+use derive_more::{Debug, Display};
+use rusqlite::types::{FromSql, FromSqlResult, ValueRef};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Debug, Display,
+)]
+#[debug("{self}")]
+#[display("{}", hex::encode(_0))]
 pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
 
 impl Digest {
@@ -46,15 +51,9 @@ impl Digest {
     }
 }
 
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
-    }
-}
-
-impl fmt::Debug for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+impl FromSql for Digest {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        FromSql::column_result(value).map(Self)
     }
 }
 
@@ -65,9 +64,7 @@ pub struct Contents(HashMap<Digest, Arc<[u8]>>);
 impl Contents {
     pub fn add(&mut self, bytes: impl Into<Arc<[u8]>>) -> Digest {
         let bytes = bytes.into();
-        let digest = Digest::of(&bytes);
-        self.0.insert(digest, bytes);
-        digest
+        self.add_hashed(Digest::of(&bytes), bytes)
     }
 
     /// For bytes whose digest is known.

@@ -1,10 +1,11 @@
-//! Tells the kinds of file system apart.
+//! The kinds of file system, and directories that are temporary, private or locked.
 
 use std::ffi::CString;
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 const NFS: u32 = 0x6969;
 /// ext2 to ext4, XFS, Btrfs and overlayfs.
@@ -77,4 +78,21 @@ pub fn temporary_roots() -> impl Iterator<Item = PathBuf> {
 
 pub fn temporary_root() -> PathBuf {
     Some(std::env::temp_dir()).filter(|root| root != Path::new("")).unwrap_or("/tmp".into())
+}
+
+/// `None` if the file system has no locks, or if their holder seems to be suspended.
+pub fn lock_dir(
+    dir: &Path,
+    try_lock: fn(&File) -> Result<(), TryLockError>,
+    max_wait: Duration,
+) -> Option<File> {
+    let (dir, deadline) = (File::open(dir).ok()?, Instant::now() + max_wait);
+    loop {
+        match try_lock(&dir) {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            other => return other.ok().map(|()| dir),
+        }
+    }
 }

@@ -16,6 +16,9 @@ pub mod sqlite;
 mod text;
 pub mod write;
 
+use std::fmt::Display;
+use std::io;
+
 pub use cancel::CancelToken;
 pub use digest::{Contents, Digest};
 pub use open_dirs::OpenDirs;
@@ -29,12 +32,21 @@ pub fn version_numbers(name: &str) -> Vec<u64> {
 }
 
 /// `1 job`, `2 jobs`.
-pub fn counted(count: impl Into<u64>, noun: &str) -> String {
-    match count.into() {
-        1 => format!("1 {noun}"),
-        count if noun.ends_with("sh") => format!("{count} {noun}es"),
-        count => format!("{count} {noun}s"),
-    }
+pub fn counted<T: Display + PartialEq + From<u8>>(count: T, noun: &str) -> String {
+    let plural = if noun.ends_with("sh") { "es" } else { "s" };
+    format!("{count} {noun}{}", if count == 1.into() { "" } else { plural })
+}
+
+/// A step that the machine did not allow.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {what}: {source}")]
+pub struct Cannot {
+    what: &'static str,
+    source: io::Error,
+}
+
+pub fn cannot(what: &'static str) -> impl Fn(io::Error) -> Cannot {
+    move |source| Cannot { what, source }
 }
 
 /// A message for the user that does not stop the command.

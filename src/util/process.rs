@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
+use std::ffi::{OsStr, c_int};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::{null, null_mut};
@@ -10,6 +10,8 @@ use std::sync::OnceLock;
 
 use libc::{SIG_DFL, SIG_IGN, SIGBUS, SIGCHLD, SIGPIPE, SIGXFSZ};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::Text;
 
 /// The signals that we need to handle differently, even if they were ignored.
 const CHANGED_SIGNALS: [c_int; 3] = [SIGBUS, SIGCHLD, SIGPIPE];
@@ -110,5 +112,15 @@ pub unsafe fn close_inherited_descriptors() {
     for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
         // SAFETY: the caller vouches that nothing owns it. The listing's own is closed already.
         unsafe { libc::close(descriptor) };
+    }
+}
+
+/// Sets each variable, or with `None` unsets it.
+pub fn set_variables(command: &mut Command, variables: &[(impl AsRef<OsStr>, Option<Text>)]) {
+    for (name, value) in variables {
+        match value {
+            Some(value) => command.env(name, value.as_path()),
+            None => command.env_remove(name),
+        };
     }
 }

@@ -1,11 +1,13 @@
 //! A stable share of some work.
 
-use std::fmt;
 use std::str::FromStr;
+
+use derive_more::Display;
 
 use super::Digest;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Display)]
+#[display("{index}/{count}")]
 pub struct Shard {
     /// From 1.
     pub index: u32,
@@ -34,12 +36,6 @@ impl FromStr for Shard {
             .filter(|(index, count)| (1..=*count).contains(index))
             .map(|(index, count)| Self { index, count });
         shard.ok_or("expected I/N with I from 1 to N, such as 1/4")
-    }
-}
-
-impl fmt::Display for Shard {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.index, self.count)
     }
 }
 

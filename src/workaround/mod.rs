@@ -4,9 +4,9 @@ mod options;
 mod releases;
 mod trace;
 
-use std::fmt;
 use std::sync::OnceLock;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 pub use options::with_options;
@@ -17,11 +17,13 @@ use crate::job::{Compiler, Job};
 use crate::sandbox::Run;
 use crate::util::Text;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Change {
     /// They go after the job's own.
+    #[display("{}", Vec::from_iter(_0.iter().map(Text::lossy)).join(" "))]
     Options(Vec<Text>),
+    #[display("comgr {} (clang {})", _0.comgr, _0.clang)]
     Comgr(Compiler),
 }
 
@@ -84,18 +86,5 @@ impl Change {
     /// Whether it is known to turn some crashes into wrong code.
     pub fn is_unsafe(&self) -> bool {
         matches!(self, Self::Options(added) if options::are_unsafe(added))
-    }
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Options(options) => {
-                f.write_str(&Vec::from_iter(options.iter().map(Text::lossy)).join(" "))
-            }
-            Self::Comgr(Compiler { comgr, clang, .. }) => {
-                write!(f, "comgr {comgr} (clang {clang})")
-            }
-        }
     }
 }

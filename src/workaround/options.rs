@@ -103,16 +103,10 @@ pub fn candidates(job: &Job, pass: Option<&str>, clang: ClangVersion) -> Vec<Vec
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::{ActionKind, Target};
+    use crate::job::ActionKind;
 
     fn tried(options: &str, pass: Option<&str>) -> String {
-        let job = Job {
-            target: Target::fallback(),
-            language: None,
-            actions: vec![Action::new(ActionKind::CodegenToRelocatable, &Text::words(options))],
-            inputs: Vec::new(),
-            environment: Default::default(),
-        };
+        let job = Job::of([Action::new(ActionKind::CodegenToRelocatable, &Text::words(options))]);
         let all = candidates(&job, pass, ClangVersion { major: 22, minor: 0, patch: 0 });
         Vec::from_iter(all.into_iter().map(|it| super::super::Change::Options(it).to_string()))
             .join(", ")

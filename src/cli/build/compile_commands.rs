@@ -43,14 +43,14 @@ impl Build {
             match options.map(|options| options.and_then(prepare)) {
                 Some(Ok(entry)) => prepared.push(entry),
                 Some(Err(failure)) => {
-                    exit = exit.max(failure.about(&Text::from(&*entry.file).to_string()).report())
+                    exit = exit.max(failure.about(&Text::from(&entry.file).to_string()).report())
                 }
                 None => skipped += 1,
             }
         }
         if prepared.is_empty() && exit == Exit::Done {
             let message = format!("{} has nothing to compile as HIP", Text::from(database));
-            return Err(Failure::new(Exit::Usage, message));
+            return Err(Failure::usage(message));
         }
         notes.extend(
             (skipped > 0)
@@ -99,7 +99,7 @@ impl Build {
         {
             Some((file, _)) => {
                 let (file, database) = (Text::from(&**file), Text::from(database));
-                Err(Failure::new(Exit::Usage, format!("{database} has no entry for {file}")))
+                Err(Failure::usage(format!("{database} has no entry for {file}")))
             }
             None => Ok(entries),
         }

@@ -8,7 +8,7 @@ use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::{describe, print};
 use crate::engine::Finished;
-use crate::job::Outcome;
+use crate::job::{Job, Outcome};
 use crate::recording::{self, Recording, ReplayOptions, Replayed};
 use crate::util::Text;
 
@@ -20,10 +20,7 @@ pub fn replay(common: &Common, path: &Path, options: &ReplayOptions) -> Result<E
         print::note(format!("{} holds no calls", Text::from(path)));
     }
     let store = common.open_store()?;
-    let (engine, origin_note) = common.engine(&store, None)?;
-    if let Some(text) = origin_note {
-        print::note(text);
-    }
+    let engine = common.announced_engine(&store, None)?;
     let mut compilers = recording.steps.iter().flat_map(|step| &step.compiler);
     if let Some(then) = compilers.find(|then| then.content != engine.toolchain().compiler.content) {
         print::note(format!(
@@ -32,27 +29,20 @@ pub fn replay(common: &Common, path: &Path, options: &ReplayOptions) -> Result<E
         ));
     }
     let mut exit = Exit::Done;
-    recording::replay(
-        &engine,
-        recording::chains(&recording),
-        options,
-        |Replayed { job, recorded_outcome, result }| {
-            exit = exit.max(match result {
-                Ok(finished) => print_result(common, &finished, &job, recorded_outcome),
-                Err(error) => Failure::from(error).about(&describe::subject(&job)).report(),
-            });
-        },
-    );
+    let report = |replayed| exit = exit.max(report(common, replayed));
+    recording::replay(&engine, recording::chains(&recording), options, report);
     describe::warn_if_unconfined(&engine);
     Ok(exit)
 }
 
-pub fn print_result(
-    common: &Common,
-    finished: &Finished,
-    job: &crate::job::Job,
-    before: &str,
-) -> Exit {
+pub fn report(common: &Common, Replayed { job, recorded_outcome, result }: Replayed) -> Exit {
+    match result {
+        Ok(finished) => print_result(common, &finished, &job, recorded_outcome),
+        Err(error) => Failure::from(error).about(&describe::subject(&job)).report(),
+    }
+}
+
+fn print_result(common: &Common, finished: &Finished, job: &Job, before: &str) -> Exit {
     let Finished { id, record, cached, .. } = finished;
     if let Outcome::Error(_) = record.outcome {
         print::diagnostics(&finished.messages());
@@ -61,7 +51,7 @@ pub fn print_result(
         let fields = json!({
             "id": id, "cached": cached, "output": null, "seconds": record.duration.as_secs_f64(), "recorded_outcome": before,
         });
-        print::json([fields, describe::job_fields(job), describe::outcome_fields(&record.outcome)]);
+        print::json(describe::json(fields, job, &record.outcome));
     } else {
         let change = if before == record.outcome.name() {
             String::new()

@@ -67,11 +67,7 @@ impl Reporter<'_> {
                 "kernels": kernels,
                 "cause": cause,
             });
-            print::json([
-                fields,
-                describe::job_fields(job),
-                describe::outcome_fields(&record.outcome),
-            ]);
+            print::json(describe::json(fields, job, &record.outcome));
         } else if result.is_some() {
             self.success(plan, finished, destination, kernels.as_deref());
         }
@@ -100,9 +96,8 @@ impl Reporter<'_> {
             true => print::stderr_line(text),
             false => print::line(text),
         };
-        let count = kernels
-            .map(|kernels| counted(kernels.len() as u64, "kernel") + ", ")
-            .unwrap_or_default();
+        let count =
+            kernels.map(|kernels| counted(kernels.len(), "kernel") + ", ").unwrap_or_default();
         let time = match finished.cached {
             true => "cached".into(),
             false => format!("{:.2} s", finished.record.duration.as_secs_f64()),

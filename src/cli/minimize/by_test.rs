@@ -9,7 +9,7 @@ use super::Minimize;
 use crate::build::{Source, SourceKind};
 use crate::cli::common::Common;
 use crate::cli::compile_flags::current_dir;
-use crate::cli::failure::{Exit, Failure};
+use crate::cli::failure::Failure;
 use crate::cli::print;
 use crate::job::Product;
 use crate::minimize::Progress;
@@ -35,10 +35,7 @@ impl Minimize {
     ) -> Result<Reduced, Failure> {
         let (source, bytes, has_front_end) = self.text(common)?;
         if bytes.contains(&0) {
-            return Err(Failure::new(
-                Exit::Usage,
-                "--test needs source text, and this is a binary file",
-            ));
+            return Err(Failure::usage("--test needs source text, and this is a binary file"));
         }
         let name = Path::new(source.file_name().unwrap_or("source".as_ref()));
         let file = Path::new("reduced").with_extension(name.extension().unwrap_or_default());
@@ -54,7 +51,7 @@ impl Minimize {
         if let Some(id) = self.id() {
             let store = common.open_store()?;
             let job = store.joined(&store.find(id)?.record)?.job;
-            let source = job.source().ok_or(Failure::new(Exit::Usage, "that job has no source"))?;
+            let source = job.source().ok_or(Failure::usage("that job has no source"))?;
             return Ok((
                 source.name.as_path().into(),
                 store.blob(source.content)?,
@@ -89,12 +86,12 @@ impl Minimize {
 impl Reduced {
     pub fn print(&self, common: &Common, out: &Path, time: Duration) {
         let Reduction { tokens, original_tokens, is_finished, tests, .. } = self.reduction;
-        let (source, seconds) = (Text::from(&*self.source), time.as_secs_f64());
+        let (source, seconds) = (Text::from(&self.source), time.as_secs_f64());
         if common.json {
             return print::json([json!({
                 "id": null, "source": source.lossy(), "tokens": tokens, "original_tokens": original_tokens, "reduced": true,
                 "finished": is_finished, "tests": tests, "seconds": seconds, "out": Text::from(out).lossy(),
-                "files": [Text::from(&*self.file).lossy()], "pass": null, "function": null, "workarounds": [],
+                "files": [Text::from(&self.file).lossy()], "pass": null, "function": null, "workarounds": [],
             })]);
         }
         print::line(format!(

@@ -52,7 +52,7 @@ impl Minimize {
                 "crashes": rate.crashes, "runs": rate.runs, "tokens": tokens, "original_tokens": state.original_tokens,
                 "reduced": state.is_isolated, "finished": state.is_finished, "cached": is_cached, "resumed": is_resumed,
                 "reproduces": result.reproduces, "comgr_command": result.comgr_command, "tests": tests,
-                "seconds": time.as_secs_f64(), "out": Text::from(&*self.out).lossy(), "files": result.files.keys().collect::<Vec<_>>(),
+                "seconds": time.as_secs_f64(), "out": Text::from(&self.out).lossy(), "files": result.files.keys().collect::<Vec<_>>(),
                 "pass": pass, "function": function, "workarounds": Vec::from_iter(result.workarounds.iter().map(workaround_fields)),
             });
             return print::json([fields, describe::job_fields(&record.job)]);

@@ -7,7 +7,7 @@ use super::Minimize;
 use crate::build::{Planner, Source, SourceKind};
 use crate::cli::common::Common;
 use crate::cli::compile_flags::{CompileFlags, current_dir};
-use crate::cli::failure::{Exit, Failure};
+use crate::cli::failure::Failure;
 use crate::cli::print;
 use crate::engine::{CompileOptions, Engine, Request};
 use crate::job::{Job, Product, Record};
@@ -58,23 +58,17 @@ impl Minimize {
         id: &str,
     ) -> Result<(Engine, Record), Failure> {
         if self.compile.are_given() {
-            return Err(Failure::new(
-                Exit::Usage,
+            return Err(Failure::usage(
                 "a recorded job has its flags already; give flags only with a FILE",
             ));
         }
         let record = store.find(id)?.record;
         if !record.job.is_understood() {
-            return Err(Failure::new(
-                Exit::Usage,
+            return Err(Failure::usage(
                 "that job has an action or a language that this release does not know; `show --temps` writes its source",
             ));
         }
-        let (engine, origin_note) =
-            common.engine(store, Some(record.compiler.library.as_path()))?;
-        if let Some(text) = origin_note {
-            print::note(text);
-        }
+        let engine = common.announced_engine(store, Some(record.compiler.library.as_path()))?;
         if engine.toolchain().compiler.content != record.compiler.content {
             print::note(format!(
                 "the job was recorded with another comgr ({})",
@@ -137,8 +131,7 @@ impl Minimize {
         options: &CompileOptions,
     ) -> Result<Vec<Request>, Failure> {
         if self.compile.are_given() {
-            return Err(Failure::new(
-                Exit::Usage,
+            return Err(Failure::usage(
                 "comgr's log has the flags already; give flags only with a FILE",
             ));
         }
@@ -148,8 +141,7 @@ impl Minimize {
         let request = |job: Job| {
             toolchain.check(&job.target)?;
             if job.actions.iter().any(|action| !toolchain.compiler.comgr.has(action.kind)) {
-                return Err(Failure::new(
-                    Exit::Usage,
+                return Err(Failure::usage(
                     "the log is of another release of comgr; name that one with --comgr",
                 ));
             }
@@ -171,8 +163,7 @@ fn engine_with_clang(
     let preferred = libraries
         .into_iter()
         .find(|library| Engine::new(store, library).is_ok_and(|it| has_it(&it)));
-    let (engine, note) = common.engine(store, preferred.as_deref())?;
-    note.into_iter().for_each(print::note);
+    let engine = common.announced_engine(store, preferred.as_deref())?;
     if let Some(major) = major.filter(|_| !has_it(&engine)) {
         print::warning(format!(
             "the script is of clang {major}, and this comgr has another; --test reduces with any compiler"

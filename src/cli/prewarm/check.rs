@@ -25,7 +25,7 @@ impl Prewarm {
     }
 
     fn conclude(&self, common: &Common, audit: &Audit) -> Result<Exit, Failure> {
-        let file = Text::from(&*audit.file);
+        let file = Text::from(&audit.file);
         let rows = audit
             .bad_rows
             .iter()
@@ -61,7 +61,7 @@ impl Prewarm {
                 None => "; add --repair to fix it".into(),
             };
             let rows = counted(audit.rows, "kernel");
-            let found = counted(problems.len() as u64, "problem");
+            let found = counted(problems.len(), "problem");
             print::line(format!("{file}: {rows}, {found}{remedy}"));
         }
         Ok(if audit.is_sound() || self.repair { Exit::Done } else { Exit::Usage })

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use super::Prewarm;
-use crate::cli::build::replay::print_result;
+use crate::cli::build::replay::report;
 use crate::cli::common::Common;
-use crate::cli::describe;
-use crate::cli::failure::{Exit, Failure};
+use crate::cli::failure::Exit;
 use crate::miopen::KernelPlanner;
-use crate::recording::{ReplayOptions, Replayed, replay};
+use crate::recording::{ReplayOptions, replay};
 use crate::util::counted;
 
 impl Prewarm {
@@ -27,25 +26,14 @@ impl Prewarm {
         let chains = planner.miopen.captures.iter().flat_map(|capture| capture.other_chains());
         let (mut stored, mut total) = (0_u64, 0_u64);
         let mut exit = Exit::Done;
-        replay(
-            planner.engine,
-            chains.collect(),
-            &options,
-            |Replayed { job, recorded_outcome, result }| {
-                total += 1;
-                match result {
-                    Ok(finished) if finished.result.is_some() && !common.json => stored += 1,
-                    Ok(finished) => {
-                        stored += u64::from(finished.result.is_some());
-                        exit = exit.max(print_result(common, &finished, &job, recorded_outcome));
-                    }
-                    Err(error) => {
-                        exit =
-                            exit.max(Failure::from(error).about(&describe::subject(&job)).report())
-                    }
-                }
-            },
-        );
+        replay(planner.engine, chains.collect(), &options, |replayed| {
+            let is_stored = replayed.result.as_ref().is_ok_and(|it| it.result.is_some());
+            total += 1;
+            stored += u64::from(is_stored);
+            if common.json || !is_stored {
+                exit = exit.max(report(common, replayed));
+            }
+        });
         let line =
             format!("{stored} of {} stored, for `run` and `env`", counted(total, "other compile"));
         ((total > 0).then_some(line), exit)

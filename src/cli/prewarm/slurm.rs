@@ -33,7 +33,7 @@ impl Prewarm {
             store: common.store_settings()?,
             compile: CompileOptions { trusts_first_crash: true, ..common.compile_options(false) },
         })?;
-        print::line(format!("shard {shard}: {}", counted(count as u64, "kernel")));
+        print::line(format!("shard {shard}: {}", counted(count, "kernel")));
         Ok(Exit::Done)
     }
 }
@@ -45,8 +45,8 @@ fn print_event(event: Event, progress: &ProgressLine) {
     match event {
         Event::Submitted { id, shards, keys } => print::note(format!(
             "submitted job array {id}: {} in {}",
-            counted(keys as u64, "kernel"),
-            counted(shards as u64, "shard")
+            counted(keys, "kernel"),
+            counted(shards, "shard")
         )),
         Event::Lost { shard, state } => print::note(format!(
             "shard {shard} was lost ({}), and is submitted again",

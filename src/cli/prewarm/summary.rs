@@ -35,17 +35,9 @@ pub struct Summary<'a> {
 impl<'a> Summary<'a> {
     pub fn new(common: &'a Common, total: usize) -> Self {
         let (counts, missing, rejected) = Default::default();
-        Self {
-            common,
-            total,
-            counts,
-            missing,
-            rejected,
-            failures: 0,
-            exit: Exit::Done,
-            started: Instant::now(),
-            progress: ProgressLine::new(),
-        }
+        let (failures, exit, started, progress) =
+            (0, Exit::Done, Instant::now(), ProgressLine::new());
+        Self { common, total, counts, missing, rejected, failures, exit, started, progress }
     }
 
     pub fn add(&mut self, Report { key, gpu, ending, time_left }: Report, file: Option<&Path>) {
@@ -147,13 +139,9 @@ impl<'a> Summary<'a> {
         }
         let counts: Vec<String> =
             self.counts.iter().map(|(label, count)| format!("{count} {label}")).collect();
-        let total = counted(self.total as u64, "kernel");
+        let total = counted(self.total, "kernel");
         let seconds = self.started.elapsed().as_secs_f64();
-        (
-            format!("{total} in {seconds:.1} s: {}", counts.join(", "))
-                .trim_end_matches(": ")
-                .into(),
-            self.exit,
-        )
+        let line = format!("{total} in {seconds:.1} s: {}", counts.join(", "));
+        (line.trim_end_matches(": ").into(), self.exit)
     }
 }

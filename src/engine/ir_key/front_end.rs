@@ -14,7 +14,7 @@ use crate::engine::manifest::Files;
 use crate::engine::pch::Precompiler;
 use crate::engine::runner::Runner;
 use crate::engine::{Error, Request};
-use crate::job::{Job, Language, Record, Shortcut};
+use crate::job::{Job, Language, Record};
 use crate::recipe::BUILTIN_HEADER;
 use crate::sandbox::Task;
 use crate::store::{Found, MemoKind};
@@ -42,21 +42,13 @@ const LATER_WARNINGS: [&str; 8] = [
 
 /// A successful run.
 pub struct FrontEnd {
-    ir: Digest,
-    record: Record,
+    pub ir: Digest,
+    pub record: Record,
     /// The logs, and the files that were read.
-    contents: Contents,
+    pub contents: Contents,
 }
 
 impl FrontEnd {
-    pub fn ir(&self) -> Digest {
-        self.ir
-    }
-
-    pub fn parts(&self) -> (&Record, &Contents) {
-        (&self.record, &self.contents)
-    }
-
     /// The IR's digest, if this run accounts for all that the whole job read and printed. That shows
     /// that both saw the same files, and that no later stage read a file or gave a diagnostic.
     pub fn ir_of(&self, whole: &Record, log: &[u8]) -> Option<Digest> {
@@ -115,11 +107,8 @@ impl<'a> FrontEnds<'a> {
             && Files::new(&request).check(&record.manifest).is_ok()
         {
             let mut contents = Contents::default();
-            return Ok(Some(FrontEnd {
-                ir,
-                record: Record { log: contents.add([]), ..record },
-                contents,
-            }));
+            let record = Record { log: contents.add([]), ..record };
+            return Ok(Some(FrontEnd { ir, record, contents }));
         }
         // A warning of a redefinition depends on the value.
         let is_quiet = |it: &FrontEnd| it.record.printed.is_none() && it.diagnostics().is_empty();
@@ -189,17 +178,16 @@ impl<'a> FrontEnds<'a> {
         let mut request = Request { job, ..request.clone() };
         // A front end that hangs will hang in the compile too, which has the whole limit.
         request.options.limits.time /= 4;
-        let run = match Precompiler::new(self.runner, self.cache).run(&request, replay)? {
-            Some(run) => (run, Some(Shortcut::PrecompiledHeader)),
-            None => match self.runner.run(Task { replay, ..request.task() }) {
+        let faster = Precompiler::new(self.runner, self.cache).run(&request, replay)?;
+        let run =
+            match faster.map_or_else(|| self.runner.run(Task { replay, ..request.task() }), Ok) {
                 // IR as text may be too large where the object is not.
                 Err(Error::Sandbox(error)) if error.is_limit() => return Ok(None),
-                other => (other?, None),
-            },
-        };
+                other => other?,
+            };
         // With a directive such as `.incbin`, the same IR may give another object.
-        let text = run.0.result().filter(|text| !ir::has_assembler_directive(text));
-        let ir = text.filter(|_| run.0.manifest.uncacheable.is_none()).map(ir::digest);
+        let text = run.result().filter(|text| !ir::has_assembler_directive(text));
+        let ir = text.filter(|_| run.manifest.uncacheable.is_none()).map(ir::digest);
         let (record, contents) = self.cache.record_of(&request, self.cache.key(&request), run);
         let pragmas = diagnostic_state(&record, &contents);
         Ok(ir.map(|ir| FrontEnd { ir: Digest::of_value(&(ir, pragmas)), record, contents }))

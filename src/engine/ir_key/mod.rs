@@ -21,29 +21,24 @@ use crate::clang::log;
 use crate::clang::similar::{has_front_end, ir_key, parts, similar_key};
 use crate::job::{Job, Output, Record, Shortcut};
 use crate::store::{Found, KeyLock};
+use crate::util::parallel::both;
 use crate::util::{Contents, Digest, Text};
 use front_end::{FrontEnd, FrontEnds};
 use renaming::Renaming;
 
-pub enum IrLookup {
-    Hit(Box<Finished>),
-    Miss(Box<Miss>),
-}
-
-#[derive(Default)]
-pub struct Miss {
-    /// The request's own, if it was run.
-    pub front_end: Option<FrontEnd>,
-    /// The similar key, if the front end was not run and should be run beside the compile.
-    pub wanted_beside: Option<Digest>,
-    /// Others with the same IR wait until the result is stored.
-    _lock: Option<KeyLock>,
-}
-
-pub struct IrKeys<'a> {
+/// One request's search. After a miss, keep it until the result is stored.
+pub struct IrLookup<'a> {
     runner: &'a Runner,
     cache: &'a Cache,
-    front_ends: FrontEnds<'a>,
+    request: &'a Request,
+    /// The direct key, under which a hit is stored.
+    key: Digest,
+    /// The request's front end, if that was run.
+    own: Option<FrontEnd>,
+    /// The similar key, if the front end should be run beside the compile.
+    wanted_beside: Option<Digest>,
+    /// Others with the same IR wait for this.
+    lock: Option<KeyLock>,
 }
 
 /// A stored job, or one of its actions, that is similar to the request.
@@ -53,65 +48,62 @@ struct Similar<'a> {
     action: Option<usize>,
 }
 
-impl<'a> IrKeys<'a> {
-    pub fn new(runner: &'a Runner, cache: &'a Cache) -> Self {
-        Self { runner, cache, front_ends: FrontEnds::new(runner, cache) }
+impl<'a> IrLookup<'a> {
+    pub fn new(runner: &'a Runner, cache: &'a Cache, request: &'a Request, key: Digest) -> Self {
+        Self { runner, cache, request, key, own: None, wanted_beside: None, lock: None }
     }
 
-    pub fn front_end(&self, request: &Request, similar: Digest) -> Result<Option<FrontEnd>, Error> {
-        self.front_ends.of_request(request, similar)
-    }
-
-    /// `key` is the request's direct key, under which a hit is then stored.
-    pub fn find(
-        &self,
-        request: &Request,
-        key: Digest,
-        max_wait: Duration,
-    ) -> Result<IrLookup, Error> {
-        let store = self.cache.store();
-        let mut miss = Box::<Miss>::default();
-        let similar = similar_key(&request.job, &self.runner.toolchain().compiler);
-        let Some(similar) = similar.filter(|_| request.options.shortcuts.allow(Shortcut::IrHit))
-        else {
-            return Ok(IrLookup::Miss(miss));
+    pub fn find(&mut self, max_wait: Duration) -> Result<Option<Finished>, Error> {
+        let (request, store) = (self.request, self.cache.store());
+        let Request { job, options, .. } = request;
+        let front_ends = FrontEnds::new(self.runner, self.cache);
+        let similar = similar_key(job, &self.runner.toolchain().compiler);
+        let (Some(similar), true) = (similar, options.shortcuts.allow(Shortcut::IrHit)) else {
+            return Ok(None);
         };
-        if has_front_end(&request.job) {
+        if has_front_end(job) {
             // So the first compile of a source costs nothing more.
-            if !request.options.expects_similar && store.by_ir_key(similar)?.next().is_none() {
-                let has_addresses = !unused_macros::with_addresses(&request.job).is_empty();
-                miss.wanted_beside = has_addresses.then_some(similar);
-                return Ok(IrLookup::Miss(miss));
+            if !options.expects_similar && store.by_ir_key(similar)?.next().is_none() {
+                let has_addresses = !unused_macros::with_addresses(job).is_empty();
+                self.wanted_beside = has_addresses.then_some(similar);
+                return Ok(None);
             }
-            miss.front_end = self.front_end(request, similar)?;
-            let Some(own) = &miss.front_end else { return Ok(IrLookup::Miss(miss)) };
-            miss._lock =
-                store.lock_key(ir_key(similar, Some(own.ir())), max_wait, &request.options.cancel);
+            self.own = front_ends.of_request(request, similar)?;
+            let Some(own) = &self.own else { return Ok(None) };
+            self.lock = store.lock_key(ir_key(similar, Some(own.ir)), max_wait, &options.cancel);
         }
-        let own = miss.front_end.as_ref();
         // A job that was compiled before any similar one is filed without its IR.
-        for ir in own.map(|own| Some(own.ir())).into_iter().chain([None]) {
+        for ir in self.own.iter().map(|own| Some(own.ir)).chain([None]) {
             for found in store.by_ir_key(ir_key(similar, ir))? {
-                let Some(stored) = self.similar_part(request, similar, found) else { continue };
-                if let Some(own) = own
-                    && self.front_ends.ir_of_stored(&stored.found, request, own)? != Some(own.ir())
+                let Some(stored) = self.similar_part(similar, found) else { continue };
+                if let Some(own) = &self.own
+                    && front_ends.ir_of_stored(&stored.found, request, own)? != Some(own.ir)
                 {
                     reject(&stored.found.record, "its front end is not known to write the same IR");
-                } else if let Some(hit) = self.adopt(request, key, &stored, own)? {
-                    return Ok(IrLookup::Hit(hit.into()));
+                } else if let Some(hit) = self.adopt(&stored)? {
+                    return Ok(Some(hit));
                 }
             }
         }
-        Ok(IrLookup::Miss(miss))
+        Ok(None)
     }
 
-    fn similar_part<'f>(
-        &self,
-        request: &Request,
-        similar: Digest,
-        found: Found<'f>,
-    ) -> Option<Similar<'f>> {
-        let record = &found.record;
+    /// Compiles a miss. If its options hold an address, the next run will need its front end.
+    pub fn beside<T>(&mut self, compile: impl FnOnce() -> T) -> T {
+        let Some(similar) = self.wanted_beside else { return compile() };
+        let front_ends = FrontEnds::new(self.runner, self.cache);
+        let (own, compiled) = both(|| front_ends.of_request(self.request, similar), compile);
+        self.own = own.ok().flatten();
+        compiled
+    }
+
+    /// The [`Record::ir`] of the compiled miss.
+    pub fn ir_of(&self, record: &Record, contents: &Contents) -> Option<Digest> {
+        self.own.as_ref()?.ir_of(record, contents.get(&record.log)?)
+    }
+
+    fn similar_part<'f>(&self, similar: Digest, found: Found<'f>) -> Option<Similar<'f>> {
+        let (request, record) = (self.request, &found.record);
         let (part, action) =
             parts(record).find(|(job, _)| similar_key(job, &record.compiler) == Some(similar))?;
         // The direct key also shows that a release which we trust stored the job.
@@ -125,25 +117,15 @@ impl<'a> IrKeys<'a> {
     }
 
     /// Checks the last two conditions, and stores the result as the request's.
-    fn adopt(
-        &self,
-        request: &Request,
-        key: Digest,
-        stored: &Similar,
-        own: Option<&FrontEnd>,
-    ) -> Result<Option<Finished>, Error> {
+    fn adopt(&self, stored: &Similar) -> Result<Option<Finished>, Error> {
+        let Self { runner, cache, request, key, ref own, .. } = *self;
         let Similar { found, part, action } = stored;
         let renaming = Renaming::between(part, &request.job);
         let Some((renaming, mut contents)) = renaming.zip(found.written()) else { return Ok(None) };
         let mut record = stored.as_record(&mut contents);
         if record.outputs.is_empty() {
             // A chain does not keep the files that comgr only adds, and adding them compiles nothing.
-            let added = self.cache.keep(
-                request,
-                key,
-                (self.runner.run(request.task())?, None),
-                |_, _| None,
-            )?;
+            let added = cache.keep(request, key, runner.run(request.task())?, |_, _| None)?;
             let is_hit = added.result.is_some();
             return Ok(Some(Finished { cached: is_hit, is_ir_hit: is_hit, ..added }));
         }
@@ -157,20 +139,14 @@ impl<'a> IrKeys<'a> {
             return Ok(None);
         }
         let log = contents.get(&record.log).unwrap_or_default();
-        let Some(mut manifest) = driver::later_dependencies(
-            self.runner,
-            self.cache,
-            request,
-            &record,
-            log,
-            has_front_end(&found.record.job),
-        )?
-        else {
+        let has_read_source = has_front_end(&found.record.job);
+        let later =
+            driver::later_dependencies(runner, cache, request, &record, log, has_read_source)?;
+        let Some(mut manifest) = later else {
             reject(&found.record, "the driver may give its later stages other commands or files");
             return Ok(None);
         };
-        if let Some(own) = own {
-            let (front_end, read) = own.parts();
+        if let Some(FrontEnd { record: front_end, contents: read, .. }) = own {
             contents.extend(read);
             manifest.include(&front_end.manifest, |_| true, &request.working_dir);
             record.shortcuts.extend(&front_end.shortcuts);
@@ -185,23 +161,20 @@ impl<'a> IrKeys<'a> {
             key,
             job: request.job.clone(),
             working_dir: request.working_dir.clone().into(),
-            compiler: self.runner.toolchain().compiler.clone(),
+            compiler: runner.toolchain().compiler.clone(),
             manifest,
             ir: None,
             ..record
         };
-        let store = self.cache.store();
+        let store = cache.store();
         // The compiled job must outlive its hits in the order of eviction.
-        store.count(Some(found.record.id()), None, &[]);
+        store.usages().count(Some(found.record.id()), None, &[]);
         // A hit does not wait for a writer. If it is not stored, it is found by its IR again.
         if store.jobs().put_unless_busy(request.options.program.as_ref(), &record, &contents)? {
             store.share(&record);
         }
-        Ok(Some(Finished {
-            cached: true,
-            is_ir_hit: true,
-            ..Finished::new(record.id(), record, &contents)
-        }))
+        let finished = Finished::new(record.id(), record, &contents);
+        Ok(Some(Finished { cached: true, is_ir_hit: true, ..finished }))
     }
 }
 

@@ -69,16 +69,10 @@ fn is_plain_definition(group: Group) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::{Action, ActionKind, Target};
+    use crate::job::{Action, ActionKind};
 
     fn job(options: &str) -> Job {
-        Job {
-            target: Target::fallback(),
-            language: None,
-            actions: vec![Action::new(ActionKind::CompileToBitcode, &Text::words(options))],
-            inputs: Vec::new(),
-            environment: Default::default(),
-        }
+        Job::of([Action::new(ActionKind::CompileToBitcode, &Text::words(options))])
     }
 
     #[test]

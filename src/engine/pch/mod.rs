@@ -83,6 +83,7 @@ impl<'a> Precompiler<'a> {
         if places.iter().any(|place| said.contains_str(place)) && run.outcome == Outcome::Ok {
             return Ok(None);
         }
+        run.shortcuts.insert(Shortcut::PrecompiledHeader);
         forget_origin(&mut run.manifest, &file);
         // Writing a precompiled header stats the root directory.
         run.manifest.include(&header.manifest, |it| it.path != *"/", &request.working_dir);
@@ -111,7 +112,7 @@ impl<'a> Precompiler<'a> {
             return Ok(None);
         }
         match checked_header(self.runner, request) {
-            Ok(run) => Ok(Some(self.cache.keep(request, key, (run, None), |_, _| None)?.record)),
+            Ok(run) => Ok(Some(self.cache.keep(request, key, run, |_, _| None)?.record)),
             Err(Refusal::Unsound) => {
                 memo.set(&HeaderState::Useless)?;
                 Ok(None)

@@ -29,11 +29,6 @@ pub fn limits_for(record: &Record, time: Option<Duration>, memory: Option<Size>)
     Limits { time: time.unwrap_or(own_time), memory: memory.unwrap_or(record.limits.memory) }
 }
 
-pub struct Confirmed {
-    pub bug: Bug,
-    pub rate: Rate,
-}
-
 /// What there is to reduce in the record: the diagnostic that matches, or else its failure.
 pub fn recorded_bug(
     engine: &Engine,
@@ -72,7 +67,7 @@ pub fn confirm(
     replay: &Replay,
     mut bug: Bug,
     threads: NonZeroUsize,
-) -> Result<Confirmed, Error> {
+) -> Result<(Bug, Rate), Error> {
     let Replay { record, limits, .. } = *replay;
     let repeat = |bug: &Bug, count: u32| -> Result<Vec<Run>, Error> {
         let job = bug.prepared(record.job.clone());
@@ -105,5 +100,5 @@ pub fn confirm(
         }
     }
     let rate = rate(&bug, &runs);
-    Ok(Confirmed { bug, rate })
+    Ok((bug, rate))
 }

@@ -78,39 +78,24 @@ impl<'a> Investigator<'a> {
                 ir = extracted;
             }
         }
-        Ok(unless_cancelled(ir::reduce(
-            &self.tools(self.stop),
-            setup,
-            component,
-            ir,
-            oracle.threads.get(),
-            EARLY_IR_TIME,
-        ))?)
+        let (tools, threads) = (self.tools(self.stop), oracle.threads.get());
+        Ok(unless_cancelled(ir::reduce(&tools, setup, component, ir, threads, EARLY_IR_TIME))?)
     }
 
     /// If the source is IR, there is only one `reduced.ll`, so the state takes llvm-reduce's result.
     fn final_ir(&self, state: &mut State, component: Component) -> Result<Option<Ir>, Error> {
         let (oracle, tools) = (&self.oracle, self.tools(self.oracle.cancel()));
+        let threads = oracle.threads.get();
         let reduce = |state: &State, text, time| {
-            unless_cancelled(ir::reduce(
-                &tools,
-                &state.setup,
-                component,
-                text,
-                oracle.threads.get(),
-                time,
-            ))
+            unless_cancelled(ir::reduce(&tools, &state.setup, component, text, threads, time))
         };
         let Some(input) = ir::input_of(oracle, &state.setup, &state.text, component)
             .filter(|_| state.is_isolated)
         else {
             return Ok(None);
         };
-        let ir = reduce(
-            state,
-            input,
-            if self.stop.is_cancelled() { Duration::ZERO } else { FINAL_IR_TIME },
-        )?;
+        let time = if self.stop.is_cancelled() { Duration::ZERO } else { FINAL_IR_TIME };
+        let ir = reduce(state, input, time)?;
         let (Some(ir), Pipeline::Ir) = (&ir, state.setup.pipeline) else { return Ok(ir) };
         let setups = [state.setup.clone(), state.setup.with_option(NO_OPTIMIZER)];
         if let Some(setup) = oracle.first_crashing(&setups, &ir.text) {

@@ -247,7 +247,7 @@ impl Miopen {
 impl std::fmt::Display for Miopen {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let version = self.version.as_ref().map(|version| format!(" {version}"));
-        write!(f, "MIOpen{} ({})", version.unwrap_or_default(), Text::from(&*self.path))
+        write!(f, "MIOpen{} ({})", version.unwrap_or_default(), Text::from(&self.path))
     }
 }
 
