@@ -6,9 +6,9 @@ use bstr::ByteSlice;
 use serde::Serialize;
 
 use super::key;
-use crate::deps::FileState;
+use crate::deps::{Dependency, FileState};
 use crate::job::{Action, Outcome, Record};
-use crate::util::{Digest, Text};
+use crate::util::Digest;
 
 #[derive(Serialize)]
 pub struct Difference {
@@ -44,8 +44,8 @@ fn differences(there: &Record, here: &Record) -> Vec<Difference> {
         found.extend(compare(&order(there), &order(here)));
     }
     found.extend(changed_files(there, here));
-    // Another compiler brings other actions, options and headers with it.
-    found.sort_by_key(|difference| difference.what != "compiler");
+    // These bring other actions, options and headers with them.
+    found.sort_by_key(|difference| !["key", "compiler"].contains(&&*difference.what));
     if found.is_empty() {
         found = compare(&circumstances(there), &circumstances(here));
     }
@@ -67,10 +67,16 @@ fn hashed(content: Digest) -> String {
     FileState::Content(content).to_string()
 }
 
-fn properties(Record { job, compiler, .. }: &Record) -> Properties {
+fn properties(Record { job, compiler, key, .. }: &Record) -> Properties {
+    let mode = match [false, true].map(|is_hermetic| *key == key::key(job, compiler, is_hermetic)) {
+        [true, _] => "ordinary",
+        [_, true] => "--hermetic",
+        _ => "stored by an earlier release",
+    };
     let actions: Vec<Action> =
         job.actions.iter().map(|it| Action { options: Vec::new(), ..it.clone() }).collect();
     let mut properties = Properties::from([
+        ("key".into(), mode.into()),
         ("target".into(), job.target.to_string()),
         ("actions".into(), serde_json::json!((job.language, actions)).to_string()),
         ("source name".into(), job.source_name().lossy().into()),
@@ -118,46 +124,32 @@ fn properties(Record { job, compiler, .. }: &Record) -> Properties {
 /// The paths that both compiles accessed, and that were not in the same state.
 fn changed_files(there: &Record, here: &Record) -> Vec<Difference> {
     let states = |record: &Record| {
-        let mut states: BTreeMap<Text, FileState> = BTreeMap::new();
-        for dependency in &record.manifest.dependencies {
-            let known = states.entry(dependency.path.clone()).or_insert(dependency.state.clone());
-            if matches!(dependency.state, FileState::Content(_) | FileState::Listing(_)) {
-                *known = dependency.state.clone();
-            }
-        }
-        states
+        let all = &record.manifest.dependencies;
+        let state = |it: &Dependency| {
+            let kind = if it.by_driver { "file" } else { "header" };
+            let first = it.same_as.and_then(|first| all.get(first)).map(|first| &first.path);
+            let twin = first.filter(|path| **path != it.path && it.state != FileState::Dir);
+            let state = twin.map_or(it.state.to_string(), |it| format!("the same file as {it}"));
+            ((format!("{kind} {}", it.path.lossy()), it.op as u8), state)
+        };
+        BTreeMap::from_iter(all.iter().map(state))
     };
     let before = states(there);
-    let changed = |(path, now): (Text, FileState)| {
-        let then = before.get(&path).filter(|then| **then != now)?;
-        let was_only_found = |one: &FileState, other: &FileState| {
-            matches!(
-                (one, other),
-                (FileState::File, FileState::Content(_)) | (FileState::Dir, FileState::Listing(_))
-            )
-        };
-        (!was_only_found(then, &now) && !was_only_found(&now, then)).then(|| Difference {
-            what: format!("header {}", path.lossy()),
-            there: Some(then.to_string()),
-            here: Some(now.to_string()),
-        })
-    };
-    states(here).into_iter().filter_map(changed).collect()
+    // Of several kinds of access to one path, the last tells most.
+    let changed = states(here).into_iter().filter_map(|(access, now)| {
+        let then = before.get(&access).filter(|then| **then != now)?.clone();
+        Some(((access.0.clone(), then), (access.0, now)))
+    });
+    let (before, after) = changed.unzip();
+    compare(&before, &after)
 }
 
 /// The remaining reasons, for jobs that are otherwise equal.
 fn circumstances(record: &Record) -> Properties {
-    let key = |is_hermetic| key::key(&record.job, &record.compiler, is_hermetic);
-    let mode = match record.key {
-        stored if stored == key(false) => "ordinary",
-        stored if stored == key(true) => "--hermetic",
-        _ => "stored by an earlier release",
-    };
     let limits = matches!(record.outcome, Outcome::Crashed(_)).then(|| {
         format!(" (limits: {} s, {})", record.limits.time.as_secs_f64(), record.limits.memory)
     });
     Properties::from([
-        ("key".into(), mode.into()),
         ("outcome".into(), format!("{}{}", record.outcome, limits.unwrap_or_default())),
         ("shortcuts".into(), serde_json::json!(record.shortcuts).to_string()),
         ("working directory".into(), record.working_dir.lossy().into()),

@@ -16,6 +16,7 @@ use rustix::net::{SendFlags, send};
 
 use super::call::{Bypass, Call, Control, Incoming, Reply, send_reply};
 use super::handler::{Abandoned, Context, Handler};
+use super::whole_job::send_answer;
 use super::{CallOptions, Describe, Event, Message, Placeholders, Scope, Tally, wire};
 use crate::util::CancelToken;
 
@@ -188,10 +189,13 @@ impl Supervisor {
             }
             Incoming::WholeJob(job) if self.serves(peer.pid.as_raw_pid()) && job.fits_here() => {
                 self.tally().builds += u64::from(job.is_first);
-                let limit = job.request().options.limits.time;
+                let limit = job.request.options.limits.time;
                 let answer =
                     self.working(stream, limit, |cancel| job.answer(self.handler.pool(), cancel));
-                return (&**stream).write_all(&answer.unwrap_or_default());
+                if let Some(answer @ (finished, _)) = &answer {
+                    self.tally().add(&Event::Finished { finished, elapsed: started.elapsed() });
+                    return send_answer(stream, answer);
+                }
             }
             Incoming::WholeJob(_) => {}
             Incoming::Control(control) => {

@@ -26,7 +26,7 @@ pub struct WholeJob {
     compiler: Compiler,
     loader_path: Option<Text>,
     inherited: Inherited,
-    request: Request,
+    pub request: Request,
 }
 
 /// With the confinement that the server's workers lack.
@@ -85,18 +85,18 @@ impl WholeJob {
         self.inherited == Inherited::own()
     }
 
-    pub fn request(&self) -> &Request {
-        &self.request
-    }
-
-    /// The server's side: the bytes of the reply. With none, the client compiles the job itself, and
+    /// The server's side. With no answer, the client compiles the job itself, and
     /// so meets and reports any error.
-    pub fn answer(mut self, pool: &EnginePool, cancel: CancelToken) -> Option<Vec<u8>> {
+    pub fn answer(mut self, pool: &EnginePool, cancel: CancelToken) -> Option<Answer> {
         let engine = pool.get(self.compiler.library.as_path(), self.loader_path.as_ref()).ok();
         let engine = engine.filter(|engine| engine.toolchain().compiler == self.compiler)?;
         self.request.options.cancel = cancel;
         let finished = engine.compile(&self.request).ok().filter(|it| it.unstored.is_none())?;
-        let answer = rmp_serde::to_vec_named::<Answer>(&(finished, engine.lacks())).ok()?;
-        Some([&(answer.len() as u64).to_le_bytes(), &answer[..]].concat())
+        Some((finished, engine.lacks()))
     }
+}
+
+pub fn send_answer(mut stream: &UnixStream, answer: &Answer) -> io::Result<()> {
+    let answer = rmp_serde::to_vec_named(answer).map_err(io::Error::other)?;
+    stream.write_all(&[&(answer.len() as u64).to_le_bytes(), &answer[..]].concat())
 }

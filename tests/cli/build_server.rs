@@ -37,7 +37,7 @@ fn the_object_is_the_same_and_the_server_can_be_left_out() {
         assert_eq!(project.built(&format!("k.hip -DVALUE=111111 {more}"), false), shared);
     }
     project.built("k.hip -DVALUE=111111", true);
-    assert_eq!(builds(&project), 1);
+    assert_eq!((builds(&project), &project.server_status()["compiled"]), (1, &1.into()));
     project.built("k.hip -DVALUE=222222 --hermetic", false);
     assert_eq!((builds(&project), fork_servers(project.server_pid()).len()), (2, 1));
 

@@ -69,3 +69,22 @@ fn why_names_the_nearest_job_and_the_one_thing_that_differs() {
     step("x", &format!("--comgr {}", other.library().display()), "compiler");
     project.run("why 0123456789").refuses(2, "no job has the ID");
 }
+
+#[test]
+fn why_names_a_new_link_and_a_hermetic_build() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    project.kernel("k.hip", "#include \"a.h\"\n#include \"b.h\"");
+    for name in ["a.h", "b.h"] {
+        project.write(name, "#pragma once\n#define VALUE 1");
+    }
+    let first_difference = |line| {
+        let id = project.build(line).exits(0).id();
+        project.run(&format!("why {id} --json")).row()["differences"][0].clone()
+    };
+    project.build("k.hip --no-shortcuts").exits(0);
+    std::fs::remove_file(project.path("b.h")).unwrap();
+    std::os::unix::fs::symlink("a.h", project.path("b.h")).unwrap();
+    let link = first_difference("k.hip --no-shortcuts");
+    assert_eq!([&link["what"], &link["here"]], ["header ./b.h", "the same file as ./a.h"]);
+    assert_eq!(first_difference("k.hip --no-shortcuts --hermetic")["here"], "--hermetic");
+}
