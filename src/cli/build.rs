@@ -63,7 +63,7 @@ pub struct Build {
     /// Compile even on a cache hit
     #[arg(long)]
     retry: bool,
-    /// Load comgr anew, even if the per-user server has it loaded
+    /// Compile here, even if the per-user server is running
     #[arg(long)]
     no_server: bool,
     /// How many jobs to run at once [default: one for each core]
