@@ -19,7 +19,7 @@ use crate::toolchain::{Found, Installation, Origin, discover, own_variables, pat
 use crate::util::Text;
 use crate::util::write::Unwritable;
 
-const STORE_VARIABLE: &str = "COMGR_SANDBOX_STORE";
+pub const STORE_VARIABLE: &str = "COMGR_SANDBOX_STORE";
 const READ_STORE_VARIABLE: &str = "COMGR_SANDBOX_READ_STORE";
 const MAX_SIZE_VARIABLE: &str = "COMGR_SANDBOX_MAX_SIZE";
 const DEBUG_LOG_VARIABLE: &str = "COMGR_SANDBOX_DEBUG_LOG";
@@ -32,7 +32,7 @@ pub struct Common {
     comgr: Option<PathBuf>,
     /// Where results are kept [env: COMGR_SANDBOX_STORE] [default: ~/.cache/comgr-sandbox]
     #[arg(long, global = true, value_name = "DIR")]
-    store: Option<PathBuf>,
+    pub store: Option<PathBuf>,
     /// A read-only store to check before compiling [env: COMGR_SANDBOX_READ_STORE]
     #[arg(long, global = true, value_name = "DIR")]
     read_store: Vec<PathBuf>,

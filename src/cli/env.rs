@@ -1,16 +1,16 @@
 //! `env`: the shell commands that protect every program started afterwards.
 
+mod interposer_dir;
+
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
 
 use super::call_flags::CallFlags;
-use super::common::Common;
+use super::common::{Common, STORE_VARIABLE};
 use super::failure::{Exit, Failure};
 use super::print;
-use crate::intercept::{Interposer, variables_without_interposer};
-use crate::server::Address;
-use crate::toolchain::path_variable;
+use crate::intercept::{AUDIT_VARIABLE, Variables, variables_without_interposer};
 use crate::util::Text;
 
 /// Print the shell commands that sandbox and cache the compiles of every program started afterwards
@@ -18,7 +18,7 @@ use crate::util::Text;
 /// A per-user server starts with the first compile, and leaves when it is idle.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  eval \"$(comgr-sandbox env)\"\n  comgr-sandbox env --shell fish | source\n  eval \"`comgr-sandbox env --shell csh`\""
+    after_help = "Examples:\n  eval \"$(comgr-sandbox env)\"\n  comgr-sandbox env --shell fish | source\n  eval \"`comgr-sandbox env --shell csh`\"\n  comgr-sandbox env --shell lmod --interposer-dir /opt/comgr-sandbox/lib > comgr-sandbox.lua"
 )]
 pub struct Env {
     /// The syntax to print
@@ -27,6 +27,9 @@ pub struct Env {
     /// Print the commands that turn it off again
     #[arg(long)]
     unset: bool,
+    /// Where to write the interposer, for a site that keeps one copy for everyone
+    #[arg(long, value_name = "DIR", conflicts_with = "unset")]
+    interposer_dir: Option<PathBuf>,
     #[command(flatten)]
     flags: CallFlags,
 }
@@ -38,16 +41,17 @@ enum Shell {
     Fish,
     #[value(alias = "tcsh")]
     Csh,
+    Lmod,
 }
 
 impl Env {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
-        let variables = if self.unset {
-            variables_without_interposer()
-        } else {
-            let interposer = Interposer::install(interposer_dirs(common))?;
-            let own = interposer.variables(&self.flags.options(common)).into_iter();
-            own.chain(common.store_variables(false)).chain(common.debug_log_variable()).collect()
+        let variables = match (self.unset, self.shell) {
+            (true, Shell::Lmod) => {
+                return Err(Failure::usage("a module needs no --unset: `module unload` undoes it"));
+            }
+            (true, _) => variables_without_interposer(),
+            (false, _) => self.variables(common)?,
         };
         if common.json {
             let entry = |(name, value): &(&str, Option<Text>)| {
@@ -62,15 +66,27 @@ impl Env {
         print::bytes(&commands.collect::<Result<Vec<_>, _>>()?.concat());
         Ok(Exit::Done)
     }
-}
 
-/// If the file went missing, the loader would complain at each program's start. So it is kept out of
-/// the cache directory, which users delete, and where a Slurm job's other nodes find it too.
-fn interposer_dirs(common: &Common) -> impl Iterator<Item = PathBuf> {
-    let data = path_variable("XDG_DATA_HOME")
-        .or_else(|| Some(path_variable("HOME")?.join(".local/share")));
-    let store = common.store_dir().and_then(|dir| std::path::absolute(dir).ok());
-    data.map(|data| data.join("comgr-sandbox")).into_iter().chain(store).chain(Address::dirs())
+    fn variables(&self, common: &Common) -> Result<Variables, Failure> {
+        let interposer = interposer_dir::install(self.interposer_dir.as_deref(), common)?;
+        let mut variables = interposer.variables(&self.flags.options(common));
+        variables
+            .extend(common.store_variables(false).into_iter().chain(common.debug_log_variable()));
+        let is_module = matches!(self.shell, Shell::Lmod) && !common.json;
+        if is_module {
+            // A module is for everyone, so it takes nothing from the shell of the one who writes it.
+            variables.retain(|(name, value)| match *name {
+                "LD_PRELOAD" | AUDIT_VARIABLE => false,
+                STORE_VARIABLE => common.store.is_some(),
+                _ => value.is_some(),
+            });
+            variables.insert(0, (AUDIT_VARIABLE, Some(Text::from(&interposer.path))));
+        }
+        if is_module || self.interposer_dir.is_some() {
+            interposer_dir::warn_if_private(&interposer.path);
+        }
+        Ok(variables)
+    }
 }
 
 impl Shell {
@@ -82,10 +98,15 @@ impl Shell {
                 // Erasing a variable that is not set would fail.
                 Self::Fish => format!("set -gx {name}; set -e {name};\n"),
                 Self::Csh => format!("unsetenv {name};\n"),
+                Self::Lmod => format!("unsetenv(\"{name}\")\n"),
             }
             .into());
         };
         let (start, quoted) = match self {
+            Self::Lmod => {
+                let function = if name == AUDIT_VARIABLE { "append_path" } else { "setenv" };
+                return Ok(format!("{function}(\"{name}\", {})\n", lua_string(value)).into());
+            }
             Self::Sh => (format!("export {name}="), value.replace("'", r"'\''")),
             Self::Fish => {
                 (format!("set -gx {name} "), value.replace(r"\", r"\\").replace("'", r"\'"))
@@ -101,4 +122,12 @@ impl Shell {
         };
         Ok([start.as_bytes(), b"'", &quoted, b"';\n"].concat())
     }
+}
+
+fn lua_string(text: &[u8]) -> String {
+    let escaped = text.iter().map(|byte| match byte {
+        b'"' | b'\\' | ..b' ' | 0x7f.. => format!("\\{byte:03}"),
+        _ => char::from(*byte).into(),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
 }

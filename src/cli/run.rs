@@ -46,6 +46,16 @@ impl Run {
         let mut calls = self.flags.options(common);
         calls.is_strict |= path_variable(wire::STRICT_VARIABLE).is_some();
         let is_quiet = calls.verbosity == Verbosity::Quiet;
+        if intercept::is_disabled() {
+            let variable = wire::DISABLE_VARIABLE;
+            if calls.is_strict {
+                return Err(Failure::usage(format!(
+                    "--strict cannot be kept while {variable} is set"
+                )));
+            } else if !is_quiet {
+                print::note(format!("{variable} is set, so the program compiles by itself"));
+            }
+        }
         let store = common.optional_store(if is_quiet { drop } else { print::warning })?;
         if let Some(text) = store.sharing_note().filter(|_| !is_quiet) {
             print::note(text);

@@ -8,7 +8,7 @@ use super::common::{Common, seconds};
 use super::failure::{Exit, Failure};
 use super::{call_messages, print};
 use crate::engine::EnginePool;
-use crate::intercept::{Counts, ServerCounts, variables_without_interposer, wire};
+use crate::intercept::{Counts, ServerCounts, is_disabled, variables_without_interposer, wire};
 use crate::server::{self, Address, Status};
 use crate::toolchain::path_variable;
 use crate::util::counted;
@@ -47,7 +47,8 @@ fn start(common: &Common, address: &Address) -> Result<(), server::Error> {
 pub fn address_for_build(common: &Common) -> Option<Address> {
     let address = address(common).ok()?;
     let is_under_env = path_variable(wire::PROGRAM_VARIABLE).is_some()
-        && path_variable(wire::SOCKET_VARIABLE).is_none();
+        && path_variable(wire::SOCKET_VARIABLE).is_none()
+        && !is_disabled();
     if is_under_env && server::status(&address).ok()?.is_none() {
         start(common, &address).ok()?;
     }

@@ -1,22 +1,24 @@
 //! Unpacks the interposer, and makes the variables that load it into programs.
 
-use std::fs::{self, DirBuilder, File};
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
 
 use super::CallOptions;
-use super::wire::{PROGRAM_VARIABLE, RUN_VARIABLE, SOCKET_VARIABLE};
+use super::wire::{self, PROGRAM_VARIABLE, RUN_VARIABLE, SOCKET_VARIABLE};
 use crate::deps::FileStat;
 use crate::util::write::AtomicFile;
 use crate::util::{Cannot, Digest, Text, cannot};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/interposer.so"));
+pub const AUDIT_VARIABLE: &str = "LD_AUDIT";
 const NAME: &str = "sandbox-interposer";
 
 /// A process that has changed its user must still be able to load it, and nobody else to change it.
@@ -26,7 +28,7 @@ const MODE: u32 = 0o644;
 pub type Variables = Vec<(&'static str, Option<Text>)>;
 
 pub struct Interposer {
-    path: PathBuf,
+    pub path: PathBuf,
     _memory: Option<File>,
 }
 
@@ -54,6 +56,10 @@ impl Interposer {
         Self::install([store.into()]).or_else(in_memory).map_err(cannot("unpack the interposer"))
     }
 
+    pub fn is_named_so(file_name: &OsStr) -> bool {
+        file_name.as_bytes().starts_with_str(NAME)
+    }
+
     /// The variables under which programs' calls reach the per-user server.
     pub fn variables(&self, options: &CallOptions) -> Variables {
         let mut variables = loader_variables(Some(&self.path));
@@ -72,19 +78,26 @@ pub fn variables_without_interposer() -> Variables {
 
 /// Keeps the user's own libraries first, and removes any other interposer.
 fn loader_variables(interposer: Option<&Path>) -> Variables {
-    let variable = |(name, separators): (&'static str, &[u8])| {
-        let old = Text::from(std::env::var_os(name).unwrap_or_default());
-        let is_ours = |path: &[u8]| {
-            let target = fs::read_link(Text::from(path).as_path()).map(Text::from);
-            path.contains_str(NAME) || target.is_ok_and(|target| target.contains_str(NAME))
-        };
-        let theirs = old.split(|byte| separators.contains(byte));
-        let theirs = theirs.filter(|path| !path.is_empty() && !is_ours(path));
-        let list =
-            bstr::join(":", theirs.chain(interposer.map(|path| path.as_os_str().as_bytes())));
-        (name, (!list.is_empty()).then(|| list[..].into()))
+    let is_ours = |path: &&[u8]| {
+        let target = fs::read_link(Text::from(*path).as_path()).map(Text::from);
+        path.contains_str(NAME) || target.is_ok_and(|target| target.contains_str(NAME))
     };
-    [("LD_PRELOAD", &b": "[..]), ("LD_AUDIT", b":")].map(variable).into()
+    // Returns the variable, and whether it had an interposer.
+    let replaced = |name: &'static str, separators: &[u8], added: Option<&Path>| {
+        let old = Text::from(std::env::var_os(name).unwrap_or_default());
+        let paths = old.split(|byte| separators.contains(byte)).filter(|path| !path.is_empty());
+        let (ours, theirs): (Vec<_>, Vec<_>) = paths.partition(is_ours);
+        let added = added.map(|path| path.as_os_str().as_bytes());
+        let list = bstr::join(":", theirs.into_iter().chain(added));
+        ((name, (!list.is_empty()).then(|| list[..].into())), !ours.is_empty())
+    };
+    // A shell may have been set up by a release that also preloaded its interposer.
+    let (preloads, is_stale) = replaced("LD_PRELOAD", b": ", None);
+    is_stale
+        .then_some(preloads)
+        .into_iter()
+        .chain([replaced(AUDIT_VARIABLE, b":", interposer).0])
+        .collect()
 }
 
 /// Prefers the path by which we were run, since an upgrade may replace a link and delete its target.
@@ -118,5 +131,12 @@ pub fn install_library(dir: &Path, name: &str, library: &[u8]) -> io::Result<Pat
     if !fs::read(&path).is_ok_and(|bytes| bytes == library) {
         AtomicFile::write(&path, MODE, library)?;
     }
+    // Whatever the umask. The file may be another user's.
+    let _ = fs::set_permissions(&path, Permissions::from_mode(MODE));
     Ok(path)
+}
+
+/// Whether the interposer leaves this process's children alone.
+pub fn is_disabled() -> bool {
+    std::env::var_os(wire::DISABLE_VARIABLE).is_some_and(|value| wire::is_on(value.as_bytes()))
 }

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use object::{Object, ObjectSymbol};
 use parking_lot::Mutex;
 
-use super::mappings::{Loaded, Mappings, is_llvm};
+use super::mappings::{Loaded, MAX_REMEMBERED, Mappings, is_llvm, mapped_files};
 use crate::engine::{Engine, EnginePool};
 use crate::util::Text;
 use crate::util::mapped::map_file;
@@ -35,8 +35,15 @@ const PROMPT_RETRIES: u32 = 3;
 
 pub struct Library {
     pub engine: Arc<Engine>,
-    /// If so, a caller that is linked to it could use a setter that we do not see.
+    /// If so, a caller could use a setter that an interposer of version 2 does not see.
     pub has_unknown_setter: bool,
+}
+
+#[derive(Clone)]
+struct Known {
+    /// The pool decides how long it lives.
+    engine: Weak<Engine>,
+    has_unknown_setter: bool,
     /// The `LD_LIBRARY_PATH` under which comgr loads the program's LLVM.
     loader_path: Option<Text>,
 }
@@ -44,7 +51,7 @@ pub struct Library {
 pub struct Libraries {
     pub pool: EnginePool,
     mappings: Mappings,
-    known: Mutex<HashMap<Loaded, Arc<Library>>>,
+    known: Mutex<HashMap<Loaded, Known>>,
     failed: Mutex<HashMap<Loaded, FailedLoads>>,
 }
 
@@ -65,7 +72,7 @@ impl Libraries {
     }
 
     /// The comgr at this address in this process, or why a worker cannot use it.
-    pub fn at(&self, pid: i32, address: u64) -> Result<Arc<Library>, String> {
+    pub fn at(&self, pid: i32, address: u64) -> Result<Library, String> {
         let loaded = self
             .mappings
             .loaded(pid, address)
@@ -76,11 +83,11 @@ impl Libraries {
             return Err(format!("the program still uses {}; restart it", Text::from(&**path)));
         }
         let known = self.known.lock().get(&loaded).cloned();
-        if let Some(library) = known
-            && let Ok(engine) = self.pool.get(&loaded.comgr, library.loader_path.as_ref())
-            && Arc::ptr_eq(&engine, &library.engine)
+        if let Some(Known { engine: earlier, has_unknown_setter, loader_path }) = known
+            && let Ok(engine) = self.pool.get(&loaded.comgr, loader_path.as_ref())
+            && earlier.as_ptr() == Arc::as_ptr(&engine)
         {
-            return Ok(library);
+            return Ok(Library { engine, has_unknown_setter });
         }
         if let Some(FailedLoads { count: PROMPT_RETRIES.., reason, retry_at }) =
             self.failed.lock().get(&loaded)
@@ -89,7 +96,16 @@ impl Libraries {
             return Err(reason.clone());
         }
         let started = Instant::now();
-        let library = self.load(&loaded, loaded.loader_path.clone()).or_else(|reason| {
+        // Another loader path often leads to the same libraries.
+        let mapped = mapped_files(pid);
+        let has_same_files = |engine: &Engine| {
+            let is_mapped =
+                |path: &Text| path.as_path().canonicalize().is_ok_and(|it| mapped.contains(&it));
+            engine.toolchain().libraries.iter().all(|(path, _)| is_mapped(path))
+        };
+        let loader_path = self.pool.loader_path_of(&loaded.comgr, has_same_files);
+        let loader_path = loader_path.unwrap_or_else(|| loaded.loader_path.clone());
+        let library = self.load(&loaded, loader_path).or_else(|reason| {
             // The program may have found LLVM through its own search path.
             let llvm_dirs = loaded.llvm.iter().filter_map(|path| path.parent()).map(Text::from);
             let dirs = llvm_dirs.chain(loaded.loader_path.clone()).map(|dir| dir.to_vec());
@@ -102,11 +118,10 @@ impl Libraries {
             failed.insert(loaded.clone(), FailedLoads { count, reason: reason.clone(), retry_at });
         })?;
         self.failed.lock().remove(&loaded);
-        self.known.lock().insert(loaded, library.clone());
         Ok(library)
     }
 
-    fn load(&self, loaded: &Loaded, loader_path: Option<Text>) -> Result<Arc<Library>, String> {
+    fn load(&self, loaded: &Loaded, loader_path: Option<Text>) -> Result<Library, String> {
         let engine =
             self.pool.get(&loaded.comgr, loader_path.as_ref()).map_err(|it| it.to_string())?;
         for (path, _) in &engine.toolchain().libraries {
@@ -117,7 +132,13 @@ impl Libraries {
             }
         }
         let has_unknown_setter = has_unknown_setter(&loaded.comgr).unwrap_or(true);
-        Ok(Arc::new(Library { engine, has_unknown_setter, loader_path }))
+        let mut known = self.known.lock();
+        if known.len() >= MAX_REMEMBERED {
+            known.clear();
+        }
+        let found = Known { engine: Arc::downgrade(&engine), has_unknown_setter, loader_path };
+        known.insert(loaded.clone(), found);
+        Ok(Library { engine, has_unknown_setter })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds the compiler libraries that a process has mapped.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::caller::read_proc;
 use crate::util::Text;
 
-const MAX_REMEMBERED: usize = 1_024;
+pub const MAX_REMEMBERED: usize = 1_024;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Loaded {
@@ -40,6 +40,11 @@ pub struct Mappings(Mutex<HashMap<(i32, u64), Compiler>>);
 pub fn is_llvm(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     ["libLLVM", "libclang-cpp", "liblld"].iter().any(|start| name.starts_with_str(start))
+}
+
+pub fn mapped_files(pid: i32) -> HashSet<PathBuf> {
+    let maps = read_proc(format!("/proc/{pid}/maps")).unwrap_or_default();
+    maps.lines().filter_map(Mapping::parse).map(|mapping| mapping.path).collect()
 }
 
 impl Mappings {

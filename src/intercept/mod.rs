@@ -25,7 +25,10 @@ pub use caller::{Scope, is_running};
 pub use child::exit_like;
 pub use event::{Describe, Event, Message};
 pub use handler::Handler;
-pub use inject::{Interposer, Variables, install_library, variables_without_interposer};
+pub use inject::{
+    AUDIT_VARIABLE, Interposer, Variables, install_library, is_disabled,
+    variables_without_interposer,
+};
 pub use listener::MAX_PATH;
 pub use options::{CallOptions, Verbosity};
 pub use placeholders::Placeholders;

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use rustix::process::{Resource, getpriority_process, getrlimit};
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 
@@ -36,8 +36,6 @@ type Answer = (Finished, BTreeSet<Confinement>);
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Inherited {
     executable: Option<FileStat>,
-    time_zone: Option<Text>,
-    niceness: Option<i32>,
     cores: Option<Vec<usize>>,
     soft_limits: [Option<u64>; 2],
 }
@@ -47,8 +45,6 @@ impl Inherited {
         let cores = |set: CpuSet| (0..CpuSet::MAX_CPU).filter(|it| set.is_set(*it)).collect();
         Self {
             executable: FileStat::of(Path::new("/proc/self/exe")),
-            time_zone: std::env::var_os("TZ").map(Text::from),
-            niceness: getpriority_process(None).ok(),
             cores: sched_getaffinity(None).ok().map(cores),
             soft_limits: [Resource::Cpu, Resource::Data].map(|it| getrlimit(it).current),
         }

@@ -38,6 +38,9 @@ use protocol::MAX_FILE;
 use tracing::debug;
 use ulimit::Ulimit;
 
+/// For one library. A variable that it reads as it starts may differ for each program.
+const MAX_SERVERS: usize = 4;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot load {library}: {reason}")]
@@ -159,6 +162,11 @@ impl Sandbox {
             return Ok(server.clone());
         }
         let server = Arc::new(self.new_server(environment, root)?);
+        let oldest = servers.iter().min_by_key(|(_, (_, last_used))| *last_used);
+        if let Some((oldest, _)) = oldest.filter(|_| servers.len() >= MAX_SERVERS) {
+            let oldest = oldest.clone();
+            servers.remove(&oldest);
+        }
         servers.insert(environment.clone(), (server.clone(), Instant::now()));
         Ok(server)
     }

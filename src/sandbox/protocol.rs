@@ -69,6 +69,8 @@ pub struct Module {
 pub struct JobSpec {
     pub job: Job,
     pub working_dir: Text,
+    /// Not part of the key: it only affects `__TIME__` and its kin, which are uncacheable.
+    pub time_zone: Option<Text>,
     pub memory: Size,
     pub readable: Option<Vec<Text>>,
     pub writes_working_dir: bool,

@@ -121,8 +121,6 @@ fn spawn(
     let (control, far_control) =
         net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     keep_exit_statuses();
-    // Not part of the key: it only affects `__TIME__`, which is uncacheable.
-    let time_zone = std::env::var_os("TZ").map(|zone| ("TZ", zone));
     let users = environment.get("GLIBC_TUNABLES").map_or(&[][..], |tunables| tunables);
     let tunables = Text::concat(&[HEAP_SETTINGS.as_bytes(), users]);
     // This names the running program even after an upgrade has replaced its file.
@@ -131,7 +129,6 @@ fn spawn(
         .arg0("comgr-sandbox")
         .args([SERVER_ARGUMENT.as_ref(), library, workspace])
         .env_clear()
-        .envs(time_zone)
         .envs(environment.iter().map(|(name, value)| (name, Text::as_path(value))))
         .envs(COMGR_SETTINGS)
         .env("GLIBC_TUNABLES", tunables.as_path())

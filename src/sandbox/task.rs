@@ -238,6 +238,7 @@ impl<'a> Task<'a> {
         let spec = JobSpec {
             job: self.job.clone(),
             working_dir: if dir_is_gone { dir.0 } else { self.working_dir }.into(),
+            time_zone: self.variables.and_then(|callers| callers.get("TZ").cloned()),
             memory: self.limits.memory,
             readable: self.readable.map(|dirs| dirs.iter().cloned().chain(trusted).collect()),
             writes_working_dir: self.writes_working_dir,

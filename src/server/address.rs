@@ -1,9 +1,10 @@
-//! Where a process finds its server. Those that share one see the same files, have the same limits,
-//! and use the same store and executable.
+//! Where a process finds its server. Those that share one see the same files, have the same limits
+//! and priority, and use the same store and executable.
 
 use std::fs;
 use std::path::PathBuf;
 
+use bstr::ByteSlice;
 use serde::Serialize;
 
 use super::Error;
@@ -26,7 +27,8 @@ impl Address {
         let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         // Without cgroups, only this tells two allocations apart.
         let slurm_job = std::env::var_os("SLURM_JOB_ID").map(Text::from);
-        let key = (wire::VERSION, Text::from(&*executable), store, scope, boot, slurm_job);
+        let key =
+            (wire::VERSION, Text::from(&*executable), store, scope, boot, slurm_job, inherited());
         let name = hex::encode(&Digest::of_value(&key).0[..12]);
         let socket =
             Self::dirs().map(|dir| dir.join(&name)).find(|path| path.as_os_str().len() <= MAX_PATH);
@@ -40,4 +42,17 @@ impl Address {
         let roots = temporary_roots().skip(1).chain(temporary_roots().take(1));
         roots.filter_map(move |root| private_dir_in(&root, &name))
     }
+}
+
+/// What a server takes over from its first caller and cannot undo, or would apply to another's files: the
+/// niceness, the scheduling policy and the umask. Threads may differ in these, so they are in no [`Scope`].
+fn inherited() -> impl Serialize {
+    const POLICY_FIELD: usize = 41;
+    let stat = fs::read("/proc/thread-self/stat").unwrap_or_default();
+    // The second field is the name, which may have blanks.
+    let fields = stat.rsplit_str(")").next().unwrap_or_default().trim_ascii().split_str(" ");
+    let policy = fields.map(Text::from).nth(POLICY_FIELD - 3);
+    let status = fs::read("/proc/self/status").unwrap_or_default();
+    let umask = status.lines().find(|line| line.starts_with(b"Umask:")).map(Text::from);
+    (rustix::process::getpriority_process(None).ok(), policy, umask)
 }

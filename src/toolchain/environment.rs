@@ -63,9 +63,9 @@ pub fn offered_variables<'a>(entries: impl DoubleEndedIterator<Item = &'a [u8]>)
     entries.rev().filter_map(parse).collect()
 }
 
-/// This process's, of which an empty one counts as unset.
+/// This process's, of which an empty one counts as unset. An empty `TZ` means UTC.
 pub fn own_variables() -> Environment {
-    let set = std::env::vars_os().filter(|(_, value)| !value.is_empty());
+    let set = std::env::vars_os().filter(|(name, value)| !value.is_empty() || name == "TZ");
     let named = set.filter_map(|(name, value)| Some((name.into_string().ok()?, Text::from(value))));
     named.filter(|(name, _)| !is_withheld(name) && !name.contains('=')).collect()
 }

@@ -64,9 +64,7 @@ fn it_starts_a_server_only_after_env() {
 fn a_build_with_other_settings_keeps_them() {
     let Some(project) = with_server() else { return };
     let line = format!("{PROGRAM} build k.hip -nogpuinc -DVALUE=1 --retry");
-    for launcher in
-        ["nice", "env TZ=Asia/Tokyo", "prlimit --cpu=100:", "prlimit --data=8000000000:"]
-    {
+    for launcher in ["nice", "chrt --idle 0", "prlimit --cpu=100:", "prlimit --data=8000000000:"] {
         Ran::of(&mut project.plain(&format!("{launcher} {line}"))).exits(0);
         assert_eq!(builds(&project), 0, "{launcher}");
     }

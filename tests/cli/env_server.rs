@@ -214,6 +214,7 @@ fn each_program_has_its_own_options() {
 fn every_shell_turns_it_on_and_off_and_keeps_the_users_own() {
     let Some(project) = Project::any() else { return };
     let own = project.cc("novel_setter.c", "own.so", &["-shared"]);
+    let earlier = project.cc("novel_setter.c", "sandbox-interposer-0.so", &["-shared"]);
     let store = project.absolute("it's $a \\ \"store\"!x");
     for (shell, syntax, eval) in [
         ("dash", "sh", "eval \"$(%)\""),
@@ -232,18 +233,19 @@ fn every_shell_turns_it_on_and_off_and_keeps_the_users_own() {
         ];
         let mut command = project.program(&[shell.to_str().unwrap(), "-c", &script.join("; ")]);
         command
-            .env("LD_PRELOAD", &own)
+            // An earlier release preloaded its interposer.
+            .env("LD_PRELOAD", format!("{own}:{earlier}"))
             .env("COMGR_SANDBOX_STORE", &store)
             .env("HOME", project.path("home"));
         let ran = Ran::of(&mut command).exits(0);
         let (on, off) = ran.stdout.split_once("=====").unwrap();
         let installed = project.absolute("home/.local/share/comgr-sandbox");
-        assert!(on.contains(&format!("LD_PRELOAD={own}:{installed}/")), "{on}");
+        assert!(on.contains(&format!("LD_AUDIT={installed}/")), "{on}");
         assert!(
             on.contains(&format!("COMGR_SANDBOX_STORE={store}\n")) && on.contains("STRICT=1"),
             "{on}"
         );
-        assert_eq!((on.matches("interposer").count(), &*ran.stderr), (2, ""));
+        assert_eq!((on.matches("interposer").count(), &*ran.stderr), (1, ""));
         assert!(off.contains(&format!("LD_PRELOAD={own}\n")), "{off}");
         assert!(!["LD_AUDIT", "STRICT", "_PROGRAM"].iter().any(|name| off.contains(name)), "{off}");
     }

@@ -19,6 +19,7 @@ mod differential_clang;
 mod differential_hiprtc;
 mod discovery;
 mod doctor;
+mod env_programs;
 mod env_server;
 mod faults;
 mod formats;

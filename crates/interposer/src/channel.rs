@@ -1,9 +1,17 @@
 //! One connection to a supervisor. Every wait has a bound, and any failure is `None`.
 
-use core::ffi::c_int;
-
-use crate::libc::{self, Buffer, PollFd, SocketAddress};
+use crate::buffer::Buffer;
+use crate::sys::{self, Errno, address, place};
 use crate::wire;
+
+const AF_UNIX: u8 = 1;
+/// `SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC`.
+const SOCKET_KIND: usize = 1 | 0o4000 | sys::O_CLOEXEC;
+const SOL_SOCKET: usize = 1;
+const SO_PEERCRED: usize = 17;
+const MSG_NOSIGNAL: usize = 0x4000;
+const POLLIN: i32 = 1;
+const POLLOUT: i32 = 4;
 
 /// A supervisor that is at work says so each second.
 const MAX_SILENCE_MS: u64 = 10_000;
@@ -18,7 +26,7 @@ pub enum Fault {
 }
 
 pub struct Channel {
-    socket: c_int,
+    pub socket: usize,
     /// A system call for each small field would be most of a hit's time.
     unsent: [u8; 2048],
     length: usize,
@@ -26,9 +34,16 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// Takes over a socket that does not block.
-    pub fn new(socket: c_int) -> Self {
+    fn new(socket: usize) -> Self {
         Self { socket, unsent: [0; 2048], length: 0, fault: None }
+    }
+
+    pub fn pair() -> Option<[Self; 2]> {
+        let mut ends = [0_u32; 2];
+        // SAFETY: it writes two descriptors.
+        unsafe { sys::call(sys::SOCKETPAIR, [AF_UNIX.into(), SOCKET_KIND, 0, place(&mut ends)]) }
+            .ok()?;
+        Some(ends.map(|end| Self::new(end as usize)))
     }
 
     /// Begins a message. If the socket's file is gone, the abstract name may still be there.
@@ -43,34 +58,29 @@ impl Channel {
     }
 
     fn connect(path: &[u8], start: usize, attempts: u32) -> Option<Self> {
-        let mut address = SocketAddress { family: libc::AF_UNIX, path: [0; 108] };
-        address.path.get_mut(start..start + path.len())?.copy_from_slice(path);
-        let length = (size_of::<u16>() + start + path.len()) as u32;
-        let kind = libc::SOCK_STREAM | libc::O_NONBLOCK | libc::O_CLOEXEC;
-        let socket = Some(libc::socket(libc::AF_UNIX.into(), kind, 0)).filter(|it| *it >= 0)?;
-        let channel = Self::new(socket);
-        let mut peer = [u32::MAX; 3];
-        let mut size = 12;
+        // A `struct sockaddr_un`: the family has two bytes.
+        let mut name = [0; 110];
+        let length = 2 + start + path.len();
+        name[0] = AF_UNIX;
+        name.get_mut(2 + start..length)?.copy_from_slice(path);
+        let (mut peer, mut size) = ([u32::MAX; 3], 12_u32);
         // SAFETY: the lengths are those of the address and of a `struct ucred`.
-        unsafe {
+        let channel = unsafe {
+            let socket = sys::call(sys::SOCKET, [AF_UNIX.into(), SOCKET_KIND]).ok()?;
+            let channel = Self::new(socket);
             for attempt in 1.. {
-                if libc::connect(socket, &address, length) == 0 {
-                    break;
-                } else if libc::errno() != libc::EAGAIN || attempt >= attempts {
-                    return None;
+                match sys::call(sys::CONNECT, [socket, address(&name), length]) {
+                    Ok(_) => break,
+                    Err(sys::EAGAIN) if attempt < attempts => sys::poll(-1, 0, 10),
+                    Err(_) => return None,
                 }
-                libc::usleep(10_000);
             }
-            libc::getsockopt(
-                socket,
-                libc::SOL_SOCKET,
-                libc::SO_PEERCRED,
-                peer.as_mut_ptr(),
-                &mut size,
-            );
-        }
+            let (peer, size) = (place(&mut peer), place(&mut size));
+            sys::call(sys::GETSOCKOPT, [socket, SOL_SOCKET, SO_PEERCRED, peer, size]).ok()?;
+            channel
+        };
         // Once the supervisor is gone, another user could put a socket in its place.
-        (peer[1] == libc::geteuid()).then_some(channel)
+        (peer[1] as usize == sys::user_id()?).then_some(channel)
     }
 
     pub fn put_number(&mut self, number: u64) -> Option<()> {
@@ -103,17 +113,17 @@ impl Channel {
         self.fill(&mut bytes).map(|()| u64::from_le_bytes(bytes))
     }
 
-    pub fn text(&mut self) -> Option<Buffer> {
-        let mut text = Buffer::new(self.number()? as usize)?;
-        self.fill(text.bytes()).map(|()| text)
+    pub fn text<'a>(&mut self, buffer: &'a mut Buffer) -> Option<&'a [u8]> {
+        let text = buffer.reset(self.number()? as usize)?;
+        self.fill(text).map(|()| &*text)
     }
 
     pub fn fill(&mut self, mut room: &mut [u8]) -> Option<()> {
         let socket = self.socket;
         while !room.is_empty() {
             // SAFETY: the pointer and the length are those of one slice.
-            let receive = || unsafe { libc::recv(socket, room.as_mut_ptr(), room.len(), 0) };
-            let length = self.checked(transfer(socket, libc::POLLIN, receive))?;
+            let receive = || unsafe { sys::call(sys::READ, [socket, place(room), room.len()]) };
+            let length = self.checked(transfer(socket, POLLIN, receive))?;
             room = room.get_mut(length..)?;
         }
         Some(())
@@ -126,32 +136,33 @@ impl Channel {
 
 /// Repeats the call until it moves some bytes. Time in which we were suspended does not count.
 fn transfer(
-    descriptor: c_int,
-    events: i16,
-    mut call: impl FnMut() -> isize,
+    descriptor: usize,
+    events: i32,
+    mut call: impl FnMut() -> Result<usize, Errno>,
 ) -> Result<usize, Fault> {
     let mut waited = 0;
     loop {
         match call() {
-            length @ 1.. => return Ok(length as usize),
-            -1 if [libc::EAGAIN, libc::EINTR].contains(&libc::errno()) => {}
+            Ok(length @ 1..) => return Ok(length),
+            Err(sys::EAGAIN | sys::EINTR) => {}
             _ => return Err(Fault::Closed),
         }
         if waited > MAX_SILENCE_MS {
             return Err(Fault::Silent);
         }
-        let before = libc::milliseconds();
-        libc::poll(&mut PollFd { descriptor, events, ready: 0 }, 1, TICK_MS as c_int);
-        waited += (libc::milliseconds() - before).min(TICK_MS);
+        let before = sys::milliseconds();
+        sys::poll(descriptor as i32, events, TICK_MS);
+        waited += (sys::milliseconds() - before).min(TICK_MS);
     }
 }
 
-fn send(socket: c_int, mut bytes: &[u8]) -> Result<(), Fault> {
+fn send(socket: usize, mut bytes: &[u8]) -> Result<(), Fault> {
     while !bytes.is_empty() {
         // SAFETY: the pointer and the length are those of one slice.
-        let send =
-            || unsafe { libc::send(socket, bytes.as_ptr(), bytes.len(), libc::MSG_NOSIGNAL) };
-        bytes = bytes.get(transfer(socket, libc::POLLOUT, send)?..).unwrap_or_default();
+        let send = || unsafe {
+            sys::call(sys::SENDTO, [socket, address(bytes), bytes.len(), MSG_NOSIGNAL])
+        };
+        bytes = bytes.get(transfer(socket, POLLOUT, send)?..).unwrap_or_default();
     }
     Ok(())
 }
@@ -159,6 +170,6 @@ fn send(socket: c_int, mut bytes: &[u8]) -> Result<(), Fault> {
 impl Drop for Channel {
     fn drop(&mut self) {
         // SAFETY: the socket is ours, and is not used again.
-        unsafe { libc::close(self.socket) };
+        let _ = unsafe { sys::call(sys::CLOSE, [self.socket]) };
     }
 }

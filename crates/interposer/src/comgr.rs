@@ -5,7 +5,9 @@
 
 use core::ffi::CStr;
 
-use crate::libc::{Buffer, Loaded};
+use crate::buffer::Buffer;
+use crate::elf::LinkMap;
+use crate::sys::{address, place};
 
 /// `AMD_COMGR_STATUS_ERROR`.
 pub const ERROR: u32 = 1;
@@ -20,15 +22,25 @@ pub unsafe fn call_at(function: usize, [a, b, c, d, e, f]: [usize; 6]) -> u32 {
     unsafe { core::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f) }
 }
 
-pub struct Comgr(Loaded);
+pub fn is_named_so(file: &LinkMap) -> bool {
+    file.file_name().windows(9).any(|part| part == b"amd_comgr")
+}
 
-fn place<T>(value: &mut T) -> usize {
-    core::ptr::from_mut(value).expose_provenance()
+pub struct Comgr {
+    file: &'static LinkMap,
+    /// If the file is only a wrapper around some of comgr's functions, the comgr that has the rest.
+    wrapped: Option<&'static LinkMap>,
 }
 
 impl Comgr {
-    pub fn holding(function: usize) -> Option<Self> {
-        Loaded::at(function).map(Self)
+    pub fn of(file: &'static LinkMap) -> Self {
+        let is_whole = |it: &&LinkMap| it.lookup(c"amd_comgr_create_data").is_some();
+        let mut others = file.others().filter(|other| is_named_so(other));
+        Self { file, wrapped: if is_whole(&file) { None } else { others.find(is_whole) } }
+    }
+
+    fn symbol(&self, name: &CStr) -> Option<usize> {
+        self.file.lookup(name).or_else(|| self.wrapped?.lookup(name))
     }
 
     /// None unless the function is there and succeeds.
@@ -36,7 +48,7 @@ impl Comgr {
         let mut words = leading.iter().chain(trailing).copied();
         let arguments = [(); 6].map(|()| words.next().unwrap_or(0));
         // SAFETY: its callers pass what each function takes, all of it words.
-        let status = unsafe { call_at(self.0.symbol(name)?, arguments) };
+        let status = unsafe { call_at(self.symbol(name)?, arguments) };
         (status == 0).then_some(())
     }
 
@@ -47,12 +59,18 @@ impl Comgr {
     }
 
     /// Calls a getter twice: for the size, and then for the bytes.
-    pub fn bytes(&self, getter: &CStr, leading: &[usize]) -> Option<Buffer> {
+    pub fn bytes<'a>(
+        &self,
+        getter: &CStr,
+        leading: &[usize],
+        buffer: &'a mut Buffer,
+    ) -> Option<&'a [u8]> {
         let mut size = 0;
         self.call(getter, leading, &[place(&mut size), 0])?;
-        let mut buffer = Buffer::new(size)?;
-        self.call(getter, leading, &[place(&mut size), buffer.bytes().as_mut_ptr() as usize])
-            .map(|()| buffer)
+        let room = buffer.reset(size)?;
+        // Some getters leave the terminating NUL unwritten.
+        room.last_mut().into_iter().for_each(|last| *last = 0);
+        self.call(getter, leading, &[place(&mut size), place(room)]).map(|()| &*room)
     }
 
     pub fn major_version(&self) -> Option<usize> {
@@ -72,16 +90,12 @@ impl Comgr {
     pub fn new_data_object(
         &self,
         kind: usize,
-        name: &mut Buffer,
+        name: &[u8],
         bytes: &[u8],
     ) -> Option<DataObject<'_>> {
         let data_object =
             DataObject { comgr: self, handle: self.number(c"amd_comgr_create_data", &[kind])? };
-        self.call(
-            c"amd_comgr_set_data_name",
-            &[data_object.handle, name.bytes().as_ptr() as usize],
-            &[],
-        )?;
+        self.call(c"amd_comgr_set_data_name", &[data_object.handle, address(name)], &[])?;
         match bytes.len() {
             // comgr rejects both setting an empty buffer and getting unset bytes, so use an empty
             // file slice.
@@ -90,11 +104,9 @@ impl Comgr {
                 &[data_object.handle, usize::MAX, 0, 0],
                 &[],
             ),
-            length => self.call(
-                c"amd_comgr_set_data",
-                &[data_object.handle, length, bytes.as_ptr() as usize],
-                &[],
-            ),
+            length => {
+                self.call(c"amd_comgr_set_data", &[data_object.handle, length, address(bytes)], &[])
+            }
         }?;
         Some(data_object)
     }

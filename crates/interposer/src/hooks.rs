@@ -1,13 +1,14 @@
 //! The hooks between a caller and comgr's functions.
 
-use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, Ordering::SeqCst};
 
 use crate::comgr::{ERROR, Function, call_at};
-use crate::wire::{HAS_UNKNOWN_SETTING, IS_LINKED, LINKS_DEVICE_LIBRARIES};
+use crate::elf::LinkMap;
+use crate::wire::{HAS_UNKNOWN_SETTING, LINKS_DEVICE_LIBRARIES};
 use crate::{marks, order, route};
 
 #[derive(Clone, Copy)]
-pub enum Role {
+enum Role {
     DoAction,
     Destroy,
     SetIsa,
@@ -39,11 +40,8 @@ const TRANSPARENT_SETTERS: [&[u8]; 8] = [
     b"package_entry_ids",
 ];
 
-/// `exports` passes this as a fifth argument of `amd_comgr_do_action`, which takes four.
-pub const FROM_EXPORT: usize = usize::from_le_bytes(*b"exported");
-
 impl Role {
-    pub fn of(symbol: &[u8]) -> Option<Self> {
+    fn of(symbol: &[u8]) -> Option<Self> {
         match symbol.strip_prefix(b"amd_comgr_")? {
             b"do_action" => Some(Self::DoAction),
             b"data_set_add" => Some(Self::AddToSet),
@@ -59,14 +57,13 @@ impl Role {
     }
 
     /// # Safety
-    /// `real` is the function of this role, and these are its caller's arguments.
-    pub unsafe fn dispatch(self, real: usize, arguments: [usize; 6]) -> u32 {
-        let [a, b, c, d, e, _] = arguments;
-        let flags = if e == FROM_EXPORT { IS_LINKED } else { 0 };
+    /// `real` is the file's function of this role, and these are its caller's arguments.
+    unsafe fn dispatch(self, file: &'static LinkMap, real: usize, arguments: [usize; 6]) -> u32 {
+        let [a, b, c, d, ..] = arguments;
         match self {
             Self::DoAction => {
                 // SAFETY: as above.
-                if let Some(status) = unsafe { route::forward(real, a as u32, [b, c, d], flags) } {
+                if let Some(status) = unsafe { route::forward(file, real, a as u32, [b, c, d]) } {
                     return status;
                 }
             }
@@ -93,19 +90,26 @@ impl Role {
 
 /// A program may load several comgrs, so each real function gets a hook of its own.
 struct Slot {
+    is_taken: AtomicBool,
+    file: AtomicPtr<LinkMap>,
     real: AtomicUsize,
     role: AtomicU8,
 }
 
 macro_rules! hooks {
-    ($($slot:literal)*) => { [$(hook::<$slot> as Function),*] };
+    ($($row:literal)*) => { [$(hooks!(@ $row: 0 1 2 3 4 5 6 7)),*] };
+    (@ $row:literal: $($column:literal)*) => { [$(hook::<{ 8 * $row + $column }> as Function),*] };
 }
 
-const COUNT: usize = 32;
-static HOOKS: [Function; COUNT] =
-    hooks!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
-static SLOTS: [Slot; COUNT] =
-    [const { Slot { real: AtomicUsize::new(0), role: AtomicU8::new(0) } }; COUNT];
+static HOOKS: [[Function; 8]; 8] = hooks!(0 1 2 3 4 5 6 7);
+static SLOTS: [Slot; 64] = [const {
+    Slot {
+        is_taken: AtomicBool::new(false),
+        file: AtomicPtr::new(core::ptr::null_mut()),
+        real: AtomicUsize::new(0),
+        role: AtomicU8::new(0),
+    }
+}; 64];
 
 unsafe extern "C" fn hook<const SLOT: usize>(
     a: usize,
@@ -115,33 +119,48 @@ unsafe extern "C" fn hook<const SLOT: usize>(
     e: usize,
     f: usize,
 ) -> u32 {
-    let Slot { real, role } = &SLOTS[SLOT];
+    let Slot { file, real, role, .. } = &SLOTS[SLOT];
+    let role = ROLES[usize::from(role.load(SeqCst)) % ROLES.len()];
     // SAFETY: the slot was filled before this hook's address was given out.
-    unsafe {
-        ROLES[usize::from(role.load(SeqCst)) % ROLES.len()]
-            .dispatch(real.load(SeqCst), [a, b, c, d, e, f])
-    }
+    unsafe { role.dispatch(&*file.load(SeqCst), real.load(SeqCst), [a, b, c, d, e, f]) }
 }
 
 extern "C" fn fail() -> u32 {
     ERROR
 }
 
-/// The address to bind callers to, in place of the real function's.
-pub fn hook_for(real: usize, role: Role) -> usize {
-    let claim = |(slot, _): &(&Slot, Function)| {
-        slot.real
-            .compare_exchange(0, real, SeqCst, SeqCst)
-            .map_or_else(|other| other == real, |_| true)
+/// # Safety
+/// The loader has mapped this comgr, and not yet relocated it.
+pub unsafe fn install(file: &'static LinkMap) {
+    // SAFETY: as above.
+    let redirected = unsafe {
+        file.redirect(|symbol| hook_for(file, symbol.address?, Role::of(symbol.name.to_bytes())?))
     };
-    let Some((slot, hook)) = SLOTS.iter().zip(HOOKS).find(claim) else {
+    if redirected.is_none() {
+        route::unsandboxed(b"its symbol table cannot be replaced");
+    }
+}
+
+/// The slots stay filled: at exit, other threads may still call them.
+pub fn release(file: &LinkMap) {
+    for slot in SLOTS.iter().filter(|slot| core::ptr::eq(slot.file.load(SeqCst), file)) {
+        slot.is_taken.store(false, SeqCst);
+    }
+}
+
+/// The address to bind callers to, in place of the real function's.
+fn hook_for(file: &'static LinkMap, real: usize, role: Role) -> Option<usize> {
+    let mut slots = SLOTS.iter().zip(HOOKS.as_flattened());
+    let Some((slot, hook)) = slots.find(|(slot, _)| !slot.is_taken.swap(true, SeqCst)) else {
         marks::HAS_LOST_TRACK.store(true, SeqCst);
         let is_refused = matches!(role, Role::DoAction)
-            && route::unsandboxed(b"the program has loaded comgr too many times").is_some();
-        return if is_refused { fail as *const () as usize } else { real };
+            && route::unsandboxed(b"the program has loaded too many comgrs").is_some();
+        return is_refused.then_some(fail as *const () as usize);
     };
+    slot.file.store(core::ptr::from_ref(file).cast_mut(), SeqCst);
+    slot.real.store(real, SeqCst);
     slot.role.store(role as u8, SeqCst);
-    hook as usize
+    Some(*hook as usize)
 }
 
 #[cfg(test)]

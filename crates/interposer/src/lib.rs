@@ -1,9 +1,8 @@
-//! The library that `run` and `env` load into the user's program.
+//! The library that `run` and `env` load into the user's program, through `LD_AUDIT`.
 //!
-//! It is loaded twice. As an audit library (`audit`) it sees each binding to comgr, `dlsym`'s
-//! included, and points it at a hook. As a preload (`exports`) it catches the callers that
-//! the loader does not audit. It has no thread, no lock and no open file between calls, so a fork
-//! cannot harm it. `build.rs` compiles it with no dependency but the C library.
+//! The variable reaches every child, whatever its C library, so this library needs none: musl ignores
+//! the variable, and any glibc can load the file. When a comgr is mapped, its symbols are pointed at
+//! hooks. There is no thread, no lock and no open file between calls, so a fork does no harm.
 //!
 //! To find the per-user server, it runs `comgr-sandbox server connect`, which works out the address and
 //! becomes the server if there is none. So this library, which a shell keeps across upgrades, knows
@@ -12,23 +11,21 @@
 #![cfg_attr(not(test), no_std)]
 
 mod audit;
+mod buffer;
 mod call;
 mod channel;
 mod comgr;
-mod exports;
+mod elf;
 mod hooks;
-mod libc;
 mod marks;
 mod order;
 mod restart;
 mod route;
+#[cfg(not(test))]
+mod runtime;
 mod server;
 mod startup;
 mod stderr;
+mod sys;
+mod valgrind;
 mod wire;
-
-#[cfg(not(test))]
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    libc::abort()
-}

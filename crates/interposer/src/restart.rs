@@ -1,14 +1,17 @@
 //! Restarts a program that could not start with the interposer, before any of its code has run.
 //!
 //! With an audit library, glibc lays out static TLS before it loads the program's libraries, and
-//! jemalloc and TSan no longer fit. ASan refuses to run unless it comes before every preload.
-//! Variables cure both, but would harm other programs: spare TLS is taken from every thread's stack.
-//! So they are added for this one `execve`, after a marker, and hidden again afterwards.
+//! jemalloc and TSan no longer fit. A tunable cures that, but would harm other programs: spare TLS is
+//! taken from every thread's stack. So it is added for this one `execve`, after a marker, and hidden
+//! again afterwards.
 
 use core::ffi::{CStr, c_char};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
-use crate::libc::{self, number};
+use crate::elf::LinkMap;
+use crate::startup::number;
+use crate::sys::{self, address, place};
+use crate::valgrind;
 
 /// Its value is the TLS that was asked for.
 const MARKER: &[u8] = b"COMGR_SANDBOX_STATIC_TLS=";
@@ -16,24 +19,18 @@ const MARKER: &[u8] = b"COMGR_SANDBOX_STATIC_TLS=";
 const NAME: &[u8] = b"COMGR_SANDBOX_NAME=";
 const HIDDEN: &CStr = c"COMGR_SANDBOX_RESTARTED=1";
 const TUNABLE: &[u8] = b"glibc.rtld.optional_static_tls=";
-const PRELOAD: &[u8] = b"LD_PRELOAD=";
 /// glibc's default for the tunable.
 const SPARE_TLS: usize = 512;
 /// Room for the libraries that are still to be loaded, which saves restarting again.
 const MARGIN: usize = 2048;
 const PT_TLS: u64 = 7;
 const AT_EXECFN: usize = 31;
-const SYS_STAT: usize = 4;
-const SYS_EXECVE: usize = 59;
 const MAX_COMMAND_LINE: usize = 8 << 20;
 const EXECUTABLE: &CStr = c"/proc/self/exe";
 
 static ENVIRONMENT: AtomicPtr<*const c_char> = AtomicPtr::new(core::ptr::null_mut());
 static ADDED_TLS: AtomicUsize = AtomicUsize::new(0);
 static NEEDED_TLS: AtomicUsize = AtomicUsize::new(0);
-/// Whether an earlier restart has put ASan first.
-static PRELOADED_ASAN: AtomicBool = AtomicBool::new(false);
-static ASAN: AtomicPtr<c_char> = AtomicPtr::new(core::ptr::null_mut());
 
 /// Hides what a restart added. The loader has read it by now.
 ///
@@ -42,36 +39,46 @@ static ASAN: AtomicPtr<c_char> = AtomicPtr::new(core::ptr::null_mut());
 pub unsafe fn note_environment(list: *mut *const c_char) {
     ENVIRONMENT.store(list, Relaxed);
     // SAFETY: as above.
-    let entries = unsafe { libc::strings(list) }.enumerate();
+    let entries = unsafe { sys::strings(list) }.enumerate();
     for (index, entry) in entries.skip_while(|(_, entry)| !entry.starts_with(MARKER)) {
         if let Some(size) = entry.strip_prefix(MARKER) {
             ADDED_TLS.store(number(size), Relaxed);
+        } else if let Some(name) = entry.strip_prefix(NAME) {
+            sys::set_thread_name(name);
         }
-        if let Some(name) = entry.strip_prefix(NAME) {
-            libc::set_process_name(name);
-        }
-        PRELOADED_ASAN.fetch_or(entry.starts_with(PRELOAD), Relaxed);
         // SAFETY: the index is within the list. Shortening the list would hide the auxiliary vector.
         unsafe { *list.add(index) = HIDDEN.as_ptr() };
     }
 }
 
 /// Called for each library that the program starts with. Returns if no restart is needed or possible.
-pub fn check(library: &'static CStr, needs_static_tls: bool) {
-    let name = library.to_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-    let is_asan = name.starts_with(b"libasan.so") || name.starts_with(b"libclang_rt.asan");
-    if is_asan {
-        ASAN.store(library.as_ptr().cast_mut(), Relaxed);
-    }
-    let size = if library.to_bytes().contains(&b'/') { tls_size(library).unwrap_or(0) } else { 0 };
+pub fn check_library(library: &LinkMap) {
+    let path = library.path();
+    let size = if path.to_bytes().contains(&b'/') { tls_size(path).unwrap_or(0) } else { 0 };
     let needed = NEEDED_TLS.fetch_add(size, Relaxed) + size;
     let added = ADDED_TLS.load(Relaxed);
     // What a library takes from the spare TLS would be missing when the program opens another.
-    let takes_spare = needs_static_tls && size > 0 && !name.starts_with(b"libc.so");
-    if needed > added.max(if takes_spare { 0 } else { SPARE_TLS })
-        || is_asan && !PRELOADED_ASAN.load(Relaxed)
-    {
+    let takes_spare =
+        library.needs_static_tls() && size > 0 && !library.file_name().starts_with(b"libc.so");
+    if needed > added.max(if takes_spare { 0 } else { SPARE_TLS }) && !valgrind::is_running() {
         restart(added.max(needed + MARGIN));
+    }
+}
+
+/// The path that the process was executed with. The auxiliary vector follows the environment, and the
+/// null pointers that the loader leaves for variables that it removes.
+pub fn executed_path() -> Option<&'static CStr> {
+    let mut word = ENVIRONMENT.load(Relaxed).cast::<usize>();
+    // SAFETY: the kernel lays the stack out so, and ends the vector with a zero tag.
+    unsafe {
+        word = word.add(sys::strings(word.as_ref().map(|_| word.cast())?).count());
+        while *word == 0 {
+            word = word.add(1);
+        }
+        let pairs = (0..).map(|index| word.cast::<[usize; 2]>().add(index).read());
+        let [_, path] =
+            pairs.take_while(|[tag, _]| *tag != 0).find(|[tag, _]| *tag == AT_EXECFN)?;
+        Some(CStr::from_ptr(path as *const c_char))
     }
 }
 
@@ -79,14 +86,14 @@ pub fn check(library: &'static CStr, needs_static_tls: bool) {
 fn read_file<'a>(path: &CStr, room: &'a mut [u8]) -> Option<&'a [u8]> {
     // SAFETY: the path is a C string, each read stays within the slice, and the descriptor is ours.
     unsafe {
-        let file = Some(libc::open(path.as_ptr(), libc::O_CLOEXEC)).filter(|file| *file >= 0)?;
+        let file = sys::call(sys::OPEN, [address(path), sys::O_CLOEXEC]).ok()?;
         let mut length = 0;
         while let Some(rest @ [_, ..]) = room.get_mut(length..)
-            && let count @ 1.. = libc::read(file, rest.as_mut_ptr().cast(), rest.len())
+            && let Ok(count @ 1..) = sys::call(sys::READ, [file, place(rest), rest.len()])
         {
-            length += count as usize;
+            length += count;
         }
-        libc::close(file);
+        let _ = sys::call(sys::CLOSE, [file]);
         room.get(..length)
     }
 }
@@ -105,9 +112,9 @@ fn tls_size(library: &CStr) -> Option<usize> {
 
 /// Never freed, since the process is about to be replaced.
 fn allocate<T>(count: usize) -> Option<&'static mut [T]> {
-    let memory = libc::calloc(count, size_of::<T>()).cast::<T>();
+    let memory = sys::map(count * size_of::<T>())?.cast::<T>();
     // SAFETY: it is used for bytes and pointers, for which zeros are valid.
-    (!memory.is_null()).then(|| unsafe { core::slice::from_raw_parts_mut(memory, count) })
+    Some(unsafe { core::slice::from_raw_parts_mut(memory, count) })
 }
 
 fn joined(parts: &[&[u8]]) -> Option<*const c_char> {
@@ -135,44 +142,42 @@ fn decimal(mut value: usize, room: &mut [u8; 20]) -> &[u8] {
 
 fn restart(tls: usize) -> Option<()> {
     // SAFETY: this is the process's environment.
-    let own = unsafe { libc::strings(ENVIRONMENT.load(Relaxed)) };
+    let own = unsafe { sys::strings(ENVIRONMENT.load(Relaxed)) };
     let own = own.filter(|entry| *entry != HIDDEN.to_bytes_with_nul());
     let value_of =
         |name: &[u8]| own.clone().filter_map(|it| it.strip_prefix(name)?.strip_suffix(&[0])).last();
     let mut tunables =
         value_of(b"GLIBC_TUNABLES=").unwrap_or_default().rsplit(|byte| *byte == b':');
     let spare = tunables.find_map(|it| it.strip_prefix(TUNABLE)).map_or(SPARE_TLS, number);
-    // SAFETY: it is null or the loader's name for a library.
-    let asan = unsafe { ASAN.load(Relaxed).as_ref().map(|path| CStr::from_ptr(path).to_bytes()) };
-    // The loader applies every entry for the tunables, and takes the last for the preloads.
+    // The loader applies every entry for the tunables.
     let added = [
-        joined(&[MARKER, decimal(tls, &mut [0; 20])]),
-        joined(&[NAME, &libc::process_name()]),
+        Some(joined(&[MARKER, decimal(tls, &mut [0; 20])])?),
+        joined(&[NAME, &sys::thread_name()]),
         joined(&[b"GLIBC_TUNABLES=", TUNABLE, decimal(spare + tls, &mut [0; 20])]),
-        asan.and_then(|asan| joined(&[PRELOAD, asan, b":", value_of(PRELOAD).unwrap_or_default()])),
     ];
-    added[0]?;
     let variables =
         null_terminated(own.map(|it| it.as_ptr().cast()).chain(added.into_iter().flatten()))?;
 
     // Unlike `argv`, this still has the loader's own arguments if it was run by name.
     let line = read_file(c"/proc/self/cmdline", allocate(MAX_COMMAND_LINE)?)?;
     let arguments = line.split_inclusive(|byte| *byte == 0).map(|word| word.as_ptr().cast());
+    let arguments = null_terminated(arguments)?;
     // Some programs go by the path that they were executed with. For a script, that is not this file.
-    let executed = libc::getauxval(AT_EXECFN) as *const c_char;
-    let is_this_file = identity(executed) == Some(identity(EXECUTABLE.as_ptr())?);
-    let path = if is_this_file { executed } else { EXECUTABLE.as_ptr() };
+    let own_file = identity(EXECUTABLE)?;
+    let path =
+        executed_path().filter(|path| identity(path) == Some(own_file)).unwrap_or(EXECUTABLE);
     // SAFETY: both lists end in a null pointer.
-    unsafe { libc::syscall(SYS_EXECVE, path, null_terminated(arguments)?, variables) };
+    let _ =
+        unsafe { sys::call(sys::EXECVE, [address(path), arguments as usize, variables as usize]) };
     None
 }
 
 /// The device and the inode.
-fn identity(path: *const c_char) -> Option<[u64; 2]> {
+fn identity(path: &CStr) -> Option<[u64; 2]> {
     let mut status = [0_u64; 18];
-    // SAFETY: that is the size of a `struct stat`, and the kernel checks the path.
-    (unsafe { libc::syscall(SYS_STAT, path, status.as_mut_ptr()) } == 0)
-        .then(|| [status[0], status[1]])
+    // SAFETY: that is the size of a `struct stat`.
+    unsafe { sys::call(sys::STAT, [address(path), place(&mut status)]) }.ok()?;
+    Some([status[0], status[1]])
 }
 
 #[cfg(test)]

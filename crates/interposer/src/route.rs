@@ -5,8 +5,9 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::call::{Answer, Call};
 use crate::channel::{Channel, Fault};
 use crate::comgr::{Comgr, ERROR};
+use crate::elf::LinkMap;
 use crate::stderr::{self, Line};
-use crate::{libc, server, startup, wire};
+use crate::{server, startup, sys, wire};
 
 /// A suspended `run` is left alone this long, so that it does not delay every call.
 const SKIP_MS: u64 = 60_000;
@@ -49,33 +50,33 @@ fn is_left_to_comgr(major: usize, action: u32) -> bool {
 /// Returns `None`, with the results untouched, if the real function must be called.
 ///
 /// # Safety
-/// `real` is `amd_comgr_do_action`, and the rest are its arguments.
+/// `real` is the file's `amd_comgr_do_action`, and the rest are its arguments.
 pub unsafe fn forward(
+    file: &'static LinkMap,
     real: usize,
     action: u32,
     [info, inputs, results]: [usize; 3],
-    flags: u64,
 ) -> Option<u32> {
-    let Some((major, comgr)) = Comgr::holding(real).and_then(|it| Some((it.major_version()?, it)))
-    else {
+    let comgr = Comgr::of(file);
+    let Some(major) = comgr.major_version() else {
         return unsandboxed(b"its comgr does not tell its version");
     };
     if is_left_to_comgr(major, action) || [info, inputs, results].contains(&0) {
         return None;
     }
-    answer(&Call { comgr, real, action, info, inputs, results, flags })
+    answer(&Call { comgr, real, action, info, inputs, results })
 }
 
 /// Returns the call's status, or `None` if the real function must be called.
 fn answer(call: &Call) -> Option<u32> {
     let mut attempts = Attempts::default();
     let run = startup::variable(wire::SOCKET_VARIABLE);
-    if let Some(run) = run.filter(|_| libc::milliseconds() >= SKIP_RUN_UNTIL.load(Relaxed)) {
+    if let Some(run) = run.filter(|_| sys::milliseconds() >= SKIP_RUN_UNTIL.load(Relaxed)) {
         match attempts.ask(run, call) {
             Some(Answer::Status(status)) => return Some(status),
             Some(Answer::CallComgr) => return None,
             None if attempts.fault == Some(Fault::Silent) => {
-                SKIP_RUN_UNTIL.store(libc::milliseconds() + SKIP_MS, Relaxed);
+                SKIP_RUN_UNTIL.store(sys::milliseconds() + SKIP_MS, Relaxed);
             }
             None => {}
         }
@@ -131,9 +132,9 @@ fn report_bypass(run: &[u8]) -> Option<()> {
 
 /// Tells `run` that its child's calls will be seen.
 pub fn report_loading() -> Option<()> {
-    let run = libc::number(startup::variable(wire::RUN_VARIABLE)?);
-    (run == libc::getppid() as usize).then_some(())?;
+    let run = startup::number(startup::variable(wire::RUN_VARIABLE)?);
+    (run == sys::parent_id()?).then_some(())?;
     let mut channel = Channel::open(startup::variable(wire::SOCKET_VARIABLE)?, wire::LOADED)?;
-    channel.put(&libc::process_name())?;
+    channel.put(&sys::thread_name())?;
     channel.flush()
 }

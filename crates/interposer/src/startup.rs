@@ -2,16 +2,17 @@
 //! with a title, so ours are copied.
 
 use core::ffi::{c_char, c_int};
+use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use crate::{libc, restart};
+use crate::elf::LinkMap;
+use crate::{restart, sys, valgrind};
 
 /// The per-user server needs these to find the store and its temporary directory.
-const KEPT_PREFIXES: [&[u8]; 7] = [
+const KEPT_PREFIXES: [&[u8]; 6] = [
     b"COMGR_SANDBOX_",
     b"HOME=",
     b"XDG_CACHE_HOME=",
     b"TMPDIR=",
-    b"TZ=",
     b"SLURM_JOB_ID=",
     b"LD_LIBRARY_PATH=",
 ];
@@ -19,6 +20,8 @@ const SIZE: usize = 64 << 10;
 
 /// C strings, followed by zeros. Only the constructor writes it.
 static mut KEPT: [u8; SIZE] = [0; SIZE];
+
+static EXECUTABLE: AtomicPtr<LinkMap> = AtomicPtr::new(core::ptr::null_mut());
 
 type Constructor = unsafe extern "C" fn(c_int, *const *const c_char, *mut *const c_char);
 
@@ -30,7 +33,8 @@ unsafe extern "C" fn keep_variables(_: c_int, _: *const *const c_char, list: *mu
     // SAFETY: the loader passes the environment, and no other code of this library has run yet.
     let (entries, mut room) = unsafe {
         restart::note_environment(list);
-        (libc::strings(list), core::slice::from_raw_parts_mut((&raw mut KEPT).cast::<u8>(), SIZE))
+        valgrind::leave_launcher(list);
+        (sys::strings(list), core::slice::from_raw_parts_mut((&raw mut KEPT).cast::<u8>(), SIZE))
     };
     for entry in entries.filter(|it| KEPT_PREFIXES.iter().any(|prefix| it.starts_with(prefix))) {
         if entry.len() < room.len() {
@@ -52,4 +56,25 @@ pub fn variables() -> impl Iterator<Item = &'static [u8]> {
 pub fn variable(name: &str) -> Option<&'static [u8]> {
     let value = variables().find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
     value.filter(|value| !value.is_empty())
+}
+
+pub fn note_executable(file: &'static LinkMap) {
+    EXECUTABLE.store(core::ptr::from_ref(file).cast_mut(), Relaxed);
+}
+
+/// Each `NAME=value` that the program has now, with its terminating NUL.
+pub fn current_variables() -> Option<impl Iterator<Item = &'static [u8]>> {
+    // SAFETY: the executable and its C library are never unloaded, and `__environ` is such a list.
+    unsafe {
+        let executable = EXECUTABLE.load(Relaxed).as_ref()?;
+        let mut files = core::iter::once(executable).chain(executable.others());
+        let list = files.find_map(|file| file.lookup(c"__environ"))?;
+        Some(sys::strings(*(list as *const *const *const c_char)))
+    }
+}
+
+/// The digits at the start of the text.
+pub fn number(text: &[u8]) -> usize {
+    let digits = text.iter().take_while(|byte| byte.is_ascii_digit());
+    digits.fold(0, |sum: usize, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()))
 }

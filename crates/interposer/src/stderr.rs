@@ -2,32 +2,30 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::libc;
+use crate::sys::{self, address};
 
-const SYS_RT_SIGTIMEDWAIT: usize = 128;
 const SIGPIPE_SET: u64 = 1 << 12;
-const EPIPE: i32 = 32;
 
 pub fn print(text: &[u8]) {
     print_to(2, text);
 }
 
 /// A closed pipe must not kill the program.
-pub fn print_to(descriptor: i32, mut text: &[u8]) {
+pub fn print_to(descriptor: usize, mut text: &[u8]) {
     while !text.is_empty() {
         // SAFETY: the pointer and the length are those of one slice. The second call takes the SIGPIPE
         // that the first has raised, without waiting.
-        let (written, error) = libc::with_signals_blocked(SIGPIPE_SET, || unsafe {
-            let written = libc::write(descriptor, text.as_ptr().cast(), text.len());
-            let error = libc::errno();
-            if written < 0 && error == EPIPE {
-                libc::syscall(SYS_RT_SIGTIMEDWAIT, &SIGPIPE_SET, 0_usize, &[0_u64; 2], 8_usize);
+        let written = sys::with_signals_blocked(SIGPIPE_SET, || unsafe {
+            let written = sys::call(sys::WRITE, [descriptor, address(text), text.len()]);
+            if written == Err(sys::EPIPE) {
+                let (signals, no_time) = (address(&SIGPIPE_SET), address(&[0_u64; 2]));
+                let _ = sys::call(sys::RT_SIGTIMEDWAIT, [signals, 0, no_time, 8]);
             }
-            (written, error)
+            written
         });
         match written {
-            1.. => text = text.get(written as usize..).unwrap_or_default(),
-            -1 if error == libc::EINTR => {}
+            Ok(length @ 1..) => text = text.get(length..).unwrap_or_default(),
+            Err(sys::EINTR) => {}
             _ => return,
         }
     }

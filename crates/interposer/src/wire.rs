@@ -14,6 +14,16 @@ pub const RUN_VARIABLE: &str = "COMGR_SANDBOX_RUN";
 pub const PROGRAM_VARIABLE: &str = "COMGR_SANDBOX_PROGRAM";
 /// If set, a call that cannot be sandboxed fails.
 pub const STRICT_VARIABLE: &str = "COMGR_SANDBOX_STRICT";
+/// If it [`is_on`], the program's calls are left alone.
+pub const DISABLE_VARIABLE: &str = "COMGR_SANDBOX_DISABLE";
+/// The null HIP runtime's settings.
+pub const CAPTURE_VARIABLE: &str = "COMGR_SANDBOX_CAPTURE";
+/// The null HIP runtime gives a thread this name while MIOpen compiles on it.
+pub const MIOPEN_THREAD: [u8; 16] = *b"MIOpen capture\0\0";
+
+pub fn is_on(value: &[u8]) -> bool {
+    !matches!(value, b"" | b"0" | b"false" | b"no" | b"off")
+}
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"comgrsbx");
 /// Raise this with any change to the messages, and keep reading version 2: a shell that `env` set up
@@ -42,12 +52,15 @@ pub const LOGS: u64 = 1;
 pub const LINKS_DEVICE_LIBRARIES: u64 = 2;
 /// A setter was called whose meaning is not known.
 pub const HAS_UNKNOWN_SETTING: u64 = 4;
-/// The caller may have used setters that were not audited.
+/// The caller may have used setters that were not hooked. Only version 2 sets it.
+#[allow(dead_code)]
 pub const IS_LINKED: u64 = 8;
 /// The list of options has one item, which holds them all.
 pub const HAS_FLAT_OPTIONS: u64 = 16;
 /// The call names entries of a bundle or a package, as the runtime does to load a code object.
 pub const NAMES_ENTRIES: u64 = 32;
+/// The result goes to the scratch cache of a captured MIOpen, and nowhere else.
+pub const IS_FROM_MIOPEN: u64 = 64;
 
 pub const CALL_COMGR: u64 = u64::MAX;
 /// Sent when the compile begins, and then each second.

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use super::events;
 use crate::sandbox::protocol::{Event, JobSpec};
+use crate::util::Text;
 
 /// A worker inherits the fork server's.
 static ASKED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -33,7 +34,12 @@ pub unsafe fn set(own_dir: &Path, spec: &JobSpec) {
     // LLVM prefers this spelling of the working directory, as in debug information.
     let is_another = |dir: &&Path| std::env::current_dir().is_ok_and(|real| real != *dir);
     let dir = Some(spec.working_dir.as_path()).filter(is_another);
-    for (name, value) in of_job.chain(dir.map(|dir| ("PWD", dir))).chain([("TMPDIR", own_dir)]) {
+    let own = [
+        ("PWD", dir),
+        ("TZ", spec.time_zone.as_ref().map(Text::as_path)),
+        ("TMPDIR", Some(own_dir)),
+    ];
+    for (name, value) in of_job.chain(own.into_iter().filter_map(|(name, it)| Some((name, it?)))) {
         // SAFETY: as above.
         unsafe { std::env::set_var(name, value) };
     }

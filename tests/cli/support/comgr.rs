@@ -28,7 +28,7 @@ fn toolchains() -> PathBuf {
 }
 
 /// Skips the calling test where the user can see it, or fails it in CI.
-pub(super) fn skip(missing: &str) {
+pub fn skip(missing: &str) {
     assert!(std::env::var_os("CI").is_none(), "{missing} is not installed; run scripts/toolchains");
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Unlike `eprintln!`, this is not captured.
@@ -42,6 +42,15 @@ pub fn installed_program(name: &str) -> Option<PathBuf> {
         .find(|path| path.is_file());
     found.or_else(|| {
         skip(name);
+        None
+    })
+}
+
+/// The root of glibc 2.17.
+pub fn old_glibc() -> Option<String> {
+    let root = toolchains().join("glibc217/x86_64-conda-linux-gnu/sysroot");
+    root.exists().then(|| root.display().to_string()).or_else(|| {
+        skip("glibc 2.17");
         None
     })
 }

@@ -2,14 +2,14 @@
 
 mod cases;
 mod clients;
-mod comgr;
+pub mod comgr;
 pub mod elf;
 pub mod miopen;
 pub mod processes;
 mod project;
 mod random;
 pub mod reduction;
-mod session;
+pub mod session;
 pub mod slurm;
 pub mod tree;
 

@@ -1,0 +1,55 @@
+//! What compiled Rust expects of a C library.
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: it raises SIGILL.
+    unsafe { core::arch::asm!("ud2", options(noreturn)) }
+}
+
+core::arch::global_asm!(
+    ".irp name, memcpy, memmove, memset, memcmp, bcmp, strlen",
+    r".globl \name",
+    r".hidden \name",
+    ".endr",
+    "memmove:",
+    "    cmp rdi, rsi",
+    "    jbe memcpy",
+    "    mov rax, rdi",
+    "    lea rdi, [rdi + rdx - 1]",
+    "    lea rsi, [rsi + rdx - 1]",
+    "    mov rcx, rdx",
+    "    std",
+    "    rep movsb",
+    "    cld",
+    "    ret",
+    "memcpy:",
+    "    mov rax, rdi",
+    "    mov rcx, rdx",
+    "    rep movsb",
+    "    ret",
+    "memset:",
+    "    mov r8, rdi",
+    "    mov eax, esi",
+    "    mov rcx, rdx",
+    "    rep stosb",
+    "    mov rax, r8",
+    "    ret",
+    "memcmp:",
+    "bcmp:",
+    "    xor eax, eax",
+    "    xor ecx, ecx",
+    "2:  cmp rcx, rdx",
+    "    je 3f",
+    "    movzx eax, byte ptr [rdi + rcx]",
+    "    movzx r8d, byte ptr [rsi + rcx]",
+    "    inc rcx",
+    "    sub eax, r8d",
+    "    jz 2b",
+    "3:  ret",
+    "strlen:",
+    "    mov rax, -1",
+    "4:  inc rax",
+    "    cmp byte ptr [rdi + rax], 0",
+    "    jne 4b",
+    "    ret",
+);
