@@ -12,7 +12,7 @@ use super::session::{CaptureOptions, Ending, Trust, capture};
 use super::{Device, Error};
 use crate::engine::EnginePool;
 use crate::intercept::CallOptions;
-use crate::miopen::{Capture, Convolution, DriverLines, Place};
+use crate::miopen::{Capture, Convolution, DriverLines, Place, Search};
 use crate::sandbox::Scratch;
 use crate::util::{CancelToken, Notice, Text, cannot, counted};
 
@@ -25,6 +25,8 @@ pub struct DriverOptions<'a> {
     pub device: &'a Device,
     /// Each line is repeated for these too.
     pub batches: &'a [NonZeroU32],
+    /// Whether every line is tuned as PyTorch's `cudnn.benchmark` would.
+    pub searches: bool,
     pub calls: CallOptions,
     pub notify: &'a dyn Fn(Notice),
     /// Gets the count of compiles so far.
@@ -39,7 +41,8 @@ pub fn capture_driver_lines(
     let mut problems: BTreeMap<Convolution, &Place> = BTreeMap::new();
     for (convolution, place) in &lines.convolutions {
         for batch in options.batches.iter().map(|it| it.get()).chain([convolution.batch]) {
-            problems.entry(Convolution { batch, ..convolution.clone() }).or_insert(place);
+            let search = if options.searches { Search::Benchmark } else { convolution.search };
+            problems.entry(Convolution { batch, search, ..convolution.clone() }).or_insert(place);
         }
     }
     let in_scratch = cannot("use the temporary directory");
@@ -102,7 +105,11 @@ pub fn capture_driver_lines(
         let named = refused[..refused.len().min(MAX_NAMED_LINES)].join(", ");
         let text =
             format!("MIOpen refuses {}: {named}{more}", counted(refused.len(), "convolution"));
-        (options.notify)(Notice::Warning(text));
+        [text]
+            .into_iter()
+            .chain(harvest.missing_assembly())
+            .map(Notice::Warning)
+            .for_each(options.notify);
     }
     harvest.warnings().into_iter().map(Notice::Warning).for_each(options.notify);
     if harvest.description.keys.is_empty() {

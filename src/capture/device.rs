@@ -4,11 +4,27 @@ use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use crate::job::Target;
+use crate::toolchain::gpus;
 
 /// For a GPU that is in no row below.
 const DEFAULT_MEMORY_GIB: u32 = 64;
 /// On the cards that have these, SRAM ECC is on.
 const WITH_FEATURES: [&str; 5] = ["gfx906", "gfx908", "gfx90a", "gfx942", "gfx950"];
+/// These have XNACK, and no SRAM ECC.
+const WITH_XNACK: [&str; 8] =
+    ["gfx900", "gfx902", "gfx909", "gfx90c", "gfx1010", "gfx1011", "gfx1012", "gfx1013"];
+/// Tensile tells cards with one processor apart by their PCI device IDs.
+const CHIP_IDS: [(&str, u32); 9] = [
+    ("MI355X", 0x75a3),
+    ("MI350X", 0x75a0),
+    ("MI325X", 0x74a5),
+    ("MI300X", 0x74a1),
+    ("MI300A", 0x74a0),
+    ("MI250X", 0x7408),
+    ("MI250", 0x740c),
+    ("MI210", 0x740f),
+    ("MI100", 0x738c),
+];
 
 /// The model, its LLVM target name, its compute units and its VRAM in GiB. An MI250 or MI250X is two
 /// devices, and its row is for one.
@@ -66,6 +82,8 @@ pub struct Device {
     /// As HIP counts them.
     pub cus: NonZeroU32,
     pub memory_gib: u32,
+    /// 0 if it is not known.
+    pub chip_id: u32,
 }
 
 const fn card(
@@ -78,12 +96,27 @@ const fn card(
 }
 
 impl Card {
+    /// Says that the runtime will report another processor for this card.
+    pub fn override_note(self) -> Option<String> {
+        let seen = self.device().target.processor;
+        (seen != self.processor).then(|| {
+            format!(
+                "{} makes the {} a {seen}, and not a {}",
+                gpus::OVERRIDE_VARIABLE,
+                self.name,
+                self.processor
+            )
+        })
+    }
+
     pub fn device(self) -> Device {
         let target: Target = self.processor.parse().expect("the table has targets");
         // From GFX10 on, HIP counts work-group processors, each of which is two compute units.
         let cus = self.compute_units / if target.defaults_to_wave32() { 2 } else { 1 };
         let cus = NonZeroU32::new(cus).expect("the table has no zero");
-        Device { memory_gib: self.memory_gib, ..Device::new(target, cus) }
+        let chip_id = CHIP_IDS.iter().find(|(name, _)| *name == self.name).map_or(0, |(_, id)| *id);
+        let target = gpus::overriding().unwrap_or(target);
+        Device { memory_gib: self.memory_gib, chip_id, ..Device::new(target, cus) }
     }
 }
 
@@ -109,11 +142,14 @@ impl Device {
     /// A real device reports each feature that it has, so those that `target` leaves open get the
     /// runtime's defaults.
     pub fn new(mut target: Target, cus: NonZeroU32) -> Self {
-        if WITH_FEATURES.contains(&&*target.processor) {
+        let has_both = WITH_FEATURES.contains(&&*target.processor);
+        if has_both {
             target.sramecc.get_or_insert(true);
+        }
+        if has_both || WITH_XNACK.contains(&&*target.processor) {
             target.xnack.get_or_insert(std::env::var_os("HSA_XNACK").is_some_and(|it| it == "1"));
         }
-        Self { target, cus, memory_gib: DEFAULT_MEMORY_GIB }
+        Self { target, cus, memory_gib: DEFAULT_MEMORY_GIB, chip_id: 0 }
     }
 }
 

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use crate::miopen::{Convolution, DataType};
+use crate::miopen::{Convolution, DataType, Search, Solution};
 
 pub const ARGUMENT: &str = "--capture-driver";
 pub const PROBLEMS_FILE: &str = "problems";
@@ -37,6 +37,10 @@ type Function = unsafe extern "C" fn(
 
 const MIOPEN_FLOAT: Word = 1;
 const MIOPEN_INT32: Word = 2;
+const MIOPEN_FIND_MODE_NORMAL: Word = 1;
+const MIOPEN_TUNING_POLICY_NONE: u32 = 1;
+const MIOPEN_ATTRIBUTE_MATH_TYPE: Word = 3;
+const MAX_SOLUTIONS: usize = 64;
 static ONE: f32 = 1.0;
 static ZERO: f32 = 0.0;
 
@@ -50,9 +54,9 @@ struct Algorithm {
 }
 
 /// `miopenConvSolution_t`.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
-struct Solution {
+struct SolutionInfo {
     time: f32,
     workspace_size: usize,
     id: u64,
@@ -93,7 +97,15 @@ pub fn serve(library: &OsStr, work: &Path) -> ! {
     report(library.as_ref().err());
     if let Ok(mut library) = library {
         for problem in &problems {
+            let set_policy = |library: &Library, policy: u32| {
+                if problem.tuning_policy != 0 {
+                    let _ =
+                        library.call("miopenSetTuningPolicy", &[library.handle, policy as Word]);
+                }
+            };
+            set_policy(&library, problem.tuning_policy);
             report(library.convolve(problem).as_ref().err());
+            set_policy(&library, MIOPEN_TUNING_POLICY_NONE);
             for buffer in std::mem::take(&mut library.buffers) {
                 let _ = library.call("hipFree", &[buffer]);
             }
@@ -187,6 +199,15 @@ impl Library {
         if *is_transposed {
             self.call("miopenSetTransposeConvNdOutputPadding", &[descriptor, rank, output_pads])?;
         }
+        // An older MIOpen lacks these settings, and so no program can choose them.
+        if problem.math_type != 0 {
+            let arguments = [descriptor, MIOPEN_ATTRIBUTE_MATH_TYPE, problem.math_type as Word];
+            let _ = self.call("miopenSetConvolutionAttribute", &arguments);
+        }
+        if problem.search == Search::Benchmark {
+            let _ =
+                self.call("miopenSetConvolutionFindMode", &[descriptor, MIOPEN_FIND_MODE_NORMAL]);
+        }
         Ok(descriptor)
     }
 
@@ -231,7 +252,7 @@ impl Library {
         ];
         for (pass, _) in passes.iter().zip(problem.passes).filter(|(_, is_wanted)| *is_wanted) {
             match problem.solution {
-                None => self.find(pass, convolution)?,
+                None => self.find(pass, convolution, problem.search != Search::None)?,
                 Some(named) => self.immediate(pass, convolution, named)?,
             }
         }
@@ -275,7 +296,7 @@ impl Library {
     }
 
     #[rustfmt::skip]
-    fn find(&mut self, pass: &Pass, convolution: Word) -> Result<(), String> {
+    fn find(&mut self, pass: &Pass, convolution: Word, is_exhaustive: bool) -> Result<(), String> {
         let Pass { name, run: [one, other], output, .. } = *pass;
         let mut size = 0_usize;
         self.query(pass, convolution, "GetWorkSpaceSize", &[address(&raw mut size)])?;
@@ -283,7 +304,7 @@ impl Library {
         let (mut count, mut best) = (0_i32, Algorithm::default());
         self.call(&format!("miopenFindConvolution{name}Algorithm"), &[
             self.handle, one.descriptor, one.data, other.descriptor, other.data, convolution, output.descriptor,
-            output.data, 1, address(&raw mut count), address(&raw mut best), workspace, size, 0,
+            output.data, 1, address(&raw mut count), address(&raw mut best), workspace, size, is_exhaustive.into(),
         ])?;
         self.call(&format!("miopenConvolution{name}"), &[
             self.handle, address(&ONE), one.descriptor, one.data, other.descriptor, other.data, convolution,
@@ -292,18 +313,24 @@ impl Library {
     }
 
     /// A line's solution was the best on the GPU that logged it, and may not apply to this one.
-    fn immediate(&mut self, pass: &Pass, convolution: Word, named: u64) -> Result<(), String> {
-        let (mut count, mut best) = (0_usize, Solution::default());
-        self.query(
-            pass,
-            convolution,
-            "GetSolution",
-            &[1, address(&raw mut count), address(&raw mut best)],
-        )?;
-        if named != 0 && named != best.id {
-            let _ = self.run_solution(pass, convolution, named as Word);
+    fn immediate(
+        &mut self,
+        pass: &Pass,
+        convolution: Word,
+        wanted: Solution,
+    ) -> Result<(), String> {
+        let (mut count, mut found) = (0_usize, [SolutionInfo::default(); MAX_SOLUTIONS]);
+        let room = if wanted == Solution::Named { MAX_SOLUTIONS } else { 1 };
+        let arguments = [room, address(&raw mut count), address(&raw mut found)];
+        self.query(pass, convolution, "GetSolution", &arguments)?;
+        let others = match wanted {
+            Solution::Id(id) => vec![id],
+            Solution::Named => found.iter().take(count).map(|it| it.id).collect(),
+        };
+        for id in others.into_iter().filter(|id| *id != 0 && *id != found[0].id) {
+            let _ = self.run_solution(pass, convolution, id as Word);
         }
-        self.run_solution(pass, convolution, best.id as Word)
+        self.run_solution(pass, convolution, found[0].id as Word)
     }
 
     #[rustfmt::skip]

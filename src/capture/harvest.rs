@@ -8,17 +8,20 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use super::run::Run;
-use super::settings::{CACHE_DIR, HIP_MARK, MIOPEN_MARK};
+use super::settings::{CACHE_DIR, MIOPEN_FILE, UNSUPPORTED_DIR};
+use super::stage::Stage;
 use super::{Device, Error};
 use crate::intercept::Bypass;
 use crate::miopen::{
-    CapturedKey, CapturedMiopen, Consumer, Description, Key, cache_files, write_capture,
+    CapturedKey, CapturedMiopen, Consumer, Description, Key, Miopen, cache_files, write_capture,
     written_objects,
 };
 use crate::recording::{Chain, Recording};
+use crate::toolchain::{entries_named, library_hashes};
 use crate::util::{Digest, Text, cannot, counted};
 
 pub const RECORDING: &str = "calls";
+const ASSEMBLY_VARIABLE: &str = "MIOPEN_DEBUG_GCN_ASM_KERNELS";
 
 pub struct Harvest {
     pub description: Description,
@@ -26,8 +29,10 @@ pub struct Harvest {
     pub other_compiles: usize,
     /// Keys whose objects came from no recorded compile.
     left_out: Vec<Key>,
-    pub has_loaded_hip: bool,
-    bypasses: Vec<Bypass>,
+    pub stage: Stage,
+    /// The functions of HIP that the program called, and that the null runtime lacks.
+    pub unsupported: Vec<Text>,
+    pub bypasses: Vec<Bypass>,
     recording: File,
 }
 
@@ -59,7 +64,7 @@ impl Harvest {
                 None => left_out.push(key.clone()),
             }
         }
-        let mark = fs::read(dir.join(MIOPEN_MARK)).unwrap_or_default();
+        let mark = fs::read(dir.join(MIOPEN_FILE)).unwrap_or_default();
         let mut entries = mark.split_str("\0").filter(|entry| !entry.is_empty());
         let miopen = entries.next().map(|library| {
             let (version, hip) = Consumer::of_library(Text::from(library).as_path())
@@ -76,13 +81,19 @@ impl Harvest {
             miopen,
             cache,
             variables,
+            libraries: library_hashes(&run.supervisor.handler.captured_libraries()),
             keys,
         };
+        let unsupported = entries_named(&dir.join(UNSUPPORTED_DIR), "");
         Ok(Self {
+            stage: Stage::reached(dir, description.miopen.is_some()),
             other_compiles: description.other_chains(&recording).len(),
             description,
             left_out,
-            has_loaded_hip: dir.join(HIP_MARK).exists(),
+            unsupported: unsupported
+                .iter()
+                .filter_map(|it| Some(it.file_name()?.to_owned().into()))
+                .collect(),
             bypasses: run.supervisor.tally().bypasses.keys().cloned().collect(),
             recording: File::open(dir.join(RECORDING))
                 .map_err(cannot("read the recorded calls"))?,
@@ -105,6 +116,18 @@ impl Harvest {
         let bypassed =
             self.bypasses.iter().map(|why| format!("a call to comgr was not captured: {why}"));
         left_out.into_iter().chain(bypassed).collect()
+    }
+
+    /// A likely cause of MIOpen's errors, and its remedy.
+    pub fn missing_assembly(&self) -> Option<String> {
+        let library = &self.description.miopen.as_ref()?.library;
+        let is_off = self.description.variables.get(ASSEMBLY_VARIABLE).is_some_and(|it| it == "0");
+        (!is_off && Miopen::lacks_assembly(library.as_path())).then(|| {
+            format!(
+                "{library} was packaged without its assembly kernels, and fails where it would use one; set \
+                 {ASSEMBLY_VARIABLE}=0, here and for the real run"
+            )
+        })
     }
 
     pub fn write(&self, file: impl Write) -> io::Result<()> {

@@ -15,7 +15,9 @@ use signal_hook::iterator::Signals;
 use super::confine::Confinement;
 use crate::intercept::exit_like;
 use crate::util::Text;
-use crate::util::process::{is_ignored, keep_exit_statuses, set_variables};
+use crate::util::process::{
+    is_ignored, keep_exit_statuses, pass_on_inherited_state, set_variables,
+};
 
 pub const ARGUMENT: &str = "--capture-launcher";
 /// In the scratch directory: why the program was not started.
@@ -43,26 +45,18 @@ impl Launch {
     fn run(&self, words: &[OsString]) -> io::Result<ExitStatus> {
         let parent = process::getppid();
         keep_exit_statuses();
-        if let Some(confinement) = self.confinement {
-            confinement.apply(self.scratch.as_path(), words)?;
-        }
+        let confined = self.confinement.map(|it| it.prepare(self.scratch.as_path(), words));
+        let confined = confined.transpose()?;
         let from_terminal =
             [SIGINT, SIGHUP, SIGQUIT].into_iter().filter(|signal| !is_ignored(*signal));
         let mut signals = Signals::new(from_terminal.chain([SIGTERM, SIGCHLD]))?;
         process::set_child_subreaper(Some(process::getpid()))?;
         process::set_parent_process_death_signal(Some(Signal::TERM))?;
-        let Some((program, arguments)) =
-            words.split_first().filter(|_| process::getppid() == parent)
-        else {
+        let words = words.split_first().filter(|_| process::getppid() == parent);
+        let start = || words.map(|(program, arguments)| self.spawn(program, arguments)).transpose();
+        let Some(child) = confined.as_ref().map_or_else(start, |it| it.start(start)?)? else {
             return Ok(ExitStatus::default());
         };
-        let mut command = Command::new(program);
-        set_variables(&mut command, &self.variables);
-        let cannot_run = |error| {
-            io::Error::other(format!("cannot run {}: {error}", Text::from(program.clone())))
-        };
-        let child =
-            command.args(arguments).spawn().map_err(cannot_run).map(|it| Pid::from_child(&it))?;
         let status = signals.forever().find_map(|signal| {
             let mut reaped =
                 std::iter::from_fn(|| process::wait(WaitOptions::NOHANG).ok().flatten());
@@ -71,6 +65,15 @@ impl Launch {
         });
         kill_descendants();
         Ok(ExitStatus::from_raw(status.unwrap_or_default()))
+    }
+
+    fn spawn(&self, program: &OsString, arguments: &[OsString]) -> io::Result<Pid> {
+        let mut command = Command::new(program);
+        set_variables(command.args(arguments), &self.variables);
+        pass_on_inherited_state(&mut command);
+        command.spawn().map(|child| Pid::from_child(&child)).map_err(|error| {
+            io::Error::other(format!("cannot run {}: {error}", Text::from(program.clone())))
+        })
     }
 }
 

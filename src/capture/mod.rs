@@ -6,11 +6,13 @@ mod device;
 mod driver;
 mod harvest;
 mod launcher;
-mod mounts;
+
 mod run;
 mod session;
 #[path = "../../crates/null-hip/src/settings.rs"]
 mod settings;
+mod stage;
+mod topology;
 
 pub use convolutions::{DriverOptions, capture_driver_lines};
 pub use device::{Card, Device};

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::confine::Confinement;
 use super::launcher::{FAILURE_FILE, Launch};
 use super::settings::{self, Settings};
-use super::{Device, Error};
+use super::{Device, Error, topology};
 use crate::intercept::{Interposer, Supervisor, Variables, install_library, wire};
 use crate::sandbox::Scratch;
 use crate::util::file_system::{shared_kind, temporary_roots};
@@ -25,6 +25,15 @@ const NULL_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/null_hip.s
 const MAX_SCRATCH_PATH: usize = 64;
 const SOCKET: &str = "socket";
 const TEMPORARY_DIR: &str = "tmp";
+/// They are about this machine's GPUs.
+const VISIBILITY_VARIABLES: [&str; 4] =
+    ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+/// A framework's own warm cache would hide its kernels.
+const CACHE_VARIABLES: [(&str, &str); 3] = [
+    ("CUPY_CACHE_DIR", "tmp/cupy"),
+    ("PYTORCH_KERNEL_CACHE_PATH", "tmp"),
+    ("ROCFFT_RTC_CACHE_PATH", "tmp/rocfft.db"),
+];
 const MAX_WAIT: Duration = Duration::from_secs(3);
 
 /// The only directory in which the program's writes are kept, until the capture ends.
@@ -69,7 +78,9 @@ impl RunDir {
         dir.to_str()
             .filter(|it| it.len() <= MAX_SCRATCH_PATH)
             .ok_or(io::ErrorKind::InvalidFilename)?;
-        for name in [settings::CACHE_DIR, settings::DATABASE_DIR, TEMPORARY_DIR] {
+        for name in
+            [settings::CACHE_DIR, settings::DATABASE_DIR, settings::UNSUPPORTED_DIR, TEMPORARY_DIR]
+        {
             fs::create_dir(dir.join(name))?;
         }
         Ok(Self {
@@ -100,6 +111,7 @@ impl RunDir {
             arch: start.device.target.to_string(),
             cus: start.device.cus.get(),
             memory_gib: start.device.memory_gib,
+            chip_id: start.device.chip_id,
             devices: start.devices,
             dir: self.path().into(),
         };
@@ -113,13 +125,18 @@ impl RunDir {
             // No call may go to the per-user server, nor start one.
             (wire::PROGRAM_VARIABLE, None),
             (wire::RUN_VARIABLE, None),
-            (settings::VARIABLE, Some(settings.to_string().into())),
+            (wire::CAPTURE_VARIABLE, Some(settings.to_string().into())),
             (settings::CACHE_VARIABLE, inside(settings::CACHE_DIR)),
             (settings::DATABASE_VARIABLE, inside(settings::DATABASE_DIR)),
             (settings::DISABLING_VARIABLE, None),
             (settings::TUNING_VARIABLE, tuning_database().map(Text::from)),
             ("TMPDIR", inside(TEMPORARY_DIR)),
         ]);
+        variables.extend(VISIBILITY_VARIABLES.map(|name| (name, None)));
+        // A program that may write is meant to fill its caches.
+        if start.confinement.is_some() {
+            variables.extend(CACHE_VARIABLES.map(|(name, file)| (name, inside(file))));
+        }
         variables
     }
 }
@@ -144,11 +161,14 @@ pub fn best_confinement() -> Result<Confinement, Error> {
         }
         reasons.extend(dir.failure().map(|reason| reason.to_string()));
     }
+    reasons.dedup();
     Err(Error::Unconfined(reasons.join("; ")))
 }
 
 impl Run {
     pub fn start(dir: RunDir, supervisor: Arc<Supervisor>, start: Start) -> Result<Self, Error> {
+        topology::write(&dir.path().join(settings::KFD_DIR), start.device, start.devices)
+            .map_err(cannot("use the temporary directory"))?;
         let listeners = [dir.listener.try_clone().map_err(cannot("listen"))?];
         let serving = supervisor.clone();
         std::thread::Builder::new()

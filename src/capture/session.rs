@@ -5,12 +5,11 @@ use std::io::{self, IsTerminal, PipeWriter, Read, Write};
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use super::confine::Confinement;
 use super::harvest::{Harvest, RECORDING};
 use super::run::{Run, RunDir, Start, best_confinement};
 use super::{Device, Error};
 use crate::engine::EnginePool;
-use crate::intercept::{CallOptions, Describe, Handler, Placeholders, Role, Supervisor};
+use crate::intercept::{CallOptions, Captured, Describe, Handler, Role, Supervisor};
 use crate::recording::Recorder;
 use crate::util::{CancelToken, Notice, cannot};
 
@@ -69,23 +68,14 @@ pub fn capture(
 ) -> Result<(Harvest, Ending), Error> {
     let is_confined = matches!(options.trust, Trust::Confined { .. });
     let confinement = is_confined.then(best_confinement).transpose()?;
-    if confinement == Some(Confinement::Landlock) {
-        (options.notify)(Notice::Note(
-            "namespaces are not allowed here, so the program can write only to $TMPDIR, and cannot open \
-             network sockets"
-                .into(),
-        ));
+    if let Some(note) = confinement.and_then(|it| it.note()) {
+        (options.notify)(Notice::Note(note.into()));
     }
-    let placeholders = if options.trust == Trust::AllowWrites {
-        Placeholders::ForMiopen
-    } else {
-        Placeholders::ForAll
-    };
     let libraries = Handler::new(pool, None);
     let start = |stdin, describe, is_silent| {
         let dir = RunDir::create()?;
-        let handler =
-            libraries.for_capture(Recorder::create(&dir.path().join(RECORDING))?, placeholders);
+        let recorder = Recorder::create(&dir.path().join(RECORDING))?;
+        let handler = libraries.for_capture(recorder, Captured::new(dir.path(), is_confined));
         let role = Role::Run { options: options.calls.clone(), print: options.print };
         let CaptureOptions { command, device, devices, .. } = *options;
         let start = Start { command, device, devices, confinement, stdin, is_silent };

@@ -131,6 +131,7 @@ impl Build {
         }
         if let Some(recording) = &self.replay {
             let options = ReplayOptions {
+                is_dry_run: false,
                 working_dir: &settings.working_dir,
                 shard: self.shard,
                 threads: self.jobs.unwrap_or_else(available_cores),

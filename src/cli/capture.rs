@@ -60,6 +60,9 @@ pub struct Capture {
     /// Save memory: do not run a second copy to find the keys that differ from run to run
     #[arg(long)]
     once: bool,
+    /// Write no capture, and exit with 1, unless the program ran to a successful end
+    #[arg(long)]
+    strict: bool,
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
@@ -75,6 +78,7 @@ impl Capture {
             )));
         }
         prepare_dir(dir_of(&self.out))?;
+        self.gpu.and_then(Card::override_note).into_iter().for_each(print::note);
         let pool =
             EnginePool::new(common.optional_store(print::warning)?.into(), available_cores());
         let last_shown = Cell::new(Instant::now());
@@ -109,12 +113,21 @@ impl Capture {
         let (harvest, ending) =
             capture::capture(pool, &options, call_messages::describer(common.clone(), false))?;
         harvest.warnings().into_iter().for_each(print::warning);
+        if matches!(ending, Ending::Exited(status) if !status.success()) {
+            likely_causes(&harvest).for_each(print::note);
+        }
+        let early_end = self.early_end(ending);
         if harvest.is_empty() {
-            let reasons = self.likely_reasons(&harvest, ending).join("; ");
-            return Err(Failure::usage(format!("nothing was captured: {reasons}")));
+            let reasons = Vec::from_iter(early_end.into_iter().chain([harvest.stage.to_string()]));
+            return Err(Failure::usage(format!("nothing was captured: {}", reasons.join("; "))));
+        }
+        let lacks_calls = (!harvest.bypasses.is_empty()).then(|| "a call was not captured".into());
+        if let Some(text) = early_end.clone().or(lacks_calls).filter(|_| self.strict) {
+            let message = format!("{text}; with --strict, no capture is written");
+            return Err(Failure::new(Exit::Rejected, message));
         }
         self.save(&harvest).map_err(|source| Unwritable { path: Text::from(&self.out), source })?;
-        match (ending, self.early_end(ending)) {
+        match (ending, early_end) {
             (Ending::Exited(_), Some(text)) => {
                 print::warning(format!("{text}, so the capture may be incomplete"))
             }
@@ -138,9 +151,7 @@ impl Capture {
             Ending::Exited(status) if status.success() => return None,
             Ending::Exited(status) if self.allow_writes => format!("the program failed ({status})"),
             Ending::Exited(status) => {
-                format!(
-                    "the program failed ({status}; it has no network, and cannot write everywhere)"
-                )
+                format!("the program failed ({status}; it has no network, and computes garbage)")
             }
             Ending::Idle(limit) => format!(
                 "the program was stopped after {:.0} s with nothing new (see --idle-limit)",
@@ -149,24 +160,6 @@ impl Capture {
             Ending::TimeLimit => "the program was stopped at --time-limit".into(),
             Ending::Interrupted => "the program was interrupted".into(),
         })
-    }
-
-    fn likely_reasons(&self, harvest: &Harvest, ending: Ending) -> Vec<String> {
-        let stage = match harvest.description.miopen {
-            _ if !harvest.has_loaded_hip => {
-                "it never loaded libamdhip64. Is its framework a ROCm build? A container, ssh, srun or \
-                 `env -i` must be outside `capture`"
-            }
-            None => {
-                "it loaded HIP, but neither used MIOpen nor compiled. It may have fallen back to the CPU, as \
-                 frameworks do for a GPU that they were not built for, or its model may need no MIOpen"
-            }
-            Some(_) => {
-                "it opened MIOpen, which compiled nothing through comgr. MIOpen may have these kernels in its \
-                 system cache, or not support this GPU, or be built without comgr"
-            }
-        };
-        self.early_end(ending).into_iter().chain([stage.into()]).collect()
     }
 
     fn print_result(&self, common: &Common, harvest: &Harvest, ending: Ending) {
@@ -198,7 +191,16 @@ impl Capture {
             counted(keys.len(), "MIOpen kernel"),
             others.unwrap_or_default()
         ));
-        let next = common.suggest(&format!("prewarm {} --out miopen-cache", output.shell_word()));
+        let out = if keys.is_empty() { "" } else { " --out miopen-cache" };
+        let next = common.suggest(&format!("prewarm {}{out}", output.shell_word()));
         print::line(format!("next: {next}"));
     }
+}
+
+/// Of a failure that the program may not have on a GPU.
+fn likely_causes(harvest: &Harvest) -> impl Iterator<Item = String> {
+    let names = Vec::from_iter(harvest.unsupported.iter().map(Text::to_string)).join(", ");
+    let unsupported = (!names.is_empty())
+        .then(|| format!("the null runtime answered \"not supported\" to {names}"));
+    unsupported.into_iter().chain(harvest.missing_assembly())
 }

@@ -271,7 +271,10 @@ impl Common {
     pub fn engine_for(&self, store: &Arc<Store>, miopen: &Miopen) -> Result<Engine, Failure> {
         let (engine, _) = self.engine(store, miopen.comgr().as_deref())?;
         let compiler = &engine.toolchain().compiler;
-        print::note(format!("using {miopen} and comgr {} ({})", compiler.comgr, compiler.library));
+        let is_used = miopen.has_sources()
+            || miopen.captures.iter().any(|it| !it.description.keys.is_empty());
+        let miopen = if is_used { format!("{miopen} and ") } else { String::new() };
+        print::note(format!("using {miopen}comgr {} ({})", compiler.comgr, compiler.library));
         Ok(engine)
     }
 

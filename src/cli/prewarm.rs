@@ -1,6 +1,7 @@
 //! `prewarm`: build MIOpen's kernel cache.
 
 mod check;
+mod dry_run;
 mod others;
 mod slurm;
 mod summary;
@@ -36,8 +37,8 @@ use summary::Summary;
 pub struct Prewarm {
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
-    /// The directory to write the cache into
-    #[arg(short, long, value_name = "DIR", required_unless_present_any = ["list", "check", "shard"])]
+    /// The directory to write MIOpen's cache into
+    #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// libMIOpen, its installation, or MIOpen's source tree [default: the first library found]
     #[arg(long, value_name = "LIB")]
@@ -51,6 +52,9 @@ pub struct Prewarm {
     /// Repeat each MIOpenDriver line for these batch sizes too
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "check")]
     batch: Vec<NonZeroU32>,
+    /// Add the kernels that tuning tries for each MIOpenDriver line, as under PyTorch's cudnn.benchmark
+    #[arg(long, conflicts_with = "check")]
+    search: bool,
     /// Build only this target's keys, with its features [default: those that the inputs name]
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     arch: Vec<Target>,
@@ -63,6 +67,9 @@ pub struct Prewarm {
     /// Print the keys as a manifest, and build nothing
     #[arg(long, conflicts_with = "check")]
     list: bool,
+    /// Compile nothing, and exit with 1 if the cache in --out lacks a kernel
+    #[arg(long, conflicts_with_all = ["list", "check", "retry", "slurm", "shard"])]
+    dry_run: bool,
     /// Audit the caches, or directories of them, that are given as inputs
     #[arg(long, conflicts_with_all = ["out", "system"])]
     check: bool,
@@ -79,7 +86,7 @@ pub struct Prewarm {
     #[arg(long, value_name = "I/N", conflicts_with = "check")]
     shard: Option<Shard>,
     /// Compile in a Slurm job array, with -j CPUs for each task; the nodes must see --out
-    #[arg(long, conflicts_with_all = ["shard", "list", "check", "retry"])]
+    #[arg(long, requires = "out", conflicts_with_all = ["shard", "list", "check", "retry"])]
     slurm: bool,
     /// The array's size [default: one for every 25 kernels, and at most 64]
     #[arg(long, value_name = "N", requires = "slurm", value_parser = clap::value_parser!(u32).range(1..=10_000))]
@@ -104,7 +111,19 @@ impl Prewarm {
             let miopen = self.shard.map(|_| self.open_miopen(common, &keys)).transpose()?;
             keys.assign(self.shard.zip(miopen.as_ref()))?;
             keys.list(print::line)?;
+            let others: usize = keys.captures.iter().map(|it| it.other_chains().len()).sum();
+            if others > 0 {
+                let others = counted(others, "other compile");
+                print::note(format!(
+                    "a manifest has only MIOpen's kernels, and not the capture's {others}"
+                ));
+            }
             return Ok(Exit::Done);
+        }
+        if self.out.is_none() && self.shard.is_none() && !keys.gpus.is_empty() {
+            return Err(Failure::usage(
+                "MIOpen's kernels need a directory for their cache; give --out",
+            ));
         }
         self.build(common, &keys)
     }
@@ -122,12 +141,18 @@ impl Prewarm {
             CompileOptions { trusts_first_crash: self.slurm, ..common.compile_options(self.retry) };
         let planner = KernelPlanner::new(&engine, &miopen, compile);
         match planner.other_compiler() {
-            Some(text) if self.allow_mismatch => print::warning(text),
-            Some(text) => {
-                let advice = "name that one with --comgr, capture again, or give --allow-mismatch";
-                return Err(Failure::usage(format!("{text}; {advice}")));
+            Some((text, _)) if self.allow_mismatch => print::warning(text),
+            Some((text, is_elsewhere)) => {
+                let naming =
+                    if is_elsewhere { "name the captured comgr with --comgr, " } else { "" };
+                return Err(Failure::usage(format!(
+                    "{text}; {naming}capture again, or give --allow-mismatch"
+                )));
             }
             None => {}
+        }
+        if self.dry_run {
+            return self.dry_run(common, &planner, keys, count);
         }
         let options = PrewarmOptions {
             out: self.out.as_deref(),
@@ -176,6 +201,7 @@ impl Prewarm {
             choice,
             cards: &self.gpu,
             batches: &self.batch,
+            searches: self.search,
             miopen: self.miopen.as_deref(),
             comgr: common.named_comgr(),
             allows_mismatch: self.allow_mismatch,
@@ -187,7 +213,10 @@ impl Prewarm {
         let line = ProgressLine::new();
         let new_pool = || Ok(EnginePool::new(common.open_store()?, self.threads()));
         self.input_options(common).read_keys(&self.inputs, new_pool, &|progress| match progress {
-            Progress::Found(count) => line.update(|| format!("{} found", counted(count, "kernel"))),
+            Progress::Found(0) => {}
+            Progress::Found(count) => {
+                line.update(|| format!("{} found so far", counted(count, "kernel")))
+            }
             Progress::Notice(notice) => {
                 line.clear();
                 print::notice(notice);

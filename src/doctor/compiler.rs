@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::libraries::Library;
+use super::libraries::{HIPRTC, Library};
 use super::{Fact, Warning};
 use crate::clang::log;
 use crate::engine::{CompileOptions, Engine, Error};
 use crate::job::{DataKind, Input, Limits, Product, Shortcuts, Target};
 use crate::recipe::Pipeline;
+use crate::sandbox::hiprtc_failure;
 use crate::store::Store;
 use crate::toolchain::{Toolchain, compiler_environment};
 use crate::util::{Contents, Text};
@@ -46,6 +47,21 @@ pub fn try_compiler(
         .unzip();
     let (path, works) = (comgr.shown().to_string(), failure.is_ok());
     (Fact::Compiler { path, comgr: version, clang, works }, toolchain)
+}
+
+/// hiprtc's built-in header and options suit one range of clang releases.
+pub fn try_hiprtcs(libraries: &[Library], comgr: &Library) -> Vec<Warning> {
+    let warning = |hiprtc: &Library| {
+        let reason = Text::from(hiprtc_failure(&hiprtc.path, Some(&comgr.path))?);
+        let problem = format!(
+            "{} cannot compile a small kernel with {}: {reason}",
+            hiprtc.shown(),
+            comgr.shown()
+        );
+        let remedy = "install hiprtc and comgr of one release, and programs that were built for it";
+        Some(Warning::new("broken-hiprtc", problem, remedy))
+    };
+    libraries.iter().filter(|it| it.name == HIPRTC).filter_map(warning).collect()
 }
 
 fn check(

@@ -9,11 +9,10 @@ use super::Warning;
 use crate::clang::offload_bundle;
 use crate::job::Target;
 use crate::miopen::Gpu;
+use crate::toolchain::gpus::OVERRIDE_VARIABLE as OVERRIDE;
 use crate::toolchain::{Installation, entries_named, gpus, path_variable, prefix_of};
 use crate::util::Text;
 use crate::util::mapped::map_file;
-
-const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
 /// The processors that one library has code for.
 struct Holding {
@@ -69,8 +68,10 @@ impl Holding {
             held.parse::<Target>()
                 .is_ok_and(|it| it.generic().is_some() && it.generic() == gpu.generic())
         };
-        let other = match processors.iter().find(is_alike).and_then(|it| version_of(it)) {
-            Some(version) => format!(", or try {OVERRIDE}={version}"),
+        let other = match processors.iter().find(is_alike).and_then(|it| gpus::version_of(it)) {
+            Some([major, minor, stepping]) => {
+                format!(", or try {OVERRIDE}={major}.{minor}.{stepping}")
+            }
             None if is_overridden => format!(", or unset {OVERRIDE}"),
             None => String::new(),
         };
@@ -80,14 +81,6 @@ impl Holding {
 
 fn is_version(value: &Text) -> bool {
     value.lossy().split('.').map(|part| part.parse::<u32>().is_ok()).eq([true; 3])
-}
-
-/// `10.3.0` for `gfx1030`.
-fn version_of(processor: &str) -> Option<String> {
-    let model = processor.strip_prefix("gfx").filter(|it| !it.contains('-'))?;
-    let (major, rest) = model.split_at_checked(model.len().checked_sub(2)?)?;
-    let number = u8::from_str_radix(rest, 16).ok()?;
-    Some(format!("{major}.{}.{}", number >> 4, number & 15))
 }
 
 fn tensile_dir(library: &Path, stem: &str, variable: &str) -> PathBuf {

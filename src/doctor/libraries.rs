@@ -1,5 +1,6 @@
 //! ROCm's libraries in one installation, and their versions.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -9,16 +10,19 @@ use crate::engine::library_version;
 use crate::miopen::Consumer;
 use crate::store::{MemoKind, Store};
 use crate::toolchain::{
-    Installation, comgr_beside, hash_files, version_in_files, version_in_name, version_suffix,
+    Installation, comgr_beside, entries_named, hash_files, version_in_files, version_in_name,
+    version_suffix,
 };
+use crate::util::write::dir_of;
 use crate::util::{Digest, Text, version_numbers};
 
 const HASHES: MemoKind<Digest> = MemoKind::new("library");
 
+pub const HIPRTC: &str = "libhiprtc";
 const NAMES: [&str; 9] = [
     "libamd_comgr",
     "libamdhip64",
-    "libhiprtc",
+    HIPRTC,
     "libhsa-runtime64",
     "libMIOpen",
     "librocblas",
@@ -41,8 +45,17 @@ pub struct Library {
 }
 
 pub fn within(installation: &Installation, store: Option<&Store>) -> Vec<Library> {
-    let library = |name| Library::at(name, installation.library(name)?, store).hashed(store).into();
-    NAMES.into_iter().filter_map(library).collect()
+    let newest = NAMES.into_iter().filter_map(|name| Some((name, installation.library(name)?)));
+    let older = older_hiprtcs(installation).into_iter().map(|path| (HIPRTC, path));
+    newest.chain(older).map(|(name, path)| Library::at(name, path, store).hashed(store)).collect()
+}
+
+/// An upgrade leaves those of other major versions, for the programs that are linked to them.
+fn older_hiprtcs(installation: &Installation) -> BTreeSet<PathBuf> {
+    let Some(newest) = installation.library(HIPRTC) else { return BTreeSet::new() };
+    let names = entries_named(dir_of(&newest), "libhiprtc.so.").into_iter();
+    let sonames = names.filter(|it| it.file_stem().is_some_and(|stem| stem == "libhiprtc.so"));
+    sonames.filter_map(|it| it.canonicalize().ok()).filter(|it| *it != newest).collect()
 }
 
 impl Library {
@@ -50,7 +63,7 @@ impl Library {
         // MIOpen's version is read below, and the HSA runtime reports its version only on a GPU.
         let can_be_asked = !["libMIOpen", "libhsa-runtime64"].contains(&name);
         let ask = || {
-            let comgr = comgr_beside(&path).filter(|_| name == "libhiprtc");
+            let comgr = comgr_beside(&path).filter(|_| name == HIPRTC);
             library_version(store, &path, comgr.as_deref())
         };
         let mut version = version_in_name(&path)

@@ -17,7 +17,10 @@ use crate::util::mapped::map_file;
 use crate::util::{Text, version_numbers};
 
 pub fn warnings(installed: &[Library], toolchain: Option<&Toolchain>) -> Vec<Warning> {
-    let libraries: Vec<Library> = installed.iter().map(as_loaded).collect();
+    let is_newest = |own: &&Library| {
+        installed.iter().find(|it| it.name == own.name).is_some_and(|it| it.path == own.path)
+    };
+    let libraries: Vec<Library> = installed.iter().filter(is_newest).map(as_loaded).collect();
     let headers =
         toolchain.into_iter().flat_map(|toolchain| foreign_headers(&libraries, toolchain));
     releases(&libraries)

@@ -51,6 +51,9 @@ pub fn examine(Options { store, limits, named, topology }: Options) -> Vec<Fact>
                 compiler::try_compiler(store, comgr, limits, &targets, &mut warnings)
             })
             .unzip();
+        if let (Some((comgr, _)), Some(Fact::Compiler { works: true, .. })) = (tried, &trial) {
+            warnings.extend(compiler::try_hiprtcs(&libraries, comgr));
+        }
         facts.extend(trial);
         warnings.extend(mixture::warnings(&libraries, toolchain.flatten().as_ref()));
     }

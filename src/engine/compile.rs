@@ -5,15 +5,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bstr::ByteSlice;
 use tracing::debug;
 
 use super::cache::Cache;
 use super::ir_key::IrLookup;
 use super::pch::Precompiler;
 use super::runner::Runner;
-use super::{CompileOptions, Error, Finished, Request, headers, probe, request};
+use super::{CompileOptions, Error, Finished, Overlay, Request, headers, probe, request};
 use crate::comgr::numbering::Numbering;
-use crate::deps::Uncacheable;
+use crate::deps::{Manifest, Uncacheable};
 use crate::job::{CrashKind, Input, Job, Outcome, Record};
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
 use crate::store::{Counter, Store};
@@ -180,6 +181,36 @@ impl Engine {
             return self.compile(&Request { job, ..request.clone() });
         }
         run.manifest.uncacheable = Some(Uncacheable::Untracked("--save-temps".into()));
+        let finished = self.cache.keep(request, self.key(request), run, |_, _| None)?;
+        self.count(request, &finished, Duration::ZERO);
+        Ok(finished)
+    }
+
+    /// Shows the compiler the overlay in place of the real files. Never a hit. The job runs again
+    /// for as long as `extend` adds to the overlay, given what the compiler has looked for.
+    pub fn compile_with_overlay(
+        &self,
+        request: &Request,
+        overlay: &mut Overlay,
+        extend: impl Fn(&mut Overlay, &Manifest) -> bool,
+    ) -> Result<Finished, Error> {
+        let mut run = loop {
+            overlay.contents.extend(&request.contents);
+            let (replay, contents) = (Some(&overlay.manifest), &overlay.contents);
+            let run = self.runner.run(Task { replay, contents, ..request.task() })?;
+            if !extend(overlay, &run.manifest) {
+                break run;
+            }
+        };
+        run.contents.extend(&overlay.contents.only(run.manifest.files().map(|(_, it)| it)));
+        // The worker was then in a directory of its own, which may have got into the result.
+        if !request.working_dir.is_dir()
+            && (request.job.unsafe_option().is_some()
+                || run.result().is_some_and(|it| it.contains_str(sandbox::WORKSPACE_PREFIX)))
+        {
+            let reason = Uncacheable::Untracked("a working directory that is gone".into());
+            run.manifest.uncacheable.get_or_insert(reason);
+        }
         let finished = self.cache.keep(request, self.key(request), run, |_, _| None)?;
         self.count(request, &finished, Duration::ZERO);
         Ok(finished)

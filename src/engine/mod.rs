@@ -10,6 +10,7 @@ mod headers;
 mod ir_key;
 mod key;
 mod manifest;
+mod overlay;
 mod pch;
 mod pool;
 mod probe;
@@ -24,6 +25,7 @@ pub use compile::Engine;
 pub use difference::{Difference, nearest};
 pub use error::{Error, unless_cancelled};
 pub use finished::Finished;
+pub use overlay::Overlay;
 #[cfg(feature = "fuzzing")]
 pub use pch::patch::prepare as prepare_header;
 pub use pool::EnginePool;

@@ -8,10 +8,10 @@ use tracing::debug;
 use super::call::{Bypass, Call, DataObject, Reply};
 use super::libraries::Libraries;
 use super::rescue::{Rescue, rescue};
-use super::{CallOptions, Event, Placeholders, caller, wire};
+use super::{CallOptions, Captured, Event, caller, placeholders, wire};
 use crate::clang::options::groups;
 use crate::comgr::numbering::{self, ERROR, LOG, Numbering, SUCCESS};
-use crate::engine::{self, CompileOptions, Engine, EnginePool, Finished, Request};
+use crate::engine::{self, CompileOptions, Engine, EnginePool, Finished, Overlay, Request};
 use crate::job::{Outcome, Output, SideOutput, SidePlace};
 use crate::recording::{Answer, Recorder};
 use crate::sandbox;
@@ -21,7 +21,7 @@ use crate::util::{CancelToken, Text};
 pub struct Handler {
     libraries: Arc<Libraries>,
     pub recorder: Option<Recorder>,
-    pub(super) placeholders: Placeholders,
+    pub(super) captured: Option<Captured>,
 }
 
 /// Everything about a call but what the program passed to comgr.
@@ -51,12 +51,21 @@ impl From<Bypass> for Failure {
 
 impl Handler {
     pub fn new(pool: EnginePool, recorder: Option<Recorder>) -> Self {
-        Self { libraries: Libraries::new(pool).into(), recorder, placeholders: Placeholders::None }
+        Self { libraries: Libraries::new(pool).into(), recorder, captured: None }
     }
 
     /// Another handler with the same engines.
-    pub fn for_capture(&self, recorder: Recorder, placeholders: Placeholders) -> Self {
-        Self { libraries: self.libraries.clone(), recorder: Some(recorder), placeholders }
+    pub fn for_capture(&self, recorder: Recorder, captured: Captured) -> Self {
+        Self {
+            libraries: self.libraries.clone(),
+            recorder: Some(recorder),
+            captured: Some(captured),
+        }
+    }
+
+    /// The comgr that a captured program has used, and the libraries that it loads.
+    pub fn captured_libraries(&self) -> Vec<Text> {
+        self.captured.as_ref().map(Captured::libraries).unwrap_or_default()
     }
 
     pub fn pool(&self) -> &EnginePool {
@@ -112,17 +121,23 @@ impl Handler {
         if call.only_unpacks(numbering) {
             return Ok(Default::default());
         }
-        let request = call.into_request(
+        let is_from_miopen = self.captured.is_some() && call.has(wire::IS_FROM_MIOPEN);
+        let mut request = call.into_request(
             pid,
             numbering,
             &toolchain.variables,
             compile_options,
             engine.recent(),
         )?;
-        if let Some((output, bytes)) = self.placeholders.answer(&request) {
+        if let Some(captured) = &self.captured {
+            captured.note_toolchain(toolchain);
+            request.job = captured.harmless(request.job);
+        }
+        if let Some((output, bytes)) = placeholders::answer(&request, is_from_miopen) {
             let data = vec![data_object(&output, bytes)];
             let (results, compiler, duration) = (vec![output], &toolchain.compiler, Duration::ZERO);
-            self.record(&request, Answer { results, outcome: &Outcome::Ok, duration, compiler });
+            let answer = Answer { results, outcome: &Outcome::Ok, duration, compiler };
+            self.record(&request, &Overlay::default(), answer);
             return Ok((Reply { data, ..with_status(SUCCESS) }, Vec::new()));
         }
         let error = match self.compile(engine, &request, context) {
@@ -153,21 +168,22 @@ impl Handler {
         Err(Failure::Final(error.to_string()))
     }
 
-    /// Those beside the result would have gone with comgr's temporary directory. A captured program
-    /// must leave no file.
+    /// Those beside the result would have gone with comgr's temporary directory.
     fn write_side_outputs(&self, finished: &Finished) -> Result<(), Unwritable> {
         for SideOutput { place, bytes } in &finished.side_outputs {
-            if let (SidePlace::Path(path), Placeholders::None) = (place, self.placeholders) {
+            if let SidePlace::Path(path) = place
+                && self.captured.as_ref().is_none_or(|it| !it.is_confined)
+            {
                 write_output(&finished.record.working_dir.as_path().join(path.as_path()), bytes)?;
             }
         }
         Ok(())
     }
 
-    fn record(&self, request: &Request, answer: Answer) {
+    fn record(&self, request: &Request, overlay: &Overlay, answer: Answer) {
         if let Some(recorder) = &self.recorder {
             let job = request.job.with_options(|group| !group.saves_temps());
-            recorder.add(&Request { job, ..request.clone() }, answer);
+            recorder.add(&Request { job, ..request.clone() }, overlay, answer);
         }
     }
 
@@ -181,12 +197,13 @@ impl Handler {
     ) -> Result<Option<Finished>, engine::Error> {
         let Context { options, report, .. } = *context;
         let saves_temps = groups(&request.job.actions[0].options).any(|group| group.saves_temps());
-        let mut finished = if saves_temps {
-            engine.compile_saving_temps(request)
-        } else {
-            engine.compile(request)
+        let mut overlay = Overlay::default();
+        let mut finished = match &self.captured {
+            _ if saves_temps => engine.compile_saving_temps(request),
+            Some(captured) => captured.compile(engine, request, context.pid, &mut overlay),
+            None => engine.compile(request),
         }?;
-        self.record(request, Answer::from(&finished.record));
+        self.record(request, &overlay, Answer::from(&finished.record));
         let record = &finished.record;
         if matches!(record.outcome, Outcome::Error(_))
             && finished.messages().is_empty()

@@ -2,6 +2,7 @@
 
 mod call;
 mod caller;
+mod captured;
 mod child;
 mod event;
 mod handler;
@@ -22,6 +23,7 @@ mod witness;
 
 pub use call::{Bypass, Control, ask};
 pub use caller::{Scope, is_running};
+pub use captured::Captured;
 pub use child::exit_like;
 pub use event::{Describe, Event, Message};
 pub use handler::Handler;
@@ -31,7 +33,6 @@ pub use inject::{
 };
 pub use listener::MAX_PATH;
 pub use options::{CallOptions, Verbosity};
-pub use placeholders::Placeholders;
 pub use run::{RunOptions, RunSummary, run};
 pub use supervisor::{Role, Supervisor};
 pub use tally::{Counts, ServerCounts, Tally};

@@ -17,7 +17,7 @@ use rustix::net::{SendFlags, send};
 use super::call::{Bypass, Call, Control, Incoming, Reply, send_reply};
 use super::handler::{Abandoned, Context, Handler};
 use super::whole_job::send_answer;
-use super::{CallOptions, Describe, Event, Message, Placeholders, Scope, Tally, wire};
+use super::{CallOptions, Describe, Event, Message, Scope, Tally, wire};
 use crate::util::CancelToken;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -216,7 +216,7 @@ impl Supervisor {
         let scopes = self.scope.as_ref().ok().zip(Scope::of(pid).ok());
         match &self.role {
             // A captured program has mounts of its own, over the same files.
-            Role::Run { .. } if self.handler.placeholders != Placeholders::None => true,
+            Role::Run { .. } if self.handler.captured.is_some() => true,
             Role::Run { .. } => scopes.is_none_or(|(own, theirs)| own.sees_same_files(&theirs)),
             Role::Server { is_current } => {
                 is_current() && scopes.is_none_or(|(own, theirs)| *own == theirs)

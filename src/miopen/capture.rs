@@ -30,6 +30,9 @@ pub struct Description {
     pub cache: Option<PathBuf>,
     /// The `MIOPEN_*` variables that the keys were chosen under.
     pub variables: BTreeMap<String, Text>,
+    /// The hashes of comgr and of the libraries that it loaded, to name one that differs.
+    #[serde(default)]
+    pub libraries: BTreeMap<String, Digest>,
     pub keys: Vec<CapturedKey>,
 }
 

@@ -123,6 +123,11 @@ pub fn open_to_read(path: &Path) -> rusqlite::Result<Connection> {
         .or_else(|error: rusqlite::Error| open(Access::Immutable).map_err(|_| error))
 }
 
+pub fn row_of(cache: &Connection, key: &Key) -> Option<Row> {
+    let select = format!("SELECT {COLUMNS} FROM kern_db WHERE kernel_name = ? AND kernel_args = ?");
+    cache.prepare_cached(&select).ok()?.query_row([&key.name, &key.args], Row::read).ok()
+}
+
 /// One row at a time, however many there are.
 pub fn each_row<E: From<rusqlite::Error>>(
     cache: &Connection,

@@ -84,18 +84,18 @@ impl Inputs {
         Ok(())
     }
 
-    /// The lines to ask MIOpen about. A log's own keys cover its lines, except for other batch sizes
-    /// and other processors.
+    /// The lines to ask MIOpen about. A log's own keys cover its lines, unless those are varied
+    /// or are for another processor.
     pub fn take_driver_lines(
         &mut self,
         choice: &GpuChoice,
-        has_batches: bool,
+        varies_lines: bool,
     ) -> Result<DriverLines, Error> {
         let mut lines = std::mem::take(&mut self.driver_lines);
         let known = self.worklist.processors()?;
         let is_new =
             |target: &Target| known.iter().all(|(processor, _)| *processor != target.processor);
-        if has_batches || choice.targets.iter().any(is_new) {
+        if varies_lines || choice.targets.iter().any(is_new) {
             lines.extend(std::mem::take(&mut self.lines_beside_keys));
         }
         Ok(lines)

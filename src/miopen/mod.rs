@@ -24,7 +24,7 @@ pub use capture::{
     Capture, CapturedKey, CapturedMiopen, Description, FORMAT as CAPTURE_FORMAT, write_capture,
 };
 pub use consumer::Consumer;
-pub use driver_line::{Convolution, DataType, DriverLines, Place};
+pub use driver_line::{Convolution, DataType, DriverLines, Place, Search, Solution};
 pub use gpu::{Gpu, SeenGpus};
 pub use inputs::manifest_line;
 pub use kern_db::{Defect, Row, check_target, written_objects};

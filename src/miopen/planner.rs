@@ -1,12 +1,14 @@
 //! Builds the job that MIOpen would run for a kernel name and a solver's options.
 
+use std::collections::BTreeSet;
+
 use super::sources::KernelSource;
 use super::{Error, Gpu, Key, Miopen};
 use crate::engine::{CompileOptions, Engine, Request};
 use crate::job::{Environment, HipVersion, Input, Product, Target};
 use crate::recipe::miopen::{self, MiopenVersion};
 use crate::recipe::{Pipeline, hip_defaults, hiprtc_options};
-use crate::toolchain::compiler_environment;
+use crate::toolchain::{compiler_environment, library_hashes};
 use crate::util::{Contents, Text};
 
 pub struct KernelPlanner<'a> {
@@ -77,16 +79,30 @@ impl<'a> KernelPlanner<'a> {
         Ok(Some(Request::new(job, contents, "/", &self.options)))
     }
 
-    /// Returns a message if a capture was made with another compiler.
-    pub fn other_compiler(&self) -> Option<String> {
-        let own = &self.engine.toolchain().compiler;
+    /// If a capture was made with another compiler: what differs, and whether that comgr had another path.
+    pub fn other_compiler(&self) -> Option<(String, bool)> {
+        let toolchain = self.engine.toolchain();
+        let own = &toolchain.compiler;
         self.miopen.captures.iter().find_map(|capture| {
             let then = capture.compilers().find(|then| then.content != own.content)?;
-            Some(format!(
-                "{} was captured with comgr {} (clang {}, {}), and this comgr {} (clang {}, {}) or a library \
-                 that it loads is another",
-                capture.path, then.comgr, then.clang, then.library, own.comgr, own.clang, own.library
-            ))
+            let path = &capture.path;
+            let paths = Vec::from_iter(toolchain.libraries.iter().map(|(path, _)| path.clone()));
+            let (before, now) = (&capture.description.libraries, library_hashes(&paths));
+            let changed = before.keys().chain(now.keys()).filter(|it| before.get(*it) != now.get(*it));
+            let changed = Vec::from_iter(BTreeSet::from_iter(changed.cloned()));
+            let is_elsewhere = then.library != own.library;
+            let text = if (then.comgr, then.clang) != (own.comgr, own.clang) {
+                format!(
+                    "{path} was captured with comgr {} (clang {}, {}), and this is comgr {} (clang {}, {})",
+                    then.comgr, then.clang, then.library, own.comgr, own.clang, own.library
+                )
+            } else if before.is_empty() {
+                format!("{path} was captured with another build of {} or of a library that it loads", own.library)
+            } else {
+                let names = Text::from(changed.join(", "));
+                format!("{path} was captured with another build of {names} than the comgr in {} uses", own.library)
+            };
+            Some((text, is_elsewhere))
         })
     }
 

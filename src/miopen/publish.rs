@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::vendor::Vendor;
-use super::{Description, Error, Gpu, KernelPlanner, Miopen, Worklist, kern_db};
+use super::{Description, Error, Gpu, KernelPlanner, Key, Miopen, Worklist, kern_db};
 use crate::recipe::miopen::MiopenVersion;
 use crate::util::Text;
 use crate::util::file_system::shared_kind;
@@ -116,6 +116,20 @@ impl Output {
             self.captured_names.get(&stem).cloned().unwrap_or((stem + ".ukdb").into())
         };
         gpu.cus.iter().map(|cus| dir.join(name(gpu.stem_with(*cus)))).collect()
+    }
+
+    /// Whether each of the GPU's files has a sound row for a key.
+    pub fn holdings(&self, gpu: &Gpu) -> impl Fn(&Key) -> bool + use<> {
+        let caches =
+            Vec::from_iter(self.files(gpu).iter().map(|file| kern_db::open_to_read(file).ok()));
+        let target = gpu.running_target();
+        move |key| {
+            let is_sound = |cache| {
+                let object = kern_db::row_of(cache, key).and_then(|row| row.object().ok());
+                object.is_some_and(|object| kern_db::check_target(&object, &target).is_ok())
+            };
+            caches.iter().all(|cache| cache.as_ref().is_some_and(is_sound))
+        }
     }
 
     /// The shell command that makes MIOpen use this cache.

@@ -13,6 +13,7 @@ pub struct InputOptions<'a> {
     pub choice: GpuChoice,
     pub cards: &'a [Card],
     pub batches: &'a [NonZeroU32],
+    pub searches: bool,
     /// As the user named them.
     pub miopen: Option<&'a Path>,
     pub comgr: Option<PathBuf>,
@@ -45,9 +46,10 @@ impl InputOptions<'_> {
             for device in &devices {
                 let name = Text::from(&**library);
                 notify(Notice::Note(format!("asking {name} about {count} on {}", device.target)));
-                let (batches, calls) = (self.batches, self.calls.clone());
+                let (batches, searches, calls) = (self.batches, self.searches, self.calls.clone());
                 let report = &|count| report(Progress::Found(count));
-                let options = DriverOptions { library, device, batches, calls, notify, report };
+                let options =
+                    DriverOptions { library, device, batches, searches, calls, notify, report };
                 inputs.add_capture(capture_driver_lines(new_pool()?, &lines, &options)?, notify)?;
             }
         }
@@ -55,12 +57,15 @@ impl InputOptions<'_> {
     }
 
     fn driver_lines(&self, inputs: &mut Inputs) -> Result<DriverLines, Error> {
-        let has_batches = !self.batches.is_empty();
-        let lines = inputs.take_driver_lines(&self.choice, has_batches)?;
-        let needs_lines = has_batches || !lines.is_empty() && inputs.is_empty()?;
+        let option = [(!self.batches.is_empty(), "--batch"), (self.searches, "--search")]
+            .into_iter()
+            .find(|it| it.0);
+        let lines = inputs.take_driver_lines(&self.choice, option.is_some())?;
+        let needs_lines = option.is_some() || !lines.is_empty() && inputs.is_empty()?;
         if needs_lines && lines.convolutions.is_empty() {
-            let start =
-                if has_batches { "--batch needs MIOpenDriver convolution lines, and " } else { "" };
+            let start = option
+                .map(|(_, name)| format!("{name} needs MIOpenDriver convolution lines, and "));
+            let start = start.unwrap_or_default();
             let reasons =
                 [vec![format!("{start}no input has a usable convolution")], lines.left_out()];
             return Err(Error::Usage(reasons.concat().join("; ")));

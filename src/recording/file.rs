@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use crate::engine::Request;
+use crate::deps::Manifest;
+use crate::engine::{Overlay, Request};
 use crate::job::{Compiler, Environment, Job, Outcome, Output, Record, same_data};
 use crate::toolchain::own_variables;
 use crate::util::container::{BadHeader, Format, json_line, read_line};
@@ -50,6 +51,9 @@ pub struct Step {
     pub outcome: String,
     pub duration: Duration,
     pub compiler: Option<Compiler>,
+    /// The files that only a captured program had, such as a header that it wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overlay: Option<Manifest>,
 }
 
 /// How a call ended.
@@ -101,11 +105,11 @@ impl Recorder {
         Ok(Self { path: path.into(), state: state.into() })
     }
 
-    pub fn add(&self, request: &Request, answer: Answer) {
+    pub fn add(&self, request: &Request, overlay: &Overlay, answer: Answer) {
         let state = &mut *self.state.lock();
         let job = request.job.clone();
         let working_dir = Text::from(&request.working_dir);
-        if !state.written.insert(Digest::of_value(&(&job, &working_dir))) {
+        if !state.written.insert(Digest::of_value(&(&job, &working_dir, &overlay.manifest))) {
             return;
         }
         let parent = state.results.iter().rposition(|results| same_data(results, &job.inputs));
@@ -115,24 +119,22 @@ impl Recorder {
         if !inherited.is_empty() && state.written.insert(Digest::of_value(&inherited)) {
             bytes.extend(json_line(&Entry::Environment(inherited)));
         }
-        for input in
-            job.inputs.iter().filter(|it| parent.is_none() && state.written.insert(it.content))
-        {
-            let content =
-                request.contents.get(&input.content).expect("a request holds its job's inputs");
+        let inputs = job.inputs.iter().filter(|_| parent.is_none()).map(|it| it.content);
+        let files = overlay.manifest.files().map(|(_, digest)| digest);
+        for digest in inputs.chain(files).filter(|it| state.written.insert(*it)) {
+            let content = request.contents.get(&digest).or(overlay.contents.get(&digest));
+            let content = content.expect("a request and an overlay hold their files");
             let frame =
                 zstd::bulk::compress(content, 3).expect("compressing in memory does not fail");
-            bytes.extend(json_line(&Entry::Blob {
-                digest: input.content,
-                length: frame.len() as u64,
-            }));
+            bytes.extend(json_line(&Entry::Blob { digest, length: frame.len() as u64 }));
             bytes.extend(frame);
         }
         let Answer { results, outcome, duration, compiler } = answer;
         state.results.push(results.clone());
         state.chains += usize::from(parent.is_none());
         let (outcome, compiler) = (outcome.name().into(), Some(compiler.clone()));
-        let step = Step { job, working_dir, parent, results, outcome, duration, compiler };
+        let overlay = (!overlay.is_empty()).then(|| overlay.manifest.clone());
+        let step = Step { job, working_dir, parent, results, outcome, duration, compiler, overlay };
         bytes.extend(json_line(&Entry::Step(step.into())));
         if let Ok(Err(error)) = state.file.as_mut().map(|file| file.write_all(&bytes)) {
             state.file = Err(error);
@@ -230,5 +232,10 @@ impl Step {
             && self.job.actions.len() == 1
             && self.job.inputs.iter().all(|input| input.path.is_none())
             && self.parent.is_none_or(|parent| parent < position)
+            && self
+                .overlay
+                .iter()
+                .flat_map(|it| it.dependencies.iter().enumerate())
+                .all(|(index, it)| it.same_as < Some(index))
     }
 }

@@ -22,6 +22,10 @@ pub enum Error {
     BadRecording { path: Text, defect: &'static str },
     #[error("one of its inputs is the result of a call that does not compile")]
     Placeholder,
+    #[error("it is not in the store")]
+    NotCached,
+    #[error("it reads files that the program wrote")]
+    NeedsOverlay,
     #[error(transparent)]
     Target(#[from] crate::toolchain::UnknownTarget),
     #[error(transparent)]

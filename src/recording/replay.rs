@@ -7,7 +7,7 @@ use std::path::Path;
 use super::Error;
 use super::file::{Recording, Step};
 use super::placeholder::is_placeholder;
-use crate::engine::{CompileOptions, Engine, Finished, Request};
+use crate::engine::{CompileOptions, Engine, Finished, Overlay, Request};
 use crate::job::{ComgrVersion, Input, Job, Output};
 use crate::recipe::Pipeline;
 use crate::util::parallel::in_parallel;
@@ -19,6 +19,8 @@ pub struct ReplayOptions<'a> {
     pub shard: Option<Shard>,
     pub threads: NonZeroUsize,
     pub compile: &'a CompileOptions,
+    /// Compile nothing: a call that is not a hit ends its chain with an error.
+    pub is_dry_run: bool,
 }
 
 pub struct Replayed<'a> {
@@ -149,17 +151,31 @@ impl<'a> Chain<'a> {
             let inherited = engine.toolchain().variables.among(&options.compile.variables);
             job.environment = inherited.into_iter().chain(job.environment).collect();
             let dir = Some(step.working_dir.as_path()).filter(|dir| dir.is_dir());
-            engine.compile(&Request::new(
-                job,
-                contents,
-                dir.unwrap_or(options.working_dir),
-                options.compile,
-            ))
+            let request =
+                Request::new(job, contents, dir.unwrap_or(options.working_dir), options.compile);
+            match step
+                .overlay
+                .as_ref()
+                .filter(|it| dir.is_none() || !Overlay::is_real(it, &request))
+            {
+                Some(_) if options.is_dry_run => Err(Error::NeedsOverlay),
+                None if options.is_dry_run && !engine.is_cached(&request)? => Err(Error::NotCached),
+                Some(manifest) => {
+                    let mut overlay = Overlay { manifest: manifest.clone(), ..Overlay::default() };
+                    for (_, digest) in manifest.files() {
+                        overlay.contents.add(self.recording.blob(digest)?);
+                    }
+                    let request =
+                        Request { working_dir: step.working_dir.as_path().into(), ..request };
+                    Ok(engine.compile_with_overlay(&request, &mut overlay, |_, _| false)?)
+                }
+                None => Ok(engine.compile(&request)?),
+            }
         };
         let whole =
             Job { inputs: first.inputs.clone(), ..self.job_for(engine.toolchain().compiler.comgr) };
         if whole.actions != self.job().actions {
-            return Ok(compile(self.steps[0], whole, contents)?);
+            return compile(self.steps[0], whole, contents);
         }
         let mut finished = compile(self.steps[0], first, contents)?;
         for pair in self.steps.windows(2) {

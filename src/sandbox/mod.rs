@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use program::{Ended, Scratch, ask_version};
+pub use program::{Ended, Scratch, ask_version, hiprtc_failure};
 pub use protocol::Confinement;
 pub use server::Server;
 pub use streams::Streams;

@@ -12,7 +12,7 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use wait_timeout::ChildExt;
 
 use super::Error;
-use super::protocol::{MAX_FILE, STACK_SIZE, VERSION_ARGUMENT, VERSION_LABEL};
+use super::protocol::{HIPRTC_ARGUMENT, MAX_FILE, STACK_SIZE, VERSION_ARGUMENT, VERSION_LABEL};
 use super::workspace::Workspace;
 use crate::job::Limits;
 
@@ -123,13 +123,27 @@ impl Scratch {
 /// Queries a library's version in a separate process, in case it crashes. `comgr` is loaded first,
 /// since a copied library may not find it.
 pub fn ask_version(library: &Path, comgr: Option<&Path>) -> Option<String> {
+    ask(VERSION_ARGUMENT, library, comgr)?.ok()
+}
+
+/// Why this hiprtc cannot compile a small kernel. `None` also if it cannot be loaded here.
+pub fn hiprtc_failure(library: &Path, comgr: Option<&Path>) -> Option<String> {
+    let answer = ask(HIPRTC_ARGUMENT, library, comgr)?;
+    Some(answer.unwrap_or_else(|status| format!("it dies ({status})"))).filter(|it| !it.is_empty())
+}
+
+/// `Err` if a signal killed the process.
+fn ask(question: &str, library: &Path, comgr: Option<&Path>) -> Option<Result<String, ExitStatus>> {
     let scratch = Scratch::create().ok()?;
     let mut command = scratch.command("/proc/self/exe");
     // Touch neither a GPU nor comgr's own cache.
     command.env("ROCR_VISIBLE_DEVICES", "-1").env("AMD_COMGR_CACHE", "0");
-    command.arg(VERSION_ARGUMENT).arg(library).args(comgr);
+    command.arg(question).arg(library).args(comgr);
     let limits = Limits { time: TIME_TO_ASK, ..Limits::default() };
     let ended = scratch.run(&mut command, limits, &|| false).ok()?;
-    ended.status.filter(ExitStatus::success)?;
-    ended.output.lines().last()?.strip_prefix(VERSION_LABEL).map(String::from)
+    let status = ended.status?;
+    if status.code().is_none() {
+        return Some(Err(status));
+    }
+    Some(Ok(ended.output.lines().last()?.strip_prefix(VERSION_LABEL)?.into()))
 }

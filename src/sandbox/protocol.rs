@@ -19,6 +19,7 @@ use crate::util::{Digest, Text};
 pub const SERVER_ARGUMENT: &str = "--fork-server";
 /// The first argument that has it print a library's version, after the label.
 pub const VERSION_ARGUMENT: &str = "--library-version";
+pub const HIPRTC_ARGUMENT: &str = "--try-hiprtc";
 pub const VERSION_LABEL: &str = "version=";
 /// The store cannot hold a larger blob.
 pub const MAX_FILE: Size = Size(900 << 20);

@@ -10,6 +10,25 @@ use crate::util::version_numbers;
 
 const TOPOLOGIES: [&str; 2] =
     ["/sys/class/kfd/kfd/topology", "/sys/devices/virtual/kfd/kfd/topology"];
+pub const OVERRIDE_VARIABLE: &str = "HSA_OVERRIDE_GFX_VERSION";
+
+/// The processor that the runtime will report for every GPU.
+pub fn overriding() -> Option<Target> {
+    with_version(&version_numbers(&std::env::var(OVERRIDE_VARIABLE).ok()?))
+}
+
+fn with_version(version: &[u64]) -> Option<Target> {
+    let [major, minor, stepping] = version else { return None };
+    format!("gfx{major}{minor:x}{stepping:x}").parse().ok()
+}
+
+/// `[10, 3, 0]` for `gfx1030`.
+pub fn version_of(processor: &str) -> Option<[u32; 3]> {
+    let model = processor.strip_prefix("gfx").filter(|it| !it.contains('-'))?;
+    let (major, rest) = model.split_at_checked(model.len().checked_sub(2)?)?;
+    let number = u32::from_str_radix(rest, 16).ok()?;
+    Some([major.parse().ok()?, number >> 4, number & 15])
+}
 
 /// Each kind of GPU once, as the runtime will see it.
 pub fn installed() -> Vec<Target> {
@@ -39,7 +58,7 @@ fn on_this_machine() -> Vec<(Target, Option<u32>)> {
 
 /// Each GPU with its count of compute units.
 pub fn listed_in(topology: &Path) -> Vec<(Target, Option<u32>)> {
-    listed_as(topology, std::env::var("HSA_OVERRIDE_GFX_VERSION").ok().as_deref())
+    listed_as(topology, std::env::var(OVERRIDE_VARIABLE).ok().as_deref())
 }
 
 /// From the text of a node's `properties`.
@@ -58,11 +77,9 @@ pub fn listed_as(topology: &Path, override_version: Option<&str>) -> Vec<(Target
         let properties = fs::read_to_string(node.join("properties")).ok()?;
         let number = |name| property(&properties, name).filter(|value| *value > 0);
         let version = number("gfx_target_version")?;
-        let (major, minor, stepping) = match override_version.map(version_numbers).as_deref() {
-            Some(&[major, minor, stepping]) => (major, minor, stepping),
-            _ => (version / 10_000, version / 100 % 100, version % 100),
-        };
-        let target: Target = format!("gfx{major}{minor:x}{stepping:x}").parse().ok()?;
+        let overridden = override_version.and_then(|it| with_version(&version_numbers(it)));
+        let target = overridden
+            .or_else(|| with_version(&[version / 10_000, version / 100 % 100, version % 100]))?;
         // From GFX10 on, HIP counts work-group processors, each of which is two compute units.
         let pairing = if target.defaults_to_wave32() { 2 } else { 1 };
         let cus = number("simd_count")

@@ -1,6 +1,6 @@
 //! The identity of one comgr: a hash of its content, revalidated by `stat`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -50,6 +50,15 @@ pub fn hash_files<'a>(paths: impl IntoIterator<Item = &'a Path>) -> io::Result<D
     let mut hashes: Vec<Vec<[u8; 32]>> = files.iter().map(of_file).collect();
     hashes.sort();
     Ok(Digest::of(hashes.concat().as_flattened()))
+}
+
+/// Each by the name before its `.so`, which an update keeps.
+pub fn library_hashes(paths: &[Text]) -> BTreeMap<String, Digest> {
+    let entry = |path: &Text| {
+        let name = path.as_path().file_name()?.to_str()?.split(".so").next()?;
+        Some((name.into(), hash_files([path.as_path()]).ok()?))
+    };
+    paths.iter().filter_map(entry).collect()
 }
 
 impl Toolchain {

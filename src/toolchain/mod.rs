@@ -16,7 +16,7 @@ pub use discover::{
 };
 pub use environment::{ReadVariables, is_withheld, offered_variables, own_variables};
 pub use hip::{BuiltinHeader, Hip, SystemHeaders};
-pub use identity::{Toolchain, UnknownTarget, compiler_environment, hash_files};
+pub use identity::{Toolchain, UnknownTarget, compiler_environment, hash_files, library_hashes};
 pub use layout::{entries_named, find_library, path_list_variable, path_variable, prefix_of};
 pub use llvm::llvm_programs;
 pub use versions::{version_in_files, version_in_name, version_suffix};

@@ -7,13 +7,10 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-const NFS: u32 = 0x6969;
 /// ext2 to ext4, XFS, Btrfs and overlayfs.
 const LOCAL_DISKS: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0x794c_7630];
-/// tmpfs and ramfs.
-const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
 const SHARED: [(u32, &str); 12] = [
-    (NFS, "NFS"),
+    (0x6969, "NFS"),
     (0x0bd0_0bd0, "Lustre"),
     (0x4750_4653, "GPFS"),
     (0x1983_0326, "BeeGFS"),
@@ -50,10 +47,10 @@ pub fn is_on_local_disk(path: &Path) -> bool {
     magic(path).is_some_and(|it| LOCAL_DISKS.contains(&it))
 }
 
-/// Whether the directory is known to be safe as a lower layer of overlayfs. On GPFS and others the
-/// mount succeeds, and then reads fail or the kernel panics.
-pub fn can_be_overlaid(dir: &Path) -> bool {
-    magic(dir).is_some_and(|it| it == NFS || LOCAL_DISKS.contains(&it) || IN_MEMORY.contains(&it))
+/// Whether its permissions let this user write to it, although its mount may be read-only.
+pub fn is_writable_by_mode(path: &Path) -> bool {
+    let allowed = rustix::fs::access(path, rustix::fs::Access::WRITE_OK);
+    matches!(allowed, Ok(()) | Err(rustix::io::Errno::ROFS))
 }
 
 /// The device and the inode, which are equal for two paths to one file.

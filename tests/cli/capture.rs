@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::support::processes::spawn;
 use crate::support::slurm::Slurm;
-use crate::support::{Comgr, PROGRAM, Project, Ran, elf, in_checkout};
+use crate::support::{Comgr, PROGRAM, Project, Ran, elf};
 
 const CACHE: &str = "out/next/kernels.ukdb";
 
@@ -36,45 +36,16 @@ fn assert_holds(project: &Project, file: &str, values: &[u32]) {
 }
 
 #[test]
-fn every_hip_reports_the_card() {
-    for (comgr, hip) in [(Comgr::V2_4, "HIP 5"), (Comgr::V2_8, "HIP 6"), (Comgr::Rocm7_2, "HIP 7")]
-    {
-        let Some(project) = Project::with(comgr) else { continue };
-        let dir = project.comgr.library().parent().unwrap().display().to_string();
-        let source = in_checkout("tests/cli/fixtures/hip_client.c").display().to_string();
-        let paths = format!("-L{dir} -Wl,-rpath,{dir}");
-        Ran::of(&mut project.plain(&format!("cc -w {source} -o client {paths} -lamdhip64")))
-            .exits(0);
-        for (gpu, seen) in [
-            (
-                "--gpu MI250X --devices 8",
-                "8 x gfx90a:sramecc+:xnack-, 110 CUs, wave 64, 64 GiB, 9.0",
-            ),
-            ("--gpu 7900xtx", "1 x gfx1100, 48 CUs, wave 32, 24 GiB, 11.0"),
-            (
-                "--arch gfx942:xnack+ --cus 38",
-                "1 x gfx942:sramecc+:xnack+, 38 CUs, wave 64, 64 GiB, 9.4",
-            ),
-        ] {
-            let ran = project.run(&format!("capture {gpu} --out a.capture -- ./client")).exits(2);
-            ran.says(seen)
-                .says(hip)
-                .says("all is well, and error 1 is hipErrorInvalidValue")
-                .says("it loaded HIP, but");
-        }
-    }
-}
-
-#[test]
 fn a_miopen_that_we_do_not_know_gets_its_own_keys_and_names() {
     let Some(project) = project() else { return };
     let row = capture(&project, "", "111111 222222").exits(0).row();
     let fields = ["output", "keys", "unstable_keys", "arch", "cus", "ended"]
         .map(|name| row[name].to_string());
     assert_eq!(fields.join(" "), r#""a.capture" 2 0 "gfx906:sramecc+:xnack-" 60 "finished""#);
-    assert_eq!((project.run("jobs --json").rows().len(), project.litter()), (0, 0));
+    assert_eq!(project.litter(), 0);
 
-    project.run("prewarm a.capture --out out").exits(0).prints("2 compiled");
+    project.run("prewarm a.capture").refuses(2, "give --out");
+    project.run("prewarm a.capture --out out --store new").exits(0).prints("2 compiled");
     assert_holds(&project, CACHE, &[111111, 222222]);
     Ran::of(&mut project.launched_by(&[
         "sh",
@@ -132,9 +103,13 @@ fn other_compiles_become_hits_under_run() {
             (ran.row()["keys"].as_u64(), project.path("k.hip.co").exists()),
             (Some(0), false)
         );
-        project.run("prewarm a.capture --out out --store new").exits(0).prints("stored, for `run`");
+        project.run("prewarm a.capture --list").exits(0).says("not the capture's 2 other compiles");
+        project.run("prewarm a.capture --dry-run --store new").exits(1).prints("lacks 2 of 2");
+        let ran = project.run("prewarm a.capture --store new").exits(0).prints("stored, for `run`");
+        assert!(!ran.stderr.contains("MIOpen"), "{}", ran.stderr);
+        project.run("prewarm a.capture --dry-run --store new").exits(0).prints("lacks 0 of 2");
 
-        // With writes allowed, a program gets real code, and here that comes from the store.
+        // With writes allowed, the program saves its code, which comes from the store.
         let jobs = || project.run("cache stats --store new --json").row()["jobs"].clone();
         let before = jobs();
         project
@@ -149,7 +124,7 @@ fn other_compiles_become_hits_under_run() {
 }
 
 #[test]
-fn a_link_of_placeholders_is_rebuilt_from_their_sources() {
+fn a_link_is_rebuilt_from_the_sources_of_its_inputs() {
     let Some(project) = Project::with(Comgr::V2_8) else { return };
     project.write(
         "a.hip",
@@ -158,13 +133,115 @@ fn a_link_of_placeholders_is_rebuilt_from_their_sources() {
     project.write("b.hip", "__device__ int f() { return 111111; }");
     let client = format!("{} 1 a.hip b.hip link=linked -fgpu-rdc", project.hiprtc_client());
     project.run(&format!("capture --gpu MI210 --out a.capture -- {client}")).exits(0);
-    project.run("prewarm a.capture --out out").exits(0);
-    project.write("b.hip", "#error no");
-    project.run(&format!("capture --gpu MI210 --out a.capture -- {client}")).exits(0);
+    project.run("prewarm a.capture --store new").exits(0);
+    // hiprtc cannot link without a device.
+    let jobs = || project.run("jobs --store new --json").rows().len();
+    let before = jobs();
     project
-        .run("prewarm a.capture --out out")
-        .exits(2)
-        .says("the result of a call that does not compile");
+        .run(&format!("capture --gpu MI210 -o b.capture --allow-writes --store new -- {client}"))
+        .exits(0);
+    assert_eq!(jobs(), before);
+    assert!(elf::stores(&project.read("linked"), 111111));
+}
+
+#[test]
+fn only_miopen_itself_gets_a_placeholder() {
+    let Some(project) = Project::with(Comgr::V2_8) else { return };
+    project.write("k.hip", "extern \"C\" __global__ void k(int *out) { *out = 111111; }");
+    // A pipe is a way out that no confinement closes.
+    let compile = format!("{} 1 k.hip -DMIOPEN_USE_FP32=1", project.hiprtc_client());
+    project.write("train", format!("{compile} >/dev/null && base64 k.hip.co >&2"));
+    for option in ["--once", "--allow-writes"] {
+        let script = format!(
+            "\"$0\" capture {option} --gpu MI210 -o a.capture -- sh train 2>&1 >/dev/null | grep -v ' ' | base64 -d >kept"
+        );
+        Ran::of(&mut project.launched_by(&["sh", "-c", &script])).exits(0);
+        assert!(elf::stores(&project.read("kept"), 111111), "{option}");
+    }
+}
+
+#[test]
+fn the_compiler_sees_the_headers_that_the_program_wrote() {
+    let Some(project) = Project::with(Comgr::V2_8).filter(|it| it.mounting("").is_some()) else {
+        return;
+    };
+    project.write("old.h", "#error the program replaces this");
+    project.write("first/gone.h", "#error the program removes this");
+    project.write("gone.h", "");
+    let includes =
+        ["old.h", "gone.h", "made/made.h", "temporary.h"].map(|it| format!("#include <{it}>\n"));
+    project.write(
+        "k.hip",
+        includes.concat() + "extern \"C\" __global__ void k(int *out) { *out = A + B + C; }",
+    );
+    let client = project.hiprtc_client();
+    let script = format!(
+        "set -e; echo '#define A 100000' >old.h; rm -f first/gone.h; mkdir made; echo '#define B 11000' >made/made.h
+        echo '#define C 111' >$TMPDIR/temporary.h; cp k.hip made; cd made
+        {client} 1 k.hip -I../first -I$PWD/.. -I$TMPDIR --save-temps; od -An -v -tx1 k.hip.co | tr -d ' \\n' | grep -q 07b20100"
+    );
+    project.write("train", script);
+    project.run("capture --strict --gpu MI210 --out a.capture -- sh train").exits(0);
+    assert!(project.text("old.h").contains("#error") && !project.path("made").exists());
+    project.run("prewarm a.capture --store other").exits(0).prints("1 of 1 other compile stored");
+    project
+        .run("prewarm a.capture --store other --dry-run")
+        .exits(0)
+        .says("not checking 1 compile");
+
+    // What was compiled for the program's files is no hit for the real ones.
+    project.write("train", format!("echo >$TMPDIR/temporary.h; mkdir made; cp k.hip made; cd made; {client} 1 k.hip -I../first -I$PWD/.. -I$TMPDIR"));
+    assert_ne!(project.under_run("", "sh train").code, 0);
+}
+
+#[test]
+fn strict_wants_a_successful_end() {
+    let Some(project) = project() else { return };
+    project.write("train", format!("{} 111111; exit $1", project.unknown_miopen()));
+    let capture = |rest| project.run(&format!("capture --gpu MI50 --once --out a.capture {rest}"));
+    capture("--strict -- sh train 3".into()).refuses(1, "exit status: 3");
+    capture(format!("--strict --idle-limit 2 -- {} 111111 wait", project.unknown_miopen()))
+        .exits(1)
+        .says("--idle-limit");
+    assert!(!project.path("a.capture").exists());
+    capture("-- sh train 3".into()).exits(0).says("may be incomplete");
+    capture("--strict -- sh train 0".into()).exits(0).prints("1 MIOpen kernel");
+}
+
+#[test]
+fn a_dry_run_tells_whether_the_cache_is_complete() {
+    let Some(project) = project() else { return };
+    let dry_run =
+        |options| project.run(&format!("prewarm a.capture --dry-run --store new {options}"));
+    capture(&project, "", "111111 random").exits(0);
+    dry_run("--out out").exits(1).prints("out lacks 1 of 2 kernels");
+    assert!(
+        !project.path("out").exists() && project.run("jobs --json --store new").rows().is_empty()
+    );
+    project.run("prewarm a.capture --out out").exits(0);
+    capture(&project, "", "111111 random").exits(0);
+    dry_run("--out out").exits(0);
+    dry_run("--out out --system").exits(1);
+    capture(&project, "", "111111 222222").exits(0);
+    assert_eq!(dry_run("--out out --json").exits(1).row()["args"], "222222 -mcpu=gfx906");
+
+    let cache = rusqlite::Connection::open(project.path(CACHE)).unwrap();
+    cache.execute("UPDATE kern_db SET kernel_hash = 'damaged'", []).unwrap();
+    dry_run("--out out").exits(1).prints("lacks 2 of 2");
+}
+
+#[test]
+fn a_library_that_has_changed_is_named() {
+    let Some(project) = project() else { return };
+    let library =
+        project.cc("static_tls.c", "rocm/lib/libextra.so", &["-shared", "-fPIC", "-DSIZE=1"]);
+    let comgr = project.wrapped_comgr(&[&library]);
+    let program =
+        project.unknown_miopen().replace(project.comgr.library().to_str().unwrap(), &comgr);
+    project.run(&format!("capture --once --gpu MI50 --out a.capture -- {program} 111111")).exits(0);
+    project.write("rocm/lib/libextra.so", [project.read(&library), vec![0]].concat());
+    let ran = project.run(&format!("prewarm a.capture --out out --comgr {comgr}")).exits(2);
+    assert!(!ran.says("another build of libextra than").stderr.contains("--comgr"));
 }
 
 #[test]

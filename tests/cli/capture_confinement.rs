@@ -5,6 +5,7 @@ use std::net::TcpListener;
 
 use rustix::process::Signal;
 
+use crate::support::comgr::skip;
 use crate::support::processes::{send, spawn, wait_for};
 use crate::support::{Comgr, PROGRAM, Project, Ran};
 
@@ -66,27 +67,109 @@ fn writes_are_discarded_and_the_network_is_its_own() {
     }
 }
 
+/// What a training script does to its run directories, in the working directory and on a volume.
+const HOUSEKEEPING: &str = r#"set -e
+    for place in . data; do (
+        cd $place
+        mkdir -p logs/run/2; echo new >>logs/old/log; [ "$(cat logs/old/log)" = "$(printf 'old\nnew')" ]
+        mv logs/old logs/older; [ -s logs/older/a/b/c/d/e/f/g/file ]; rm -r logs/older
+        echo small >next; mv next checkpoint; [ $(cat checkpoint) = small ]
+        cp -r runs/. logs/run; chmod +x logs/run/1/script; logs/run/1/script; ln runs/1/script linked
+        python3 -c 'import os, shutil; os.rename("runs/1", "logs/1"); shutil.rmtree("spare"); os.rmdir("runs")'
+        rm -r deep; [ "$(echo *)" = "checkpoint $([ $place = data ] || echo 'data ')linked logs" ]
+    ) done
+    echo "all went well"
+"#;
+
 #[test]
-fn only_file_systems_that_are_known_to_be_safe_get_an_overlay() {
+fn an_ordinary_user_works_in_a_groups_tree_with_a_mount_below_it() {
+    let Some(project) = Project::any() else { return };
+    if !rustix::process::geteuid().is_root() {
+        return skip("right to act as another user");
+    }
+    let nested = "a/b/c/d/e/f/g/file";
+    for place in ["tree", "volume"] {
+        for file in
+            ["logs/old/log", "spare/x/y", &format!("logs/old/{nested}"), &format!("deep/{nested}")]
+        {
+            project.write(format!("{place}/{file}"), "old\n");
+        }
+        project.write(format!("{place}/runs/1/script"), "true\n");
+        project.write(format!("{place}/checkpoint"), vec![7; 3 << 20]);
+    }
+    project.write("housekeeping", HOUSEKEEPING);
+    let shell = |script: &str| {
+        Ran::of(&mut project.launched_by(&["unshare", "--mount", "sh", "-c", script]))
+    };
+    shell("mkdir tree/data; cp \"$0\" cs; chown -R 54321 ..; chown -R 54322:54399 tree volume; chmod -R g+ws tree volume").exits(0);
+    let state = || shell("find tree volume -printf '%p %m %s %T@ %C@\\n' | sort").exits(0).stdout;
+    let before = state();
+    let no_network = project.cc("old_kernel.c", "no_network", &["-DNO_NETWORK_NAMESPACES"]);
+    for launcher in ["", &no_network] {
+        let ran = shell(&format!(
+            "mount --bind volume tree/data; cd tree; setpriv --reuid 54321 --regid 54321 --groups 54399 {launcher} \
+             ../cs capture --gpu MI50 --out ../a.capture -- sh ../housekeeping"
+        ));
+        let ran = ran.says("all went well");
+        assert_eq!(
+            ran.stderr.contains("no network namespaces"),
+            !launcher.is_empty(),
+            "{}",
+            ran.stderr
+        );
+        assert_eq!(state(), before);
+    }
+    let ran = attack(&project, &no_network).exits(2).says("made a directory").says("no host");
+    assert!(!ran.stderr.contains("ranks can talk"));
+}
+
+#[test]
+fn a_mount_that_arrives_later_can_be_read_and_is_not_changed() {
     let Some(project) = Project::any().filter(|it| it.mounting("").is_some()) else { return };
-    let script = "for kind in nfs gpfs novel; do
-            mkdir $kind; mount -t tmpfs none $kind; echo old >$kind/file
-        done
-        \"$0\" capture --once --gpu MI50 --out a.capture -- sh look nfs/file gpfs/file novel/file";
-    let look = "for file; do (echo new >$file); echo $file: $(cat $file); done";
-    project.write("look", look);
-    let mut command = project.mounting(script).unwrap();
-    let ran = Ran::of(command.env("LD_PRELOAD", project.pretend_nfs()));
-    let ran = ran.says("nfs/file: new").says("gpfs/file: old").says("novel/file: old");
-    let ran = ran.says("gpfs, because an overlay on GPFS").says("novel, because an overlay on its");
-    assert_eq!(ran.stderr.matches("cannot write to").count(), 2, "{}", ran.stderr);
+    project.write("volume/file", "precious\n");
+    project.write("train", "echo started; until [ -e auto/file ]; do sleep 0.05; done; cat auto/file; echo garbage >auto/file; cat auto/file");
+    let script = "mkdir auto; mount --make-rshared /
+        \"$0\" capture --once --time-limit 20 --gpu MI50 --out a.capture -- sh train 2>&1 | { read line; mount --bind volume auto; cat; }";
+    Ran::of(&mut project.mounting(script).unwrap()).prints("precious\ngarbage\n");
+    assert_eq!(project.text("volume/file"), "precious\n");
+}
+
+#[test]
+fn a_write_that_cannot_be_discarded_is_explained_first() {
+    let Some(project) = Project::any().filter(|it| it.mounting("").is_some()) else { return };
+    project.write("train", "echo >crowd/new || echo died");
+    let script = "mkdir crowd; mount -t tmpfs none crowd; (cd crowd; seq 20001 | xargs touch)
+        \"$0\" capture --once --gpu MI50 --out a.capture -- sh train";
+    let ran = Ran::of(&mut project.mounting(script).unwrap()).says("more than 20000 entries");
+    let at = |words| ran.stderr.find(words).expect(&ran.stderr);
+    assert!(at("/crowd, because") < at("died"));
 }
 
 #[test]
 fn without_namespaces_writes_and_sockets_are_refused() {
     let Some(project) = Project::any() else { return };
-    let ran = attack(&project, &lacking(&project, "unshare", "unshare")).exits(2);
-    ran.says("can write only to $TMPDIR").says("TMPDIR has kept").says("no host");
+    let launcher = lacking(&project, "unshare", "unshare");
+    let ran = attack(&project, &launcher).exits(2);
+    let ran = ran.says("can write only to $TMPDIR").says("TMPDIR has kept").says("no host");
+    ran.says("/project, because namespaces are not allowed");
+
+    let theirs = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    let (theirs, new) = (theirs.path(), theirs.path().with_extension("new"));
+    let script = format!(
+        "echo garbage >{0}; mkdir {1} && echo shared >{1}/file && cat {1}/file; chmod 0 weights; touch -cd 2001-01-01 weights",
+        theirs.display(),
+        new.display()
+    );
+    project.write("train", script);
+    let stat = || {
+        fs::metadata(project.path("weights"))
+            .map(|it| (it.permissions(), it.modified().unwrap()))
+            .unwrap()
+    };
+    let before = stat();
+    let line = format!("{launcher} {PROGRAM} capture --gpu MI50 --out a.capture -- sh train");
+    Ran::of(&mut project.plain(&line)).says("shared\n");
+    assert!(fs::read(theirs).unwrap().is_empty() && !new.exists() && stat() == before);
 }
 
 #[test]

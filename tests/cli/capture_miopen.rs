@@ -181,3 +181,54 @@ fn driver_lines_cover_other_batches_and_shapes() {
     keys(&line(8), "").refuses(2, "give --gpu");
     keys("MIOpenDriver bnorm -n 1", "--gpu MI210").refuses(2, "(1 bnorm)");
 }
+
+#[test]
+#[ignore = "slow; CI runs it"]
+fn driver_lines_are_read_as_people_post_them() {
+    let Some(project) = project() else { return };
+    let shape = "-n 4 -c 24 -H 56 -W 56 -k 48 -y 3 -x 3 -p 1 -q 1 -F 1 -t 1";
+    let list = |text: String, options: &str| {
+        project.write("lines", text);
+        project.with_miopen(&format!("prewarm lines --gpu MI300X --list {options}"))
+    };
+    let keys = |text, options| Ran::of(&mut list(text, options)).exits(0);
+    let plain = format!("MIOpenDriver convfp16 {shape}\n");
+    let wanted = keys(plain.clone(), "").stdout;
+    for (text, said) in [
+        (
+            format!("{plain}MIOpenDriver ${{TYPE}} {shape}\nMIOpenDriver $TYPE -n 1\n"),
+            "leaving out 2",
+        ),
+        (
+            format!(
+                "MIOpen(HIP): Command [LogCmdConvolution] MIOpenDriver.exe convfp16 {shape} -M 0\r\n"
+            ),
+            "",
+        ),
+        (
+            format!("$ROCM/bin/MIOpenDriver convfp16 {shape} ${{EXTRA}}\n"),
+            "variables are not expanded",
+        ),
+    ] {
+        assert_eq!(keys(text, "").says(said).stdout, wanted);
+    }
+
+    let ran = Ran::of(list(plain.clone(), "").env_remove("MIOPEN_DEBUG_GCN_ASM_KERNELS"));
+    ran.says("without its assembly kernels").says("MIOPEN_DEBUG_GCN_ASM_KERNELS=0");
+}
+
+#[test]
+#[ignore = "slow; CI runs it"]
+fn a_search_adds_the_kernels_that_tuning_tries() {
+    let Some(project) = project() else { return };
+    let count = |flag: &str, option: &str, mode: &str| {
+        project.write("lines", format!("conv -n 4 -c 16 -H 14 -W 14 -k 16 -y 1 -x 1 -F 1 {flag}"));
+        let mut command =
+            project.with_miopen(&format!("prewarm lines --gpu MI210 --list {option}"));
+        Ran::of(command.env("MIOPEN_FIND_MODE", mode)).exits(0).rows().len()
+    };
+    let searched = count("-s 1", "", "NORMAL");
+    assert!(searched > 4 * count("", "", "NORMAL"), "{searched}");
+    assert_eq!(count("", "--search", "DYNAMIC_HYBRID"), searched);
+    assert_eq!(count("--tuning_policy 4", "", "NORMAL"), searched);
+}

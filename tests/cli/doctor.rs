@@ -253,6 +253,30 @@ fn a_comparison_shows_just_what_differs() {
 
 #[test]
 #[ignore = "slow; CI runs it"]
+fn an_older_hiprtc_that_cannot_compile_with_this_comgr() {
+    let (Some(project), Some(old)) = (Project::with(Comgr::Rocm7_2), Project::with(Comgr::V3_0))
+    else {
+        return;
+    };
+    assert_eq!(problems(&mut doctor(&project), "broken-hiprtc"), [""; 0]);
+    let mut command = installation(&project);
+    let root = old.comgr.root_dir();
+    let leftover = |name| root.join("usr/lib/x86_64-linux-gnu").join(name);
+    let old_builtins = "libhiprtc-builtins.so.6";
+    for name in ["libhiprtc.so.6", old_builtins] {
+        fs::copy(leftover(name), project.path("rocm/lib").join(name)).unwrap();
+    }
+    project.write("copy", format!("cp {} rocm/lib", project.hiprtc().display()));
+    Ran::of(&mut project.plain("sh copy")).exits(0);
+    let found = problems(command.env("LD_LIBRARY_PATH", project.path("rocm/lib")), "broken-hiprtc");
+    assert!(
+        matches!(&found[..], [only] if only.contains("libhiprtc.so.6 cannot compile")),
+        "{found:?}"
+    );
+}
+
+#[test]
+#[ignore = "slow; CI runs it"]
 fn two_faulty_releases_are_named() {
     let (Some(old), Some(new)) =
         (Project::without_store(Comgr::Broken6_0), Project::without_store(Comgr::Broken6_1))

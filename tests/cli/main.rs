@@ -10,6 +10,7 @@ mod bundles;
 mod capture;
 mod capture_confinement;
 mod capture_miopen;
+mod capture_runtime;
 mod concurrency;
 mod confinement;
 mod crashes;

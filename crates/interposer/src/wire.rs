@@ -19,6 +19,7 @@ pub const DISABLE_VARIABLE: &str = "COMGR_SANDBOX_DISABLE";
 /// The null HIP runtime's settings.
 pub const CAPTURE_VARIABLE: &str = "COMGR_SANDBOX_CAPTURE";
 /// The null HIP runtime gives a thread this name while MIOpen compiles on it.
+#[allow(dead_code)]
 pub const MIOPEN_THREAD: [u8; 16] = *b"MIOpen capture\0\0";
 
 pub fn is_on(value: &[u8]) -> bool {

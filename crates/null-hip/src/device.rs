@@ -2,9 +2,11 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::{SUCCESS, Status, settings};
+use crate::functions::put;
+use crate::{INVALID_VALUE, SUCCESS, Status, program, settings};
 
 pub static IS_HIP_6_OR_LATER: AtomicBool = AtomicBool::new(false);
 
@@ -71,7 +73,7 @@ fn properties(device: c_int) -> Vec<Property> {
         int(1024, [280, 320], 56),                   // maxThreadsPerBlock
         int(2048, [344, 624], 57),                   // maxThreadsPerMultiProcessor
         int(1024, [284, 324], 26), int(1024, [288, 328], 27), int(1024, [292, 332], 28), // maxThreadsDim
-        int(largest, [296, 336], 29), int(largest, [300, 340], 30), int(largest, [304, 344], 31), // maxGridSize
+        int(largest, [296, 336], 29), int(65535, [300, 340], 30), int(65535, [304, 344], 31), // maxGridSize
         int(1_700_000, [308, 348], 5),               // clockRate
         int(1_600_000, [312, 608], 60),              // memoryClockRate
         int(4096, [316, 612], 59),                   // memoryBusWidth
@@ -86,12 +88,25 @@ fn properties(device: c_int) -> Vec<Property> {
         int(1, [656, 688], 10),                      // cooperativeLaunch
         int(100_000, [0, 0], 10017),                 // WallClockRate
         // The MI300 series has 38 compute units on each die, and the MI350 series 32.
-        int(if major == 9 && minor >= 4 { cus.div_ceil(38).next_multiple_of(2) } else { 1 }, [0, 0], 10018),
+        int(if major == 9 && minor >= 4 && cus > 38 { cus.div_ceil(38).next_multiple_of(2) } else { 1 }, [0, 0], 10018),
+        int(settings().chip_id.into(), [0, 0], 10020), // PciChipId
     ]
 }
 
 fn exists(device: c_int) -> bool {
-    (0..settings().devices as c_int).contains(&device)
+    (0..visible_count()).contains(&device)
+}
+
+/// A launcher may give each rank some of the devices. HIP reads the variables once.
+fn visible_count() -> c_int {
+    static COUNT: OnceLock<c_int> = OnceLock::new();
+    *COUNT.get_or_init(|| {
+        let list = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"]
+            .into_iter()
+            .find_map(program::variable);
+        let listed = list.map(|list| list.to_string_lossy().split(',').count() as u32);
+        settings().devices.min(listed.unwrap_or(u32::MAX)) as c_int
+    })
 }
 
 fn copy_text(text: &str, room: &mut [u8]) {
@@ -123,7 +138,7 @@ pub extern "C" fn properties_r0600(bytes: &mut [u8; 1472], device: c_int) -> Sta
 pub extern "C" fn attribute(value: &mut c_int, attribute: c_int, device: c_int) -> Status {
     let known = properties(device).into_iter().find(|it| it.attribute == Some(attribute));
     *value = known.map_or(0, |property| property.value as c_int);
-    SUCCESS
+    if exists(device) { SUCCESS } else { INVALID_DEVICE }
 }
 
 pub extern "C" fn compute_capability(major: &mut c_int, minor: &mut c_int) -> Status {
@@ -132,7 +147,7 @@ pub extern "C" fn compute_capability(major: &mut c_int, minor: &mut c_int) -> St
 }
 
 pub extern "C" fn count(count: &mut c_int) -> Status {
-    *count = settings().devices as c_int;
+    *count = visible_count();
     SUCCESS
 }
 
@@ -164,8 +179,27 @@ pub extern "C" fn primary_context(context: &mut usize, device: c_int) -> Status 
     SUCCESS
 }
 
-pub extern "C" fn get_context(context: &mut usize) -> Status {
-    primary_context(context, current())
+pub extern "C" fn get_context(context: Option<&mut usize>) -> Status {
+    context.map_or(SUCCESS, |context| primary_context(context, current()))
+}
+
+/// PyTorch's `backward()` restores the streams only of a device whose context is active.
+pub extern "C" fn context_state(
+    _device: c_int,
+    flags: Option<&mut c_int>,
+    is_active: Option<&mut c_int>,
+) -> Status {
+    put(flags, 0) | put(is_active, 1)
+}
+
+/// HIP's defaults for the stack, the `printf` buffer and the heap.
+pub extern "C" fn limit(value: Option<&mut usize>, limit: c_int) -> Status {
+    [1 << 10, 1 << 20, 8 << 20].get(limit as usize).map_or(INVALID_VALUE, |it| put(value, *it))
+}
+
+pub extern "C" fn uuid(uuid: &mut [u8; 16], device: c_int) -> Status {
+    uuid.copy_from_slice(format!("{:016x}", (device as u32).wrapping_add(1)).as_bytes());
+    SUCCESS
 }
 
 pub extern "C" fn set_context(context: usize) -> Status {

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::{SUCCESS, Status, device};
+use crate::functions::put;
+use crate::settings::Mark;
+use crate::{INVALID_VALUE, NOT_SUPPORTED, SUCCESS, Status, device, mark};
 
 const MAX_COPY: usize = 64 << 10;
-const INVALID_VALUE: Status = 1;
+const PAGE: usize = 4096;
 const OUT_OF_MEMORY: Status = 2;
 const PROT_NONE: c_int = 0;
 const PROT_READ_WRITE: c_int = 3;
@@ -96,6 +98,7 @@ fn reserve(pointer: &mut usize, length: usize, kind: Kind) -> Status {
 }
 
 pub extern "C" fn allocate(pointer: &mut usize, length: usize) -> Status {
+    mark(Mark::UsedGpu);
     reserve(pointer, length, Kind::Device)
 }
 
@@ -147,6 +150,27 @@ pub unsafe extern "C" fn copy(to: *mut u8, from: *const u8, length: usize) -> St
     SUCCESS
 }
 
+pub unsafe extern "C" fn copy_rows(
+    to: *mut u8,
+    to_pitch: usize,
+    from: *const u8,
+    from_pitch: usize,
+    width: usize,
+    height: usize,
+) -> Status {
+    let is_needed = kind_at(to as usize) == Kind::Host || width.saturating_mul(height) <= MAX_COPY;
+    for row in (0..height).take_while(|_| is_needed) {
+        // SAFETY: the caller vouches for each row.
+        unsafe { copy(to.add(row * to_pitch), from.add(row * from_pitch), width) };
+    }
+    SUCCESS
+}
+
+pub unsafe extern "C" fn copy_from_symbol(to: *mut u8, _symbol: usize, length: usize) -> Status {
+    // SAFETY: the caller vouches for the range.
+    unsafe { fill::<1>(to.cast(), 0, length) }
+}
+
 /// Fills `count` elements of `WIDTH` bytes.
 pub unsafe extern "C" fn fill<const WIDTH: usize>(
     to: *mut [u8; WIDTH],
@@ -169,6 +193,17 @@ pub extern "C" fn total(total: &mut usize) -> Status {
 
 pub extern "C" fn free_and_total(free: Option<&mut usize>, all: Option<&mut usize>) -> Status {
     free.into_iter().chain(all).for_each(|size| *size = device::memory());
+    SUCCESS
+}
+
+pub extern "C" fn granularity(size: Option<&mut usize>) -> Status {
+    put(size, PAGE)
+}
+
+/// The first three attributes are flags, and the rest sizes.
+pub unsafe extern "C" fn pool_attribute(_pool: usize, attribute: c_int, value: *mut u8) -> Status {
+    // SAFETY: the value has the attribute's type.
+    unsafe { value.write_bytes(0, if attribute <= 3 { 4 } else { 8 }) };
     SUCCESS
 }
 
@@ -195,11 +230,8 @@ pub extern "C" fn same_address(on_device: &mut usize, on_host: usize) -> Status 
 
 pub extern "C" fn attributes(attributes: &mut PointerAttributes, address: usize) -> Status {
     let block = block_at(address);
-    // HIP 6 put a type for unregistered memory before those for the host and the device.
     let memory_type = match block {
-        Some(block) => {
-            c_int::from(block.kind != Kind::Host) + c_int::from(device::is_hip_6_or_later())
-        }
+        Some(block) => memory_type(block),
         None if device::is_hip_6_or_later() => 0,
         None => return INVALID_VALUE,
     };
@@ -213,6 +245,30 @@ pub extern "C" fn attributes(attributes: &mut PointerAttributes, address: usize)
     SUCCESS
 }
 
+/// Takes a `hipPointer_attribute`.
+pub unsafe extern "C" fn attribute(value: *mut u8, attribute: c_int, address: usize) -> Status {
+    let Some(block) = block_at(address) else { return INVALID_VALUE };
+    let (number, width) = match attribute {
+        1 => (block.device as usize + 1, 8),
+        2 => (memory_type(block) as usize, 4),
+        3 => (address, 8),
+        4 if block.kind == Kind::Host => (address, 8),
+        4 => return INVALID_VALUE,
+        9 => (block.device as usize, 4),
+        11 => (block.start, 8),
+        12 => (block.length, 8),
+        _ => return NOT_SUPPORTED,
+    };
+    // SAFETY: the value has the attribute's type.
+    unsafe { value.copy_from(number.to_le_bytes().as_ptr(), width) };
+    SUCCESS
+}
+
+/// HIP 6 put a type for unregistered memory before those for the host and the device.
+fn memory_type(block: Block) -> c_int {
+    c_int::from(block.kind != Kind::Host) + c_int::from(device::is_hip_6_or_later())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -221,7 +277,7 @@ mod tests {
     fn a_small_copy_is_made_and_a_large_one_reads_as_zeros() {
         for (length, expected) in [(MAX_COPY, 7), (MAX_COPY + 1, 0)] {
             let (mut on_device, mut host) = (0, vec![7; length]);
-            assert_eq!(allocate(&mut on_device, length), SUCCESS);
+            assert_eq!(reserve(&mut on_device, length, Kind::Device), SUCCESS);
             // SAFETY: both ranges have this length.
             unsafe {
                 copy(on_device as *mut u8, host.as_ptr(), length);

@@ -1,71 +1,106 @@
-//! Points MIOpen at the scratch directory as each handle is made. A job script or the program itself
-//! may have set the variables again, and placeholders must not reach the user's cache.
+//! Points MIOpen at the scratch directory, and marks its compiles as the ones that may get a placeholder.
+//!
+//! A job script or the program itself may set MIOpen's variables again at any time, and a placeholder
+//! must not reach the user's cache. So MIOpen's own `getenv` is answered here.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int};
+use std::ffi::{CStr, CString, OsStr, c_char};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::OnceLock;
 
-use crate::loader::{LinkMap, programs_symbol};
+use crate::elf::{LinkMap, Symbol};
 use crate::settings::{CACHE_DIR, CACHE_VARIABLE, DATABASE_DIR, DATABASE_VARIABLE};
-use crate::settings::{DISABLING_VARIABLE, MIOPEN_MARK, TUNING_VARIABLE};
-use crate::{Status, settings};
+use crate::settings::{DISABLING_VARIABLE, MIOPEN_FILE, TUNING_VARIABLE};
+use crate::thunk::{self, Arguments};
+use crate::{COMPILERS, program, settings, sys, wire};
 
-const CREATORS: [&str; 2] = ["miopenCreate", "miopenCreateWithStream"];
-static REAL: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
-static LIBRARY: Mutex<Option<PathBuf>> = Mutex::new(None);
+/// Set for a MIOpen whose `getenv` is ours.
+static LIBRARY: OnceLock<PathBuf> = OnceLock::new();
 
-pub fn replacement(library: &LinkMap, name: &str, real: usize) -> Option<usize> {
-    let index = CREATORS.iter().position(|creator| *creator == name)?;
-    REAL[index].store(real, Relaxed);
-    *LIBRARY.lock().unwrap_or_else(PoisonError::into_inner) = library.path().canonicalize().ok();
-    Some([create::<0>, create::<1>][index] as *const () as usize)
+/// Whether a file of another name has some of MIOpen's code.
+pub fn is_part(file: &LinkMap) -> bool {
+    file.symbols().any(|it| it.is_global_function && it.name.to_bytes().starts_with(b"_ZN6miopen"))
 }
 
-extern "C" fn create<const INDEX: usize>(handle: usize, stream: usize) -> Status {
-    prepare();
-    // SAFETY: it is the real function's address, and a surplus argument does no harm.
-    let real: extern "C" fn(usize, usize) -> Status =
-        unsafe { std::mem::transmute(REAL[INDEX].load(Relaxed)) };
-    real(handle, stream)
+pub fn replacement(file: &LinkMap, Symbol { name, address, .. }: Symbol) -> Option<usize> {
+    let is_creator = matches!(
+        name.to_str().ok()?.trim_end_matches("_impl"),
+        "miopenCreate" | "miopenCreateWithStream"
+    );
+    let wrapper: fn(Arguments, &dyn Fn() -> usize) -> usize = match address {
+        Some(_) if is_creator => |_, real| (prepare(), real()).1,
+        // The program would save the solution, with its placeholders.
+        Some(_) if name == c"miopenSetFindOptionAttachBinaries" => |_, _| 0,
+        None if COMPILERS.contains(&name) => compile,
+        None if name == c"getenv" => {
+            let path = Path::new(OsStr::from_bytes(file.path().to_bytes()));
+            if file.file_name().starts_with(b"libMIOpen") {
+                LIBRARY.get_or_init(|| path.canonicalize().unwrap_or(path.into()));
+            }
+            getenv
+        }
+        _ => return None,
+    };
+    let (path, real) = (file.path().to_owned(), OnceLock::new());
+    thunk::of(move |arguments| {
+        let find = || address.or_else(|| program::import(&path, name)).expect("MIOpen imports it");
+        // SAFETY: none of these functions takes more than five arguments.
+        wrapper(arguments, &|| unsafe { thunk::call(*real.get_or_init(find), arguments) })
+    })
 }
 
-fn prepare() {
-    let library = LIBRARY.lock().unwrap_or_else(PoisonError::into_inner);
-    let dir = &settings().dir;
-    let variables = programs_variables();
-    let value_of = |name: &str| {
-        let value =
-            variables.iter().find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
-        value.filter(|value| !value.is_empty()).map(|value| Path::new(OsStr::from_bytes(value)))
-    };
-    let database = dir.join(DATABASE_DIR);
-    if let Some(tuning) =
-        value_of(DATABASE_VARIABLE).filter(|it| *it != database).or(value_of(TUNING_VARIABLE))
-    {
-        let at_home =
-            tuning.strip_prefix("~").ok().zip(value_of("HOME")).map(|(rest, home)| home.join(rest));
-        copy_tuning(at_home.as_deref().unwrap_or(tuning), &database);
+/// The interposer reads the thread's name.
+fn compile(_: Arguments, real: &dyn Fn() -> usize) -> usize {
+    let own_name = sys::thread_name();
+    if LIBRARY.get().is_some() {
+        sys::set_thread_name(&wire::MIOPEN_THREAD);
     }
-    let wanted = [
-        (CACHE_VARIABLE, Some(dir.join(CACHE_DIR))),
-        (DATABASE_VARIABLE, Some(database)),
-        (DISABLING_VARIABLE, None),
-    ];
-    for (name, value) in wanted.iter().filter(|(name, value)| value_of(name) != value.as_deref()) {
-        set_programs_variable(name, value.as_deref());
-    }
+    let status = real();
+    sys::set_thread_name(&own_name);
+    status
+}
 
-    let is_users = |entry: &&Vec<u8>| {
-        entry.starts_with(b"MIOPEN_")
-            && !wanted.iter().any(|(name, _)| entry.starts_with(name.as_bytes()))
-    };
-    let path = library.as_deref().unwrap_or(Path::new("")).as_os_str().as_bytes();
-    let entries = [path].into_iter().chain(variables.iter().filter(is_users).map(Vec::as_slice));
-    let mark: Vec<u8> = entries.flat_map(|entry| [entry, b"\0"].concat()).collect();
-    create_once(&dir.join(MIOPEN_MARK), |temp| fs::write(temp, &mark));
+fn getenv([name, ..]: Arguments, real: &dyn Fn() -> usize) -> usize {
+    // SAFETY: `getenv` takes a C string.
+    match unsafe { CStr::from_ptr(name as *const c_char) }.to_str() {
+        Ok(CACHE_VARIABLE) => sys::address(&*prepare().cache),
+        Ok(DATABASE_VARIABLE) => sys::address(&*prepare().database),
+        Ok(DISABLING_VARIABLE) => 0,
+        _ => real(),
+    }
+}
+
+struct Dirs {
+    cache: CString,
+    database: CString,
+}
+
+/// Copies the user's tuning, and notes the variables that the keys are chosen under.
+fn prepare() -> &'static Dirs {
+    static DIRS: OnceLock<Dirs> = OnceLock::new();
+    DIRS.get_or_init(|| {
+        let dir = &settings().dir;
+        let value_of = |name| program::variable(name).map(Path::new);
+        let database = dir.join(DATABASE_DIR);
+        if let Some(tuning) =
+            value_of(DATABASE_VARIABLE).filter(|it| *it != database).or(value_of(TUNING_VARIABLE))
+        {
+            let at_home = tuning.strip_prefix("~").ok().zip(value_of("HOME"));
+            copy_tuning(&at_home.map_or(tuning.into(), |(rest, home)| home.join(rest)), &database);
+        }
+        let own = [CACHE_VARIABLE, DATABASE_VARIABLE, DISABLING_VARIABLE];
+        let is_users = |entry: &&[u8]| {
+            entry.starts_with(b"MIOPEN_") && !own.iter().any(|it| entry.starts_with(it.as_bytes()))
+        };
+        let path = LIBRARY.get().map_or(&[][..], |path| path.as_os_str().as_bytes());
+        let entries = [path].into_iter().chain(program::variables().filter(is_users));
+        let content: Vec<u8> = entries.flat_map(|entry| [entry, b"\0"].concat()).collect();
+        create_once(&dir.join(MIOPEN_FILE), |temp| fs::write(temp, &content));
+        let [cache, database] = [dir.join(CACHE_DIR), database]
+            .map(|path| CString::new(path.into_os_string().into_vec()).unwrap_or_default());
+        Dirs { cache, database }
+    })
 }
 
 /// Tuning changes keys. The find-db, whose name has `.ufdb`, would hide some.
@@ -85,24 +120,4 @@ fn create_once(path: &Path, write: impl Fn(&Path) -> std::io::Result<()>) {
         let _ = write(&temp).and_then(|()| fs::hard_link(&temp, path));
         let _ = fs::remove_file(temp);
     }
-}
-
-fn programs_variables() -> Vec<Vec<u8>> {
-    // SAFETY: `environ` is null, or a list of C strings that ends in a null pointer.
-    unsafe {
-        let list = *programs_symbol(c"environ").cast::<*const *const c_char>();
-        let entries =
-            (0..).map_while(|index| list.as_ref().and_then(|_| list.add(index).read().as_ref()));
-        entries.map(|entry| CStr::from_ptr(entry).to_bytes().to_vec()).collect()
-    }
-}
-
-fn set_programs_variable(name: &str, value: Option<&Path>) {
-    type Setter = extern "C" fn(*const c_char, *const c_char, c_int) -> c_int;
-    let text = |bytes: &[u8]| CString::new(bytes).unwrap_or_default();
-    let setter = programs_symbol(if value.is_some() { c"setenv" } else { c"unsetenv" });
-    // SAFETY: that is the type of `setenv`, and `unsetenv` reads the first argument only.
-    let setter: Setter = unsafe { std::mem::transmute(setter) };
-    let value = text(value.unwrap_or(Path::new("")).as_os_str().as_bytes());
-    setter(text(name.as_bytes()).as_ptr(), value.as_ptr(), 1);
 }

@@ -7,26 +7,31 @@ use crate::cli::build::replay::report;
 use crate::cli::common::Common;
 use crate::cli::failure::Exit;
 use crate::miopen::KernelPlanner;
-use crate::recording::{ReplayOptions, replay};
+use crate::recording::{ReplayOptions, Replayed, replay};
 use crate::util::counted;
 
 impl Prewarm {
+    pub(super) fn replay_others(&self, planner: &KernelPlanner, report: impl FnMut(Replayed)) {
+        let options = ReplayOptions {
+            working_dir: Path::new("/"),
+            shard: self.shard,
+            threads: self.threads(),
+            compile: &planner.options,
+            is_dry_run: self.dry_run,
+        };
+        let chains = planner.miopen.captures.iter().flat_map(|capture| capture.other_chains());
+        replay(planner.engine, chains.collect(), &options, report);
+    }
+
     /// Returns a line for the summary, if there were any.
     pub(super) fn build_others(
         &self,
         common: &Common,
         planner: &KernelPlanner,
     ) -> (Option<String>, Exit) {
-        let options = ReplayOptions {
-            working_dir: Path::new("/"),
-            shard: self.shard,
-            threads: self.threads(),
-            compile: &planner.options,
-        };
-        let chains = planner.miopen.captures.iter().flat_map(|capture| capture.other_chains());
         let (mut stored, mut total) = (0_u64, 0_u64);
         let mut exit = Exit::Done;
-        replay(planner.engine, chains.collect(), &options, |replayed| {
+        self.replay_others(planner, |replayed| {
             let is_stored = replayed.result.as_ref().is_ok_and(|it| it.result.is_some());
             total += 1;
             stored += u64::from(is_stored);

@@ -5,12 +5,11 @@ use bstr::{ByteSlice, Finder};
 use super::Reader;
 use crate::clang::options::takes_separate_value;
 use crate::job::{HipVersion, Target};
-use crate::miopen::{Consumer, Error, Gpu, Key, Place, Version, driver_line};
+use crate::miopen::{Consumer, Error, Gpu, Key, Version};
 use crate::util::lines::{Line, Stream};
 
 pub const ADVICE: &str = "use `capture`, or run the program with MIOPEN_LOG_LEVEL=6 and MIOPEN_USER_DB_PATH set to an empty directory, and keep its stderr";
 const KEY_MARK: &str = " binary for: ";
-const MAX_COMMAND: usize = 4 << 10;
 const NAMED_TORN_LINES: usize = 5;
 /// Runs of several versions may have been appended to one log.
 const MAX_WRITERS: usize = 8;
@@ -36,18 +35,8 @@ impl Reader<'_> {
         let user_find_db = Finder::new(".ufdb");
         let mut torn = 0_u64;
         let mut torn_lines = Vec::new();
-        let mut command = String::new();
         self.each_line(stream, |reader, line| {
-            if !command.is_empty() || driver_line::may_be_one(line.text) {
-                command += line.plain().trim_end();
-                // A script may continue it on the next line.
-                if command.len() < MAX_COMMAND && command.ends_with('\\') && line.is_ended {
-                    command.replace_range(command.len() - 1.., " ");
-                } else {
-                    let place = Place { path: reader.path.clone(), line: line.number };
-                    reader.remarks.driver_lines.add(&std::mem::take(&mut command), place);
-                }
-            }
+            reader.remarks.driver_lines.add(&line, &reader.path);
             is_miopens = is_miopens || line.text.contains_str("MIOpen");
             is_detailed = is_detailed || (is_miopens && line.text.contains_str("Info2"));
             if user_find_db.find(line.text).is_some() {
@@ -81,6 +70,7 @@ impl Reader<'_> {
             }
             Ok(())
         })?;
+        self.remarks.driver_lines.finish();
         let more = torn - torn_lines.len() as u64;
         let more = if more > 0 { format!(" and {more} more") } else { String::new() };
         let places = format!("line {}{more}", torn_lines.join(", "));

@@ -20,6 +20,8 @@ use library::Library;
 use tree::Tree;
 
 const LIBRARY: &str = "libMIOpen";
+/// Every release has it.
+const AN_ASSEMBLY_KERNEL: &str = "conv1x1u.s";
 /// MIOpen's build makes these from the headers of other libraries.
 const GENERATED_HEADERS: [&str; 1] = ["rocrand_xorwow_inlined.h"];
 
@@ -146,6 +148,12 @@ impl Miopen {
             origin: Origin::Captured,
             kernels: Mutex::default(),
         }
+    }
+
+    /// Debian removes them, although the solvers still ask for them.
+    pub fn lacks_assembly(library: &Path) -> bool {
+        Library::open(library)
+            .is_ok_and(|it| it.has_sources() && it.source(AN_ASSEMBLY_KERNEL).is_none())
     }
 
     pub fn has_sources(&self) -> bool {

@@ -20,7 +20,7 @@ mod watch;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::protocol::{SERVER_ARGUMENT, VERSION_ARGUMENT};
+use super::protocol::{HIPRTC_ARGUMENT, SERVER_ARGUMENT, VERSION_ARGUMENT};
 
 static CAN_SERVE: AtomicBool = AtomicBool::new(false);
 
@@ -43,9 +43,9 @@ pub fn serve_if_asked() {
         leave(served.is_err().into());
     }
     if let [first, libraries @ ..] = &arguments[..]
-        && first == VERSION_ARGUMENT
+        && (first == VERSION_ARGUMENT || first == HIPRTC_ARGUMENT)
     {
-        leave(version::print_version(libraries).is_none().into());
+        leave(version::print_answer(first, libraries).is_none().into());
     }
 }
 

@@ -1,15 +1,15 @@
-//! Loads a ROCm library, and prints the version that it reports.
+//! Loads a ROCm library, and prints the version that it reports, or what its hiprtc makes of a kernel.
 
-use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int, c_void};
 use std::path::Path;
 use std::ptr::{null, null_mut};
 
 use amd_comgr_sys::libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY, Symbol};
 
-use crate::sandbox::protocol::VERSION_LABEL;
+use crate::sandbox::protocol::{HIPRTC_ARGUMENT, VERSION_LABEL};
 
 /// The paths are those of the library, and of any that it cannot find for itself.
-pub fn print_version(paths: &[OsString]) -> Option<()> {
+pub fn print_answer(question: &OsStr, paths: &[OsString]) -> Option<()> {
     let load = |path| {
         // SAFETY: loading runs the library's initialisers, and this process exists to run its code.
         unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) }.ok()
@@ -21,6 +21,7 @@ pub fn print_version(paths: &[OsString]) -> Option<()> {
     // SAFETY: each function is given the type that it has in the library of that name.
     let version = unsafe {
         match name.split_once(".so")?.0 {
+            _ if question == HIPRTC_ARGUMENT => first_error(&library),
             "libamd_comgr" => of_comgr(&library),
             "libamdhip64" => of_hip_runtime(&library),
             "libhiprtc" => of_hiprtc(&library),
@@ -65,6 +66,31 @@ unsafe fn of_hip_runtime(library: &Library) -> Option<String> {
 
 /// `hiprtcVersion` gives 9.0 in every release, so this has hiprtc expand its own macros.
 unsafe fn of_hiprtc(library: &Library) -> Option<String> {
+    let source = format!(
+        "#define QUOTE(x) #x\n#define TEXT(x) QUOTE(x)\n#pragma message \"{VERSION_LABEL}\" \
+         TEXT(HIP_VERSION_MAJOR) \".\" TEXT(HIP_VERSION_MINOR) \".\" TEXT(HIP_VERSION_PATCH)\n#error\n"
+    );
+    // SAFETY: see `function`.
+    let (_, log) = unsafe { compile(library, &source) }?;
+    let version = log.split_once(VERSION_LABEL)?.1.split_whitespace().next()?;
+    version.starts_with(|c: char| c.is_ascii_digit()).then(|| version.into())
+}
+
+/// Empty if a small kernel compiles.
+unsafe fn first_error(library: &Library) -> Option<String> {
+    let kernel = "extern \"C\" __global__ void k(float *x) { x[threadIdx.x] = sqrtf(*x); }";
+    // SAFETY: see `function`.
+    let (status, log) = unsafe { compile(library, kernel) }?;
+    let error = log.lines().find(|line| line.to_lowercase().contains("error"));
+    Some(if status == 0 {
+        String::new()
+    } else {
+        error.map_or(format!("status {status}"), Into::into)
+    })
+}
+
+/// Returns hiprtc's status and log.
+unsafe fn compile(library: &Library, source: &str) -> Option<(c_int, String)> {
     type Program = *mut c_void;
     type Texts = *const *const c_char;
     type Create = unsafe extern "C" fn(
@@ -78,29 +104,23 @@ unsafe fn of_hiprtc(library: &Library) -> Option<String> {
     type Compile = unsafe extern "C" fn(Program, c_int, Texts) -> c_int;
     type LogSize = unsafe extern "C" fn(Program, &mut usize) -> c_int;
     type Log = unsafe extern "C" fn(Program, *mut u8) -> c_int;
-    let source = format!(
-        "#define QUOTE(x) #x\n#define TEXT(x) QUOTE(x)\n#pragma message \"{VERSION_LABEL}\" \
-         TEXT(HIP_VERSION_MAJOR) \".\" TEXT(HIP_VERSION_MINOR) \".\" TEXT(HIP_VERSION_PATCH)\n#error\n"
-    );
     let source = CString::new(source).ok()?;
     let mut program = null_mut();
     let mut size = 0;
     // Without a target, hiprtc would look for a GPU.
     let options = [c"--offload-arch=gfx90a".as_ptr()];
     // SAFETY: see `function`. The texts outlive the calls, and the log has the size that hiprtc gave.
-    let log = unsafe {
+    unsafe {
         let create = function::<Create>(library, "hiprtcCreateProgram")?;
         (create(&mut program, source.as_ptr(), c"v.hip".as_ptr(), 0, null(), null()) == 0)
             .then_some(())?;
-        function::<Compile>(library, "hiprtcCompileProgram")?(program, 1, options.as_ptr());
+        let status =
+            function::<Compile>(library, "hiprtcCompileProgram")?(program, 1, options.as_ptr());
         function::<LogSize>(library, "hiprtcGetProgramLogSize")?(program, &mut size);
         let mut log = vec![0; size + 1];
         function::<Log>(library, "hiprtcGetProgramLog")?(program, log.as_mut_ptr());
-        log
-    };
-    let log = String::from_utf8_lossy(&log);
-    let version = log.split_once(VERSION_LABEL)?.1.split_whitespace().next()?;
-    version.starts_with(|c: char| c.is_ascii_digit()).then(|| version.into())
+        Some((status, String::from_utf8_lossy(&log).replace('\0', "")))
+    }
 }
 
 unsafe fn of_rocblas(library: &Library) -> Option<String> {
