@@ -9,8 +9,7 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 use crate::elf::LinkMap;
-use crate::startup::number;
-use crate::sys::{self, address, place};
+use crate::sys::{self, address, number, place};
 use crate::valgrind;
 
 /// Its value is the TLS that was asked for.

@@ -132,7 +132,7 @@ fn report_bypass(run: &[u8]) -> Option<()> {
 
 /// Tells `run` that its child's calls will be seen.
 pub fn report_loading() -> Option<()> {
-    let run = startup::number(startup::variable(wire::RUN_VARIABLE)?);
+    let run = sys::number(startup::variable(wire::RUN_VARIABLE)?);
     (run == sys::parent_id()?).then_some(())?;
     let mut channel = Channel::open(startup::variable(wire::SOCKET_VARIABLE)?, wire::LOADED)?;
     channel.put(&sys::thread_name())?;

@@ -33,7 +33,7 @@ unsafe extern "C" fn keep_variables(_: c_int, _: *const *const c_char, list: *mu
     // SAFETY: the loader passes the environment, and no other code of this library has run yet.
     let (entries, mut room) = unsafe {
         restart::note_environment(list);
-        valgrind::leave_launcher(list);
+        valgrind::leave_launcher(restart::executed_path(), list);
         (sys::strings(list), core::slice::from_raw_parts_mut((&raw mut KEPT).cast::<u8>(), SIZE))
     };
     for entry in entries.filter(|it| KEPT_PREFIXES.iter().any(|prefix| it.starts_with(prefix))) {
@@ -71,10 +71,4 @@ pub fn current_variables() -> Option<impl Iterator<Item = &'static [u8]>> {
         let list = files.find_map(|file| file.lookup(c"__environ"))?;
         Some(sys::strings(*(list as *const *const *const c_char)))
     }
-}
-
-/// The digits at the start of the text.
-pub fn number(text: &[u8]) -> usize {
-    let digits = text.iter().take_while(|byte| byte.is_ascii_digit());
-    digits.fold(0, |sum: usize, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()))
 }

@@ -167,3 +167,9 @@ pub unsafe fn strings(list: *const *const c_char) -> impl Iterator<Item = &'stat
         }
     })
 }
+
+/// The digits at the start of the text.
+pub fn number(text: &[u8]) -> usize {
+    let digits = text.iter().take_while(|byte| byte.is_ascii_digit());
+    digits.fold(0, |sum: usize, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()))
+}

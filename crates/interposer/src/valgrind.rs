@@ -1,9 +1,9 @@
 //! Keeps out of valgrind's programs. With any audit library, glibc frees a block at exit that it did not
 //! allocate, which valgrind reports. And a program that restarts for static TLS would leave valgrind.
 
-use core::ffi::c_char;
+use core::ffi::{CStr, c_char};
 
-use crate::{restart, sys};
+use crate::sys;
 
 const VARIABLE: &[u8] = b"LD_AUDIT=";
 const OWN_NAME: &[u8] = b"/sandbox-interposer-";
@@ -12,8 +12,8 @@ const OWN_NAME: &[u8] = b"/sandbox-interposer-";
 ///
 /// # Safety
 /// `list` is the process's environment, and no other thread exists.
-pub unsafe fn leave_launcher(list: *const *const c_char) -> Option<()> {
-    restart::executed_path().filter(|path| path.to_bytes().ends_with(b"/valgrind"))?;
+pub unsafe fn leave_launcher(program: Option<&CStr>, list: *const *const c_char) -> Option<()> {
+    program.filter(|path| path.to_bytes().ends_with(b"/valgrind"))?;
     // SAFETY: as above.
     let paths = unsafe { sys::strings(list) }.find_map(|entry| entry.strip_prefix(VARIABLE))?;
     let end = paths.iter().rposition(|byte| *byte == b':').unwrap_or(0);

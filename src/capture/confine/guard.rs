@@ -153,7 +153,10 @@ impl Guard {
                     Some(entry) if foreign.contains(entry) => {
                         Err(io::Error::other("the file was there before"))
                     }
-                    Some(entry) => Ok(own.extend(found.is_none().then(|| entry.into()))),
+                    Some(entry) => {
+                        own.extend(found.is_none().then(|| entry.into()));
+                        Ok(())
+                    }
                     None => Err(io::Error::other(
                         "namespaces are not allowed here. Point it at $TMPDIR, or in a Dockerfile give --allow-writes",
                     )),

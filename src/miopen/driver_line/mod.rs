@@ -131,7 +131,8 @@ impl DriverLines {
                 }
                 _ if is_comment => Err("it is commented out".into()),
                 None if is_name && has_options => {
-                    Ok(*self.others.entry(operation.clone()).or_default() += 1)
+                    *self.others.entry(operation.clone()).or_default() += 1;
+                    continue;
                 }
                 None => Err(format!("`{operation}` is not an operation")),
                 // A logged line has `-t` near its end.
