@@ -9,7 +9,7 @@ use super::settings::Mark;
 #[derive(Clone, Copy, Display)]
 pub enum Stage {
     #[display(
-        "it never loaded libamdhip64. Is its framework a ROCm build? A container, ssh, srun or `env -i` \
+        "it never loaded libamdhip64. If it got that far, is its framework a ROCm build? A container, ssh, srun or `env -i` \
          must be outside `capture`"
     )]
     NoHip,

@@ -71,7 +71,9 @@ impl Run {
         let ended = intercept::run(pool, options, call_messages::describer(common.clone(), true))?;
         match &ended.status {
             Ok(status) if common.json => summary::print_json(&ended, *status),
-            Ok(status) if !is_quiet => summary::print(common, &ended, *status),
+            Ok(status) if !is_quiet && !intercept::is_disabled() => {
+                summary::print(common, &ended, *status)
+            }
             _ => {}
         }
         if !is_quiet {

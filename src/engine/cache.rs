@@ -8,6 +8,7 @@ use tracing::{Level, debug};
 
 use super::manifest::Files;
 use super::{Error, Finished, Request, key};
+use crate::deps::Manifest;
 use crate::job::{Compiler, CrashKind, Limits, Printed, Record, Shortcut};
 use crate::sandbox::{Run, Streams};
 use crate::store::{Candidate, Store, unless_damaged};
@@ -123,6 +124,22 @@ impl Cache {
             if fits(&record, request, &mut files) {
                 self.store.usages().count(Some(candidate.id), None, &[]);
                 return Ok(Some(record));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A success that read none of these files with another content.
+    pub fn success_that_read(
+        &self,
+        key: Digest,
+        files: &Manifest,
+    ) -> Result<Option<Finished>, Error> {
+        for found in self.stored(key, |it| it.succeeded)? {
+            let (candidate, record) = found?;
+            let differs = |(path, content)| files.files().any(|it| it.0 == path && it.1 != content);
+            if !record.manifest.files().any(differs) {
+                return self.serve(candidate.id, record);
             }
         }
         Ok(None)

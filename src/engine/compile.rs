@@ -194,6 +194,11 @@ impl Engine {
         overlay: &mut Overlay,
         extend: impl Fn(&mut Overlay, &Manifest) -> bool,
     ) -> Result<Finished, Error> {
+        let current_dir = Text::from(".");
+        if !request.working_dir.is_dir() && !overlay.has(&current_dir) {
+            // The program will make it again. Any directory can stand in for it.
+            let _ = overlay.add(&current_dir, Some(Path::new("/")));
+        }
         let mut run = loop {
             overlay.contents.extend(&request.contents);
             let (replay, contents) = (Some(&overlay.manifest), &overlay.contents);
@@ -214,6 +219,15 @@ impl Engine {
         let finished = self.cache.keep(request, self.key(request), run, |_, _| None)?;
         self.count(request, &finished, Duration::ZERO);
         Ok(finished)
+    }
+
+    /// What [`Self::compile_with_overlay`] has stored for these files. Other files are not checked.
+    pub fn stored_with_overlay(
+        &self,
+        request: &Request,
+        overlay: &Manifest,
+    ) -> Result<Option<Finished>, Error> {
+        self.cache.success_that_read(self.key(request), overlay)
     }
 
     /// Runs a job without reading or writing the store.

@@ -24,8 +24,6 @@ pub enum Error {
     Placeholder,
     #[error("it is not in the store")]
     NotCached,
-    #[error("it reads files that the program wrote")]
-    NeedsOverlay,
     #[error(transparent)]
     Target(#[from] crate::toolchain::UnknownTarget),
     #[error(transparent)]

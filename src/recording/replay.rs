@@ -158,7 +158,9 @@ impl<'a> Chain<'a> {
                 .as_ref()
                 .filter(|it| dir.is_none() || !Overlay::is_real(it, &request))
             {
-                Some(_) if options.is_dry_run => Err(Error::NeedsOverlay),
+                Some(manifest) if options.is_dry_run => {
+                    engine.stored_with_overlay(&request, manifest)?.ok_or(Error::NotCached)
+                }
                 None if options.is_dry_run && !engine.is_cached(&request)? => Err(Error::NotCached),
                 Some(manifest) => {
                     let mut overlay = Overlay { manifest: manifest.clone(), ..Overlay::default() };

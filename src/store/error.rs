@@ -9,7 +9,7 @@ use crate::util::{Digest, Text};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot create or use its directory: {0}")]
+    #[error("cannot create or use the store's directory: {0}")]
     Dir(io::Error),
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),

@@ -183,15 +183,23 @@ fn the_compiler_sees_the_headers_that_the_program_wrote() {
     project.write("train", script);
     project.run("capture --strict --gpu MI210 --out a.capture -- sh train").exits(0);
     assert!(project.text("old.h").contains("#error") && !project.path("made").exists());
+    project.run("prewarm a.capture --store other --dry-run").exits(1).prints("lacks 1 of 1");
     project.run("prewarm a.capture --store other").exits(0).prints("1 of 1 other compile stored");
-    project
-        .run("prewarm a.capture --store other --dry-run")
-        .exits(0)
-        .says("not checking 1 compile");
+    project.run("prewarm a.capture --store other --dry-run").exits(0).prints("lacks 0 of 1");
 
     // What was compiled for the program's files is no hit for the real ones.
     project.write("train", format!("echo >$TMPDIR/temporary.h; mkdir made; cp k.hip made; cd made; {client} 1 k.hip -I../first -I$PWD/.. -I$TMPDIR"));
     assert_ne!(project.under_run("", "sh train").code, 0);
+}
+
+#[test]
+fn a_compile_that_the_program_saw_rejected_does_not_fail_prewarm() {
+    let Some(project) = Project::with(Comgr::V2_8) else { return };
+    project.write("probe.hip", "#error not supported");
+    project.kernel("k.hip", "#define VALUE 1");
+    project.write("train", format!("{0} 1 probe.hip || {0} 1 k.hip", project.hiprtc_client()));
+    project.run("capture --strict --gpu MI210 --out a.capture -- sh train").exits(0);
+    project.run("prewarm a.capture --store other").exits(0).prints("1 of 1 other compile stored");
 }
 
 #[test]

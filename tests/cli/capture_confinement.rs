@@ -72,6 +72,7 @@ const HOUSEKEEPING: &str = r#"set -e
     for place in . data; do (
         cd $place
         mkdir -p logs/run/2; echo new >>logs/old/log; [ "$(cat logs/old/log)" = "$(printf 'old\nnew')" ]
+        chgrp 54399 logs/old/log; python3 -c 'import os; os.fchmod(os.open("spare/x/y", os.O_RDONLY), 0o600)'
         mv logs/old logs/older; [ -s logs/older/a/b/c/d/e/f/g/file ]; rm -r logs/older
         echo small >next; mv next checkpoint; [ $(cat checkpoint) = small ]
         cp -r runs/. logs/run; chmod +x logs/run/1/script; logs/run/1/script; ln runs/1/script linked

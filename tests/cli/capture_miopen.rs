@@ -222,7 +222,7 @@ fn driver_lines_are_read_as_people_post_them() {
 fn a_search_adds_the_kernels_that_tuning_tries() {
     let Some(project) = project() else { return };
     let count = |flag: &str, option: &str, mode: &str| {
-        project.write("lines", format!("conv -n 4 -c 16 -H 14 -W 14 -k 16 -y 1 -x 1 -F 1 {flag}"));
+        project.write("lines", format!("conv -n 4 -c 16 -H 14 -W 14 -k 16 -y 3 -x 3 -F 1 {flag}"));
         let mut command =
             project.with_miopen(&format!("prewarm lines --gpu MI210 --list {option}"));
         Ran::of(command.env("MIOPEN_FIND_MODE", mode)).exits(0).rows().len()

@@ -23,7 +23,7 @@ pub const CAPTURE_VARIABLE: &str = "COMGR_SANDBOX_CAPTURE";
 pub const MIOPEN_THREAD: [u8; 16] = *b"MIOpen capture\0\0";
 
 pub fn is_on(value: &[u8]) -> bool {
-    !matches!(value, b"" | b"0" | b"false" | b"no" | b"off")
+    !["", "0", "false", "no", "off"].iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"comgrsbx");

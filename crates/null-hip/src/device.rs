@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::functions::put;
+use crate::outputs::put;
 use crate::{INVALID_VALUE, SUCCESS, Status, program, settings};
 
 pub static IS_HIP_6_OR_LATER: AtomicBool = AtomicBool::new(false);

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 use crate::elf::LinkMap;
+use crate::outputs::{create, handle, put};
 use crate::settings::UNSUPPORTED_DIR;
 use crate::{NOT_SUPPORTED, SUCCESS, Status, device, kernels, memory, settings, streams, thunk};
 
@@ -208,24 +209,6 @@ unsafe extern "C" fn entry_point(
 ) -> Status {
     // SAFETY: these are its caller's arguments.
     unsafe { function_named(name, function, c_int::MAX, flags, status) }
-}
-
-/// Answers through a pointer that may be null.
-pub fn put<T>(place: Option<&mut T>, value: T) -> Status {
-    if let Some(place) = place {
-        *place = value;
-    }
-    SUCCESS
-}
-
-/// Distinct, and not one of the small numbers that name the default streams.
-pub extern "C" fn handle() -> usize {
-    static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
-    NEXT.fetch_add(16, Relaxed)
-}
-
-pub extern "C" fn create(new: Option<&mut usize>) -> Status {
-    put(new, handle())
 }
 
 extern "C" fn zero(value: Option<&mut c_int>) -> Status {

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use crate::functions::{create, put};
+use crate::outputs::{create, put};
 use crate::settings::Mark;
 use crate::{SUCCESS, Status, mark, memory, settings};
 

@@ -13,6 +13,7 @@ mod functions;
 mod kernels;
 mod memory;
 mod miopen;
+mod outputs;
 mod program;
 mod settings;
 mod streams;

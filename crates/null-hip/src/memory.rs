@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::functions::put;
+use crate::outputs::put;
 use crate::settings::Mark;
 use crate::{INVALID_VALUE, NOT_SUPPORTED, SUCCESS, Status, device, mark};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::functions::{handle, put};
+use crate::outputs::{handle, put};
 use crate::{SUCCESS, Status, device};
 
 const ILLEGAL_STATE: Status = 401;

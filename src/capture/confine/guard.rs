@@ -100,6 +100,9 @@ impl Guard {
                 (Err(_), Effect::SetAttribute) => return Answer::Return(Ok(())),
                 (Err(reason), _) => return self.refuse(path, reason),
             }
+            if *effect == Effect::SetAttribute && self.cannot_set(call, access, path) {
+                return Answer::Return(Ok(()));
+            }
             match base.and_then(|dir| self.replacement(access, &dir)) {
                 // `rm -r` would be confused if its descriptor changed.
                 Some(_)
@@ -116,6 +119,16 @@ impl Guard {
             }
         }
         Answer::Continue(replacements)
+    }
+
+    /// A user namespace knows no other owner or group, and a descriptor that was opened before the copy
+    /// is read-only. Such a call is passed over, so that the program goes on.
+    fn cannot_set(&self, call: &Call, access: &Access, path: &Path) -> bool {
+        let is_stale = |link: &PathBuf| !link.is_dir() && identity(link) != identity(path);
+        matches!(self.policy, Policy::Discard(_))
+            && path.exists()
+            && ((call.sets_owner && !rustix::process::geteuid().is_root())
+                || access.base.as_ref().is_some_and(|(_, link)| is_stale(link)))
     }
 
     fn has_copy(&self, path: &Path) -> bool {

@@ -89,6 +89,7 @@ pub struct Call {
     pub accesses: Vec<Access>,
     /// For `unlinkat`.
     pub unlink_flags: u32,
+    pub sets_owner: bool,
 }
 
 pub struct Access {
@@ -110,7 +111,9 @@ impl Call {
         let rows = CALLS.iter().filter(|(numbers, ..)| numbers.contains(&number));
         let access = |&(_, name, effect)| caller.access(name, caller.refine(number, effect)?);
         let unlink_flags = if number == libc::SYS_unlinkat { arguments[2] as u32 } else { 0 };
-        Self { accesses: rows.filter_map(access).collect(), unlink_flags }
+        let sets_owner = [libc::SYS_chown, libc::SYS_lchown, libc::SYS_fchown, libc::SYS_fchownat]
+            .contains(&number);
+        Self { accesses: rows.filter_map(access).collect(), unlink_flags, sets_owner }
     }
 }
 

@@ -9,7 +9,7 @@ use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::{describe, print};
 use crate::miopen::{self, KernelPlanner, Keys, Output};
-use crate::recording::{self, Replayed};
+use crate::recording::Replayed;
 use crate::util::{Text, counted};
 
 const MAX_NAMED: usize = 20;
@@ -54,11 +54,10 @@ impl Prewarm {
                 counted(count, "kernel")
             ));
         }
-        let (mut unstored, mut unchecked, mut others) = (0, 0_u64, 0_u64);
+        let (mut unstored, mut others) = (0, 0_u64);
         self.replay_others(planner, |Replayed { job, recorded_outcome, result }| match result {
             // The program will meet the same error.
             _ if recorded_outcome != "ok" => {}
-            Err(recording::Error::NeedsOverlay) => unchecked += 1,
             Ok(finished) if finished.result.is_some() => others += 1,
             _ => {
                 (unstored, others) = (unstored + 1, others + 1);
@@ -70,12 +69,6 @@ impl Prewarm {
             lines.push(format!(
                 "the store lacks {unstored} of {}",
                 counted(others, "other compile")
-            ));
-        }
-        if unchecked > 0 {
-            print::note(format!(
-                "not checking {} with files that the program wrote",
-                counted(unchecked, "compile")
             ));
         }
         lines.into_iter().for_each(if common.json { print::stderr_line } else { print::line });

@@ -33,6 +33,12 @@ impl Prewarm {
         let mut exit = Exit::Done;
         self.replay_others(planner, |replayed| {
             let is_stored = replayed.result.as_ref().is_ok_and(|it| it.result.is_some());
+            // A program may probe the compiler, and go on after the error.
+            let is_expected = replayed.recorded_outcome == "error"
+                && replayed.result.as_ref().is_ok_and(|it| it.record.outcome.name() == "error");
+            if is_expected {
+                return;
+            }
             total += 1;
             stored += u64::from(is_stored);
             if common.json || !is_stored {

@@ -4,7 +4,7 @@ mod convolution;
 mod options;
 mod words;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
@@ -15,11 +15,13 @@ pub use convolution::{Convolution, DataType, Search, Solution};
 use crate::util::lines::Line;
 use crate::util::{Text, counted};
 use options::{Options, long_name};
-use words::{is_option, is_variable, words};
+use words::{before_numbers, is_option, is_variable, uncommented, words};
 
 const PROGRAM: &str = "MIOpenDriver";
 const MAX_NAMED: usize = 5;
 const MAX_JOINED: usize = 16 << 10;
+/// How many lines after a convolution are searched for options that it may have lost.
+const LINES_WATCHED: u8 = 3;
 /// How the names of the driver's commonest other operations begin.
 const OTHER_OPERATIONS: [&str; 10] =
     ["convfp8", "convbfp8", "bnorm", "pool", "activ", "softmax", "lrn", "gemm", "rnn", "CBAInfer"];
@@ -45,6 +47,14 @@ pub struct DriverLines {
     has_variables: bool,
     /// The next line may continue it.
     pending: Option<(String, Place)>,
+    latest: Option<Latest>,
+}
+
+/// A convolution that was taken, and may yet prove to have been cut short.
+struct Latest {
+    place: Place,
+    given: BTreeSet<&'static str>,
+    lines_left: u8,
 }
 
 /// A count of lines, and the first few with their reasons.
@@ -93,6 +103,7 @@ fn continues(start: &str, next: &str) -> bool {
         && !next.contains(PROGRAM)
         && (start.ends_with('\\')
             || next.is_empty()
+            || (next.starts_with("# ") && !may_have_command(next.as_bytes()))
             || lacks_value
             || is_known(words(next).first()))
 }
@@ -100,26 +111,50 @@ fn continues(start: &str, next: &str) -> bool {
 impl DriverLines {
     /// Takes each line of an input in turn. [`Self::finish`] must follow the last.
     pub fn add(&mut self, line: &Line, path: &Text) {
-        if self.pending.is_none() && !may_have_command(line.text) {
+        if self.pending.is_none() && self.latest.is_none() && !may_have_command(line.text) {
             return;
         }
-        let text = line.plain();
+        let text = line.plain().replace("&nbsp;", " ").replace("<br>", " ");
         match &mut self.pending {
             Some((start, _)) if continues(start.trim_end(), text.trim()) => {
-                *start += &format!(" {text}")
+                *start = format!("{} {text}", uncommented(start))
             }
             _ => {
-                self.finish();
-                let place = || Place { path: path.clone(), line: line.number };
-                self.pending = may_have_command(line.text).then(|| (text.into(), place()));
+                self.take_pending();
+                if may_have_command(line.text) {
+                    self.pending = Some((text, Place { path: path.clone(), line: line.number }));
+                    self.latest = None;
+                } else {
+                    self.look_for_lost_options(&text);
+                }
             }
         }
     }
 
     pub fn finish(&mut self) {
+        self.take_pending();
+        self.latest = None;
+    }
+
+    /// No list of the ways to break a command is complete, so any option nearby that it lacks is named.
+    fn look_for_lost_options(&mut self, text: &str) {
+        let Some(latest) = self.latest.take() else { return };
+        let mut lost = before_numbers(text);
+        lost.retain(|word| long_name(word).is_some_and(|name| !latest.given.contains(name)));
+        if !lost.is_empty() {
+            self.incomplete
+                .add(&latest.place, &format!("it seems to go on with {}", lost.join(" ")));
+        } else if let Some(lines_left) = latest.lines_left.checked_sub(1) {
+            self.latest = Some(Latest { lines_left, ..latest });
+        }
+    }
+
+    fn take_pending(&mut self) {
         let Some((line, place)) = self.pending.take() else { return };
         let is_comment = line.trim_start().starts_with('#');
+        let (mut given, mut first_taken) = (BTreeSet::new(), None);
         for (words, is_interrupted) in commands(&line) {
+            given.extend(words.iter().filter_map(|it| long_name(it)));
             let Some((operation, rest)) = words.split_first() else { continue };
             let has_options = rest.first().is_some_and(|it| is_option(it) || is_variable(it));
             let data_type = DataType::of_operation(operation);
@@ -145,7 +180,14 @@ impl DriverLines {
             if let Err(reason) = result {
                 self.has_variables |= words.iter().any(|it| is_variable(it));
                 self.unusable.add(&place, &reason);
+            } else {
+                first_taken = first_taken.or(line.find(operation));
             }
+        }
+        if let Some(start) = first_taken {
+            self.latest = Some(Latest { place, given, lines_left: LINES_WATCHED });
+            // A launcher's options come before it.
+            self.look_for_lost_options(&line[line.find(PROGRAM).unwrap_or(start)..]);
         }
     }
 
@@ -191,7 +233,7 @@ impl DriverLines {
         let remarks = [
             others,
             self.unusable.sentence("leaving out", " that cannot be used"),
-            self.incomplete.sentence("ignoring unknown options or variables in", ""),
+            self.incomplete.sentence("ignoring part of", ""),
             self.has_variables.then(|| ABOUT_VARIABLES.into()),
         ];
         remarks.into_iter().flatten().collect()

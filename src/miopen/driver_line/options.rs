@@ -64,7 +64,11 @@ impl<'a> Options<'a> {
                 (Some(Some((long, ..))), Some(value)) => _ = values.insert(*long, value),
                 (Some(Some(_)), None) => return Err(format!("{word} has no value")),
                 (Some(None), _) => {}
-                (None, _) if is_option(word) || is_variable(word) => skipped.push(word),
+                (None, _)
+                    if is_option(word) || is_variable(word) || ["...", "…"].contains(&word) =>
+                {
+                    skipped.push(word)
+                }
                 (None, _) if words.clone().any(|later| long_name(later).is_some()) => {
                     return Err(format!("`{word}` stands among its options"));
                 }

@@ -55,6 +55,8 @@ fn a_line_is_whole_however_it_was_posted() {
         r#"{"cmd": "MIOpenDriver convfp16 -n 2 -m \"trans\" -I NHWC -# 2 -& 3 -c 8\n", "ms": 3}"#,
         "MIOpenDriver convfp16 -n 2, -m trans, -I NHWC, -# 2, -& 3, -c 8 fails here",
         "$DRIVER convfp16 --batchsize=2 --mode=“trans” —in_layout NHWC -# 2 -& 3 >log 2>&1 –c 8 &",
+        "['MIOpenDriver', 'convfp16', '-n', '2',  # shape\n # more\n '-m', 'trans', '-I', 'NHWC', '-#', '2', '-&', '3', '-c', '8']",
+        "srun -k 1 MIOpenDriver convfp16 -n 2 -m trans<br>-I NHWC&nbsp;-# 2 -& 3 -c 8 | tail -n 5",
         "| 3 | convfp16 -n 2 -m trans -I NHWC -# 2 -& 3 -c 8 | 0.3 |",
         "MIOpenDriver convfp16 -n 2 \\\n  -m trans ^\n\n-I\nNHWC -# 2\n-& 3 -c 8 -t 1,0.3 \\",
     ] {
@@ -70,6 +72,21 @@ fn an_unknown_option_or_a_trailing_variable_is_named_and_skipped() {
         assert!(lines.left_out().concat().contains(said), "{words}");
         assert!(lines.convolutions.into_keys().eq([only("conv -n 1 -c 5")]));
     }
+}
+
+#[test]
+fn a_line_that_may_be_cut_short_is_named() {
+    for (rest, said) in [
+        (" | 0.3 ms |\n| -p 1 -q 1 | |", "go on with -p -q"),
+        (" | -p 1 |", "go on with -p"),
+        ("\n10:00:00.2Z   --pad_h 1", "go on with --pad_h"),
+        (" `# pad` -p 1", "go on with -p"),
+        (" ...", "(...)"),
+    ] {
+        let lines = read(&format!("MIOpenDriver conv -n 2 -c 4{rest}"));
+        assert!(lines.left_out().concat().contains(said), "{rest}");
+    }
+    only("MIOpenDriver conv -n 2\none\ntwo\nthree\nping -c 1");
 }
 
 #[test]

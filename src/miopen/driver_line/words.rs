@@ -14,6 +14,18 @@ pub fn is_variable(word: &str) -> bool {
     !is_option(word) && (word.contains('$') || word.starts_with(['{', '%']))
 }
 
+/// Without a shell's or Python's comment at its end.
+pub fn uncommented(line: &str) -> &str {
+    line.split_once(" # ").filter(|(code, _)| !code.ends_with('`')).map_or(line, |(code, _)| code)
+}
+
+/// Each word that a number follows, whatever else stands around the two.
+pub fn before_numbers(text: &str) -> Vec<&str> {
+    let is_part = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    let parts = Vec::from_iter(text.split(|c| !is_part(c)).filter(|it| !it.is_empty()));
+    parts.windows(2).filter(|it| it[1].parse::<u32>().is_ok()).map(|it| it[0]).collect()
+}
+
 /// Up to whatever a shell or a table puts after the command.
 pub fn words(text: &str) -> Vec<String> {
     // A word processor makes these of hyphens.
