@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, PipeWriter, Read, Write};
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use super::confine::Confinement;
 use super::harvest::{Harvest, RECORDING};
 use super::run::{Run, RunDir, Start, best_confinement};
 use super::{Device, Error};
@@ -82,7 +83,8 @@ pub fn capture(
         Run::start(dir, Supervisor::new(handler, role, describe), start)
     };
     let (mut first, mut second) = match options.trust {
-        Trust::Confined { runs_twice: true } => {
+        // Under Landlock, two copies would meet in `/dev/shm`.
+        Trust::Confined { runs_twice: true } if confinement != Some(Confinement::Landlock) => {
             let [one, other] = split_stdin().map_err(cannot("pass on stdin"))?;
             (start(one, describe, false)?, Some(start(other, Box::new(|_, _| None), true)?))
         }
