@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::{self, Metadata, OpenOptions};
+use std::hash::Hash;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -203,18 +204,30 @@ impl From<io::Error> for FileState {
     }
 }
 
-/// Computes [`Dependency::same_as`] for dependencies given in order.
+/// Computes [`Dependency::same_as`] for dependencies given in order. `F` identifies a file.
 #[derive(Default)]
-pub struct Aliases(HashMap<(u64, u64), usize>);
+pub struct Aliases<F = (u64, u64)>(HashMap<F, usize>);
 
-impl Aliases {
-    pub fn note(&mut self, index: usize, stat: Option<FileStat>) -> Option<usize> {
-        let first = *self.0.entry(stat?.identity).or_insert(index);
+impl<F: Eq + Hash> Aliases<F> {
+    pub fn note_file(&mut self, index: usize, file: F) -> Option<usize> {
+        let first = *self.0.entry(file).or_insert(index);
         (first != index).then_some(first)
     }
 }
 
+impl Aliases {
+    pub fn note(&mut self, index: usize, stat: Option<FileStat>) -> Option<usize> {
+        self.note_file(index, stat?.identity)
+    }
+}
+
 impl Manifest {
+    /// Validates a manifest that was read from a file.
+    pub fn is_plausible(&self) -> bool {
+        let mut dependencies = self.dependencies.iter().enumerate();
+        dependencies.all(|(index, it)| it.same_as.is_none_or(|first| first < index))
+    }
+
     /// The manifest without the stats, which only speed up checking it.
     pub fn without_stats(&self) -> Self {
         let dependencies =

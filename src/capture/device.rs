@@ -111,8 +111,7 @@ impl Card {
 
     pub fn device(self) -> Device {
         let target: Target = self.processor.parse().expect("the table has targets");
-        // From GFX10 on, HIP counts work-group processors, each of which is two compute units.
-        let cus = self.compute_units / if target.defaults_to_wave32() { 2 } else { 1 };
+        let cus = self.compute_units / target.cus_per_multiprocessor();
         let cus = NonZeroU32::new(cus).expect("the table has no zero");
         let chip_id = CHIP_IDS.iter().find(|(name, _)| *name == self.name).map_or(0, |(_, id)| *id);
         let target = gpus::overriding().unwrap_or(target);

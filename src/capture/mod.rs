@@ -6,7 +6,6 @@ mod device;
 mod driver;
 mod harvest;
 mod launcher;
-
 mod run;
 mod session;
 #[path = "../../crates/null-hip/src/settings.rs"]

@@ -9,8 +9,8 @@ use crate::toolchain::gpus::version_of;
 /// Node 0 is the CPU.
 pub fn write(dir: &Path, device: &Device, count: u32) -> io::Result<()> {
     let [major, minor, stepping] = version_of(&device.target.processor).unwrap_or_default();
-    let (simds, wave, cus) =
-        if device.target.defaults_to_wave32() { (2, 32, 2) } else { (4, 64, 1) };
+    let (simds, wave) = if device.target.defaults_to_wave32() { (2, 32) } else { (4, 64) };
+    let cus = device.target.cus_per_multiprocessor();
     let topology = dir.join("kfd/topology");
     for node in 0..=count {
         let of_gpu = |value: u32| if node == 0 { 0 } else { value };

@@ -172,6 +172,13 @@ impl Engine {
         self.store().usages().count(cached.then_some(*id), program, &counts);
     }
 
+    /// Stores and counts a run that no look-up came before.
+    fn keep_as_miss(&self, request: &Request, run: Run) -> Result<Finished, Error> {
+        let finished = self.cache.keep(request, self.key(request), run, |_, _| None)?;
+        self.count(request, &finished, Duration::ZERO);
+        Ok(finished)
+    }
+
     /// Lets the compiler write to the working directory, as `--save-temps` needs. Never a hit.
     pub fn compile_saving_temps(&self, request: &Request) -> Result<Finished, Error> {
         let mut run = self.runner.run(Task { writes_working_dir: true, ..request.task() })?;
@@ -181,9 +188,7 @@ impl Engine {
             return self.compile(&Request { job, ..request.clone() });
         }
         run.manifest.uncacheable = Some(Uncacheable::Untracked("--save-temps".into()));
-        let finished = self.cache.keep(request, self.key(request), run, |_, _| None)?;
-        self.count(request, &finished, Duration::ZERO);
-        Ok(finished)
+        self.keep_as_miss(request, run)
     }
 
     /// Shows the compiler the overlay in place of the real files. Never a hit. The job runs again
@@ -216,9 +221,7 @@ impl Engine {
             let reason = Uncacheable::Untracked("a working directory that is gone".into());
             run.manifest.uncacheable.get_or_insert(reason);
         }
-        let finished = self.cache.keep(request, self.key(request), run, |_, _| None)?;
-        self.count(request, &finished, Duration::ZERO);
-        Ok(finished)
+        self.keep_as_miss(request, run)
     }
 
     /// What [`Self::compile_with_overlay`] has stored for these files. Other files are not checked.

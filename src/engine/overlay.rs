@@ -1,20 +1,17 @@
 //! Files that a compile is to find in place of the real ones.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::{fs, io};
 
 use super::Request;
-use crate::deps::{Dependency, FileOp, FileState, Manifest};
-use crate::util::file_system::identity;
+use crate::deps::{Aliases, Dependency, FileOp, FileStat, FileState, Manifest};
 use crate::util::{Contents, Text};
 
 #[derive(Default)]
 pub struct Overlay {
     pub manifest: Manifest,
     pub contents: Contents,
-    /// The first dependency for each device and inode.
-    pub(crate) aliases: HashMap<(u64, u64), usize>,
+    pub(crate) aliases: Aliases,
 }
 
 impl Overlay {
@@ -33,10 +30,10 @@ impl Overlay {
             Some(dir) if dir.is_dir() => [FileState::Dir, FileState::Dir],
             Some(file) => [FileState::File, FileState::Content(self.contents.add(fs::read(file)?))],
         };
+        let stat = file.and_then(FileStat::of);
         for (op, state) in [FileOp::Stat, FileOp::Read].into_iter().zip(states) {
-            let own = self.manifest.dependencies.len();
-            let first = file.and_then(identity).map(|it| *self.aliases.entry(it).or_insert(own));
-            let (path, same_as) = (path.clone(), first.filter(|first| *first != own));
+            let same_as = self.aliases.note(self.manifest.dependencies.len(), stat);
+            let path = path.clone();
             let dependency = Dependency { path, op, state, same_as, stat: None, by_driver: false };
             self.manifest.dependencies.push(dependency);
         }

@@ -1,6 +1,6 @@
 //! Compiles for a captured program, whose files are not all ours: what it writes stays in its own mounts.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -12,7 +12,7 @@ use crate::engine::{Engine, Error, Finished, Overlay, Request};
 use crate::job::Job;
 use crate::toolchain::Toolchain;
 use crate::util::Text;
-use crate::util::file_system::identity;
+use crate::util::file_system::{by_descriptor, identity};
 
 pub struct Captured {
     /// It holds the program's `TMPDIR`, and ends with the capture.
@@ -28,7 +28,7 @@ impl Captured {
     }
 
     pub(super) fn note_toolchain(&self, toolchain: &Toolchain) {
-        *self.libraries.lock() = toolchain.libraries.iter().map(|(path, _)| path.clone()).collect();
+        *self.libraries.lock() = toolchain.library_paths();
     }
 
     pub(super) fn libraries(&self) -> Vec<Text> {
@@ -74,9 +74,10 @@ impl Captured {
             if !matches!(op, FileOp::Stat | FileOp::Read) || overlay.has(path) {
                 continue;
             }
-            let (opened, real) = (open_as(pid, &absolute(path)), absolute(path));
+            let real = absolute(path);
+            let opened = open_as(pid, &real);
             let theirs = match &opened {
-                Ok(file) => Some(PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()))),
+                Ok(file) => Some(by_descriptor(file)),
                 Err(Errno::NOENT | Errno::NOTDIR) => None,
                 Err(_) => continue,
             };

@@ -70,10 +70,9 @@ impl Record {
     /// Parses and validates untrusted JSON from another store.
     pub fn from_outside(json: &[u8]) -> Option<Self> {
         let record: Self = serde_json::from_slice(json).ok()?;
-        let mut dependencies = record.manifest.dependencies.iter().enumerate();
         let is_plausible = record.job.is_plausible()
             && record.outputs.iter().all(|output| output.action < record.job.actions.len())
-            && dependencies.all(|(index, it)| it.same_as.is_none_or(|first| first < index))
+            && record.manifest.is_plausible()
             && record.duration.max(record.limits.time) <= Limits::MAX_TIME;
         is_plausible.then_some(record)
     }

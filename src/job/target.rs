@@ -81,6 +81,11 @@ impl Target {
     pub fn defaults_to_wave32(&self) -> bool {
         self.processor.starts_with("gfx1")
     }
+
+    /// From GFX10 on, HIP counts work-group processors, each of which is two compute units.
+    pub fn cus_per_multiprocessor(&self) -> u32 {
+        if self.defaults_to_wave32() { 2 } else { 1 }
+    }
 }
 
 impl FromStr for Target {

@@ -86,10 +86,7 @@ impl<'a> KernelPlanner<'a> {
         self.miopen.captures.iter().find_map(|capture| {
             let then = capture.compilers().find(|then| then.content != own.content)?;
             let path = &capture.path;
-            let paths = Vec::from_iter(toolchain.libraries.iter().map(|(path, _)| path.clone()));
-            let (before, now) = (&capture.description.libraries, library_hashes(&paths));
-            let changed = before.keys().chain(now.keys()).filter(|it| before.get(*it) != now.get(*it));
-            let changed = Vec::from_iter(BTreeSet::from_iter(changed.cloned()));
+            let before = &capture.description.libraries;
             let is_elsewhere = then.library != own.library;
             let text = if (then.comgr, then.clang) != (own.comgr, own.clang) {
                 format!(
@@ -99,7 +96,9 @@ impl<'a> KernelPlanner<'a> {
             } else if before.is_empty() {
                 format!("{path} was captured with another build of {} or of a library that it loads", own.library)
             } else {
-                let names = Text::from(changed.join(", "));
+                let now = library_hashes(&toolchain.library_paths());
+                let changed = before.keys().chain(now.keys()).filter(|it| before.get(*it) != now.get(*it));
+                let names = Text::from(Vec::from_iter(BTreeSet::from_iter(changed.cloned())).join(", "));
                 format!("{path} was captured with another build of {names} than the comgr in {} uses", own.library)
             };
             Some((text, is_elsewhere))

@@ -232,10 +232,6 @@ impl Step {
             && self.job.actions.len() == 1
             && self.job.inputs.iter().all(|input| input.path.is_none())
             && self.parent.is_none_or(|parent| parent < position)
-            && self
-                .overlay
-                .iter()
-                .flat_map(|it| it.dependencies.iter().enumerate())
-                .all(|(index, it)| it.same_as < Some(index))
+            && self.overlay.as_ref().is_none_or(Manifest::is_plausible)
     }
 }

@@ -1,6 +1,6 @@
 //! Runs one job in the sandbox: prepares its directory, forks a worker and collects the outputs.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
@@ -11,7 +11,7 @@ use tracing::debug;
 use super::protocol::{Confinement, Event, JobDir, JobSpec};
 use super::{Error, Server, Streams, Ulimit, backtrace, dependencies, verdict};
 use crate::clang::log;
-use crate::deps::{Dependency, FileState, Manifest, Uncacheable};
+use crate::deps::{Aliases, Dependency, FileState, Manifest, Uncacheable};
 use crate::job::{
     Environment, Job, Limits, Outcome, Output, Product, Shortcut, SideOutput, SidePlace,
 };
@@ -152,15 +152,13 @@ impl Server {
             }
         }
         let replayed = task.replay.iter().flat_map(|recorded| &recorded.dependencies);
-        let mut positions = HashMap::new();
+        let mut aliases = Aliases::default();
         for (index, it) in
             replayed.enumerate().filter(|(_, it)| overlaid.contains(&(it.op, &it.path)))
         {
-            let own = manifest.dependencies.len();
-            let first = *positions.entry(it.same_as.unwrap_or(index)).or_insert(own);
-            manifest
-                .dependencies
-                .push(Dependency { same_as: (first != own).then_some(first), ..it.clone() });
+            let same_as =
+                aliases.note_file(manifest.dependencies.len(), it.same_as.unwrap_or(index));
+            manifest.dependencies.push(Dependency { same_as, ..it.clone() });
         }
         side_outputs.retain(|it| task.allows(&it.place, &manifest));
         if !side_outputs.is_empty() {

@@ -80,8 +80,7 @@ pub fn listed_as(topology: &Path, override_version: Option<&str>) -> Vec<(Target
         let overridden = override_version.and_then(|it| with_version(&version_numbers(it)));
         let target = overridden
             .or_else(|| with_version(&[version / 10_000, version / 100 % 100, version % 100]))?;
-        // From GFX10 on, HIP counts work-group processors, each of which is two compute units.
-        let pairing = if target.defaults_to_wave32() { 2 } else { 1 };
+        let pairing = u64::from(target.cus_per_multiprocessor());
         let cus = number("simd_count")
             .zip(number("simd_per_cu"))
             .map(|(all, each)| (all / each / pairing) as u32);

@@ -62,6 +62,11 @@ pub fn library_hashes(paths: &[Text]) -> BTreeMap<String, Digest> {
 }
 
 impl Toolchain {
+    /// comgr, and the libraries that it loads.
+    pub fn library_paths(&self) -> Vec<Text> {
+        self.libraries.iter().map(|(path, _)| path.clone()).collect()
+    }
+
     pub fn new(
         compiler: Compiler,
         targets: Vec<Target>,

@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::fs::{DirBuilder, File, TryLockError};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -45,6 +46,11 @@ pub fn shared_kind(path: &Path) -> Option<&'static str> {
 
 pub fn is_on_local_disk(path: &Path) -> bool {
     magic(path).is_some_and(|it| LOCAL_DISKS.contains(&it))
+}
+
+/// A path to an open file, which stays valid when a mount hides the file.
+pub fn by_descriptor(file: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
 /// Whether its permissions let this user write to it, although its mount may be read-only.

@@ -7,7 +7,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::fs::{self, DirEntry, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 
@@ -18,7 +18,7 @@ use rustix::mount::{
 use rustix::process::Resource;
 
 use super::mounts::protect_new_mount;
-use crate::util::file_system::is_writable_by_mode;
+use crate::util::file_system::{by_descriptor, is_writable_by_mode};
 use crate::util::process::raise_to_hard_limit;
 
 /// Landlock takes its rules at the start, so each tree's directory in the tmpfs is made then.
@@ -43,11 +43,6 @@ struct Tree {
     real: File,
     /// Shows the copies without the bind mounts.
     in_tmpfs: PathBuf,
-}
-
-/// This stays valid when a mount hides the directory.
-fn by_descriptor(dir: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", dir.as_fd().as_raw_fd()).into()
 }
 
 impl Copies {
