@@ -47,6 +47,7 @@ mod miopen;
 mod prewarm;
 mod recipe;
 mod recording;
+mod remote;
 mod sandbox;
 mod server;
 mod store;

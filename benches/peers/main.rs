@@ -9,6 +9,7 @@ mod speed;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/cli/support/mod.rs"]
 mod support;
+mod team;
 
 use std::process::Command;
 use std::time::Instant;
@@ -32,6 +33,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("prewarm-mixed", prewarm::mixed),
     ("prewarm-resnet50", prewarm::resnet50),
     ("capture", prewarm::capture),
+    ("team", team::resnet50),
     ("cvise", minimize::against_cvise),
 ];
 

@@ -186,7 +186,8 @@ impl<'a> Batch<'a> {
             };
             Ok((build(), plan, job))
         };
-        in_parallel(jobs.into_iter(), threads, compile, |compiled| match compiled {
+        let jobs = self.engine.asking_ahead(jobs.into_iter(), |job| Some(plan(job).ok()?.request));
+        in_parallel(jobs, threads, compile, |compiled| match compiled {
             Ok((Ok((finished, files)), plan, job)) if finished.result.is_some() => {
                 succeeded(job, (plan, finished), files, report)
             }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use encoding_rs::{Encoding, UTF_8};
 
 use super::{Defect, Error};
+use crate::clang::magic::is_bitcode;
 use crate::clang::pch;
 use crate::job::Size;
 use crate::util::Text;
@@ -15,7 +16,6 @@ use crate::util::write::dir_of;
 
 const MAX_SOURCE: Size = Size(64 << 20);
 const MAX_PRECOMPILED_HEADER: Size = Size(1 << 30);
-const BITCODE_MAGICS: [&[u8]; 2] = [b"BC\xc0\xde", b"\xde\xc0\x17\x0b"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SourceKind {
@@ -64,7 +64,7 @@ impl Source {
         let bad = |defect| Error::BadFile { path: path.into(), defect };
         let bytes = read_file(&dir.join(path), MAX_SOURCE)?;
         let kind = kind.or(SourceKind::of_extension(path)).ok_or(bad(Defect::UnknownLanguage))?;
-        let is_bitcode = BITCODE_MAGICS.iter().any(|magic| bytes.starts_with(magic));
+        let is_bitcode = is_bitcode(&bytes);
         let bytes = match kind {
             SourceKind::Ir if is_bitcode => bytes,
             SourceKind::Ir if path.extension() == Some("bc".as_ref()) => {

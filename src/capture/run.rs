@@ -15,8 +15,9 @@ use super::launcher::{FAILURE_FILE, Launch};
 use super::settings::{self, Settings};
 use super::{Device, Error, topology};
 use crate::intercept::{Interposer, Supervisor, Variables, install_library, wire};
+use crate::miopen::user_db_dir;
 use crate::sandbox::Scratch;
-use crate::util::file_system::{shared_kind, temporary_roots};
+use crate::util::file_system::temporary_roots;
 use crate::util::process::pass_on_inherited_state;
 use crate::util::{Text, cannot};
 
@@ -129,7 +130,7 @@ impl RunDir {
             (settings::CACHE_VARIABLE, inside(settings::CACHE_DIR)),
             (settings::DATABASE_VARIABLE, inside(settings::DATABASE_DIR)),
             (settings::DISABLING_VARIABLE, None),
-            (settings::TUNING_VARIABLE, tuning_database().map(Text::from)),
+            (settings::TUNING_VARIABLE, user_db_dir().map(Text::from)),
             ("TMPDIR", inside(TEMPORARY_DIR)),
         ]);
         variables.extend(VISIBILITY_VARIABLES.map(|name| (name, None)));
@@ -139,15 +140,6 @@ impl RunDir {
         }
         variables
     }
-}
-
-/// Where MIOpen would look. It avoids a home directory on a network file system.
-fn tuning_database() -> Option<PathBuf> {
-    let named = std::env::var_os(settings::DATABASE_VARIABLE).filter(|path| !path.is_empty());
-    named.map(PathBuf::from).or_else(|| {
-        let home = std::env::home_dir()?;
-        Some(shared_kind(&home).map_or(home.join(".config/miopen"), |_| std::env::temp_dir()))
-    })
 }
 
 /// Tries each kind in a process of its own, since a failed attempt cannot be undone.

@@ -44,6 +44,11 @@ pub fn kernels(elf: &[u8]) -> Option<Vec<Kernel>> {
     None
 }
 
+/// Demangled.
+pub fn kernel_names(elf: &[u8]) -> Vec<String> {
+    kernels(elf).unwrap_or_default().iter().map(|kernel| demangle(&kernel.name)).collect()
+}
+
 /// Demangles a C++ name. Other names are returned unchanged.
 pub fn demangle(symbol: &str) -> String {
     let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();

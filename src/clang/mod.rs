@@ -5,6 +5,7 @@ pub mod code_object;
 pub mod commands;
 pub mod ir;
 pub mod log;
+pub mod magic;
 mod object_target;
 pub mod offload_bundle;
 mod option_table;

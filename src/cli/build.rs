@@ -221,8 +221,9 @@ impl Build {
         settings: &Settings,
         Work { units, plan, linker, notes }: Work,
     ) -> Result<Exit, Failure> {
-        // The server would write to its own debug log.
+        // The server would write to its own debug log, and might send a result after we have exited.
         let uses_server = !self.no_server
+            && common.settings.remote.is_none()
             && settings.options.shortcuts != Shortcuts::None
             && !tracing::enabled!(tracing::Level::DEBUG);
         let find_server =

@@ -8,6 +8,8 @@ use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::print;
 use crate::store::{Counter, Evicted, Moved, Stats, Store, Verified};
+use crate::util::signing::SigningKey;
+use crate::util::write::Unwritable;
 use crate::util::{Text, counted};
 
 /// Inspect and maintain the store
@@ -17,7 +19,7 @@ pub enum Cache {
     /// Show the store's contents, its size, and its hits and misses
     #[command(after_help = "Example:\n  comgr-sandbox cache stats --json")]
     Stats {
-        /// Then reset the counts of hits, misses and seconds
+        /// Then reset the counts of hits, misses, errors and seconds
         #[arg(long)]
         zero: bool,
     },
@@ -42,6 +44,9 @@ pub enum Cache {
         #[arg(long)]
         crashes: bool,
     },
+    /// Write a new private key for --sign-key, and print its public key for --trust
+    #[command(after_help = "Example:\n  comgr-sandbox cache keygen ci.key > ci.pub")]
+    Keygen { file: PathBuf },
     /// Import bundles, each atomically; trust a bundle only as you would a binary
     #[command(after_help = "Example:\n  comgr-sandbox cache import shard-*.bundle")]
     Import {
@@ -52,12 +57,14 @@ pub enum Cache {
 
 impl Cache {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
-        let store = common.open_store()?;
+        let store = || common.open_store();
         match self {
-            Self::Stats { zero } => stats(&store, zero, common.json),
-            Self::Verify { repair } => verify(&store, repair, common.json),
-            Self::Gc => collect_garbage(&store, common.json),
+            Self::Stats { zero } => stats(common, zero),
+            Self::Verify { repair } => verify(&*store()?, repair, common.json),
+            Self::Gc => collect_garbage(&*store()?, common.json),
+            Self::Keygen { file } => keygen(&file, common.json),
             Self::Export { file, job, crashes } => {
+                let store = store()?;
                 let mut chosen = if crashes { store.crash_jobs()? } else { Vec::new() };
                 for id in &job {
                     chosen.push(store.find(id)?.record);
@@ -66,6 +73,7 @@ impl Cache {
                 Ok(print_result("exported", &file, &moved, common.json))
             }
             Self::Import { files } => {
+                let store = store()?;
                 let import = |file: &PathBuf| match store.import(file) {
                     Ok(moved) => print_result("imported", file, &moved, common.json),
                     Err(error) => Failure::from(error).report(),
@@ -104,12 +112,26 @@ fn print_result(
     Exit::Done
 }
 
-fn stats(store: &Store, zero: bool, json: bool) -> Result<Exit, Failure> {
+fn keygen(file: &Path, json: bool) -> Result<Exit, Failure> {
+    let key =
+        SigningKey::create(file).map_err(|source| Unwritable { path: file.into(), source })?;
+    match json {
+        true => print::json([
+            json!({ "file": Text::from(file).lossy(), "public_key": key.public().to_string() }),
+        ]),
+        false => print::line(key.public()),
+    }
+    Ok(Exit::Done)
+}
+
+fn stats(common: &Common, zero: bool) -> Result<Exit, Failure> {
+    let store = common.open_store()?;
+    let remote = common.settings.remote.as_ref().map(|it| it.location.to_string());
     let Stats { jobs_by_outcome, blobs, uncompressed, size, max_size } = store.stats()?;
     let counters = store.usages().counters()?;
     let dir = Text::from(store.home());
     let jobs = jobs_by_outcome.values().sum::<u32>();
-    if json {
+    if common.json {
         let field = |(counter, value): (&Counter, &f64)| match counter {
             Counter::SecondsCompiling | Counter::SecondsSaved => (counter.name(), json!(value)),
             _ => (counter.name(), json!(*value as u64)),
@@ -117,7 +139,7 @@ fn stats(store: &Store, zero: bool, json: bool) -> Result<Exit, Failure> {
         print::json([
             json!({
                 "store": dir.lossy(), "jobs": jobs, "outcomes": jobs_by_outcome, "blobs": blobs,
-                "bytes": size, "uncompressed_bytes": uncompressed, "max_bytes": max_size,
+                "bytes": size, "uncompressed_bytes": uncompressed, "max_bytes": max_size, "remote": remote,
             }),
             counters.iter().map(field).collect(),
         ]);
@@ -128,9 +150,13 @@ fn stats(store: &Store, zero: bool, json: bool) -> Result<Exit, Failure> {
         print::line(format!(
             "blobs  {blobs}, {uncompressed} uncompressed\nsize   {size} of at most {max_size}"
         ));
-        let [direct, ir, misses, compiling, saved] = Counter::ALL.map(|it| counters[&it]);
+        let [direct, ir, remote_hits, misses, remote_errors, compiling, saved] =
+            Counter::ALL.map(|it| counters[&it]);
         print::line(format!("hits   {direct} direct, {ir} by IR; {saved:.1} s saved"));
         print::line(format!("misses {misses}; {compiling:.1} s compiling"));
+        let counts =
+            format!("{remote_hits} of the hits, {}", counted(remote_errors as u64, "error"));
+        print::line(format!("remote {}; {counts}", remote.as_deref().unwrap_or("none")));
     }
     if zero {
         store.usages().zero_counters()?;

@@ -15,15 +15,28 @@ pub fn next_step(common: &Common, id: Digest) -> String {
 pub fn describer(common: Common, has_summary: bool) -> Describe {
     Box::new(move |event, options| {
         let has_summary = has_summary && options.verbosity > Verbosity::Quiet;
-        let line = |text: String| {
-            String::from_utf8_lossy(&print::harmless(format!("comgr-sandbox: {text}\n").as_bytes()))
-                .into()
-        };
         Some(match message(event, options, (!has_summary).then_some(&common))? {
             Message::Always(text) => Message::Always(line(text)),
             Message::Once(text) => Message::Once(line(text)),
         })
     })
+}
+
+/// Also warns of the `trouble` that the supervisor has had, if any, as a call ends.
+pub fn with_trouble(
+    describe: Describe,
+    trouble: impl Fn() -> Option<String> + Send + Sync + 'static,
+) -> Describe {
+    Box::new(move |event, options| {
+        let is_told =
+            matches!(event, Event::Finished { .. }) && options.verbosity > Verbosity::Quiet;
+        let warning = || Some(Message::Once(line(format!("warning: {}", trouble()?))));
+        describe(event, options).or_else(|| is_told.then(warning)?)
+    })
+}
+
+fn line(text: String) -> String {
+    String::from_utf8_lossy(&print::harmless(format!("comgr-sandbox: {text}\n").as_bytes())).into()
 }
 
 fn message(event: &Event, options: &CallOptions, suggests: Option<&Common>) -> Option<Message> {

@@ -4,13 +4,15 @@ use std::cell::Cell;
 use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::common::{Common, seconds};
+use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::interruption::interruption;
+use super::settings::seconds;
 use super::{call_messages, print};
 use crate::capture::{self, CaptureOptions, Card, Device, Ending, Harvest, Progress, Trust};
 use crate::engine::EnginePool;
@@ -79,8 +81,8 @@ impl Capture {
         }
         prepare_dir(dir_of(&self.out))?;
         self.gpu.and_then(Card::override_note).into_iter().for_each(print::note);
-        let pool =
-            EnginePool::new(common.optional_store(print::warning)?.into(), available_cores());
+        let store = Arc::new(common.optional_store(print::warning)?);
+        let pool = EnginePool::new(store.clone(), available_cores());
         let last_shown = Cell::new(Instant::now());
         let report = |Progress { compiles, elapsed, time_left }| {
             if last_shown.get().elapsed() >= PROGRESS_INTERVAL {
@@ -112,6 +114,7 @@ impl Capture {
         };
         let (harvest, ending) =
             capture::capture(pool, &options, call_messages::describer(common.clone(), false))?;
+        store.finish_sending();
         harvest.warnings().into_iter().for_each(print::warning);
         if matches!(ending, Ending::Exited(status) if !status.success()) {
             likely_causes(&harvest).for_each(print::note);

@@ -1,76 +1,28 @@
-//! The options that every command takes.
+//! What every command has: its settings, and the store and the engine that they name.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use tracing::Level;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
 use super::failure::Failure;
 use super::print;
+use super::settings::{Name, Settings};
 use crate::engine::{CompileOptions, Engine};
-use crate::intercept::{CallOptions, Variables};
-use crate::job::{Compiler, Limits, Shortcuts, Size};
+use crate::intercept::CallOptions;
+use crate::job::{Compiler, Limits, Shortcuts};
 use crate::miopen::Miopen;
 use crate::store::{self, Store};
-use crate::toolchain::{Found, Installation, Origin, discover, own_variables, path_variable};
+use crate::toolchain::{Found, Installation, Origin, discover, own_variables};
 use crate::util::Text;
 use crate::util::write::Unwritable;
 
-pub const STORE_VARIABLE: &str = "COMGR_SANDBOX_STORE";
-const READ_STORE_VARIABLE: &str = "COMGR_SANDBOX_READ_STORE";
-const MAX_SIZE_VARIABLE: &str = "COMGR_SANDBOX_MAX_SIZE";
-const DEBUG_LOG_VARIABLE: &str = "COMGR_SANDBOX_DEBUG_LOG";
-
-#[derive(Clone, clap::Args)]
-#[command(next_help_heading = "Common options")]
+#[derive(Clone)]
 pub struct Common {
-    /// libamd_comgr, or the directory of an installation [env: COMGR_SANDBOX_COMGR] [default: the first found]
-    #[arg(long, global = true, value_name = "LIB")]
-    comgr: Option<PathBuf>,
-    /// Where results are kept [env: COMGR_SANDBOX_STORE] [default: ~/.cache/comgr-sandbox]
-    #[arg(long, global = true, value_name = "DIR")]
-    pub store: Option<PathBuf>,
-    /// A read-only store to check before compiling [env: COMGR_SANDBOX_READ_STORE]
-    #[arg(long, global = true, value_name = "DIR")]
-    read_store: Vec<PathBuf>,
-    /// The store's size cap [env: COMGR_SANDBOX_MAX_SIZE] [default: 5G]
-    #[arg(long, global = true, value_name = "SIZE")]
-    max_size: Option<Size>,
-    /// The time limit of each job [default: 600]
-    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
-    pub timeout: Option<Duration>,
-    /// The address space of each job [default: 16G]
-    #[arg(long, global = true, value_name = "SIZE", value_parser = nonzero_size)]
-    pub memory: Option<Size>,
-    /// Do not precompile the HIP header, or reuse results that did
-    #[arg(long, global = true)]
-    no_pch: bool,
-    /// Compile every job exactly as given, and reuse only results that were built that way
-    #[arg(long, global = true)]
-    no_shortcuts: bool,
-    /// Append key inputs, reasons for misses and worker exits to this file, or - for stderr [env: COMGR_SANDBOX_DEBUG_LOG]
-    #[arg(long, global = true, value_name = "FILE")]
-    debug_log: Option<PathBuf>,
-    /// Print one JSON object per line
-    #[arg(long, global = true)]
+    pub settings: Settings,
     pub json: bool,
-}
-
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text
-        .parse()
-        .ok()
-        .filter(|seconds| *seconds > 0.0 && *seconds <= Limits::MAX_TIME.as_secs_f64());
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or("expected a number of seconds above 0, and at most a billion")
-}
-
-fn nonzero_size(text: &str) -> Result<Size, &'static str> {
-    text.parse().ok().filter(|size| *size > Size(0)).ok_or("expected a size such as 512M or 4G")
 }
 
 fn unusable(dir: &Path, error: store::Error) -> String {
@@ -79,15 +31,11 @@ fn unusable(dir: &Path, error: store::Error) -> String {
 
 impl Common {
     pub fn limits(&self) -> Limits {
-        let default = Limits::default();
-        Limits {
-            time: self.timeout.unwrap_or(default.time),
-            memory: self.memory.unwrap_or(default.memory),
-        }
+        self.settings.limits()
     }
 
     pub fn compile_options(&self, retry: bool) -> CompileOptions {
-        let shortcuts = match (self.no_shortcuts, self.no_pch) {
+        let shortcuts = match (self.settings.no_shortcuts, self.settings.no_pch) {
             (true, _) => Shortcuts::None,
             (false, true) => Shortcuts::NoPch,
             (false, false) => Shortcuts::All,
@@ -110,10 +58,7 @@ impl Common {
 
     /// A log that cannot be opened only draws a warning, so that it never stops a program.
     pub fn start_debug_log(&self) {
-        let Some(path) = self.debug_log.clone().or_else(|| path_variable(DEBUG_LOG_VARIABLE))
-        else {
-            return;
-        };
+        let Some(path) = self.settings.debug_log.clone() else { return };
         let writer = if path == Path::new("-") {
             BoxMakeWriter::new(std::io::stderr)
         } else {
@@ -128,7 +73,7 @@ impl Common {
     }
 
     pub fn store_dir(&self) -> Option<PathBuf> {
-        self.store.clone().or_else(|| path_variable(STORE_VARIABLE)).or_else(Store::default_dir)
+        self.settings.store.clone()
     }
 
     /// For a command that can do without one.
@@ -137,7 +82,7 @@ impl Common {
     }
 
     pub fn named_comgr(&self) -> Option<PathBuf> {
-        self.comgr.clone().or_else(|| path_variable("COMGR_SANDBOX_COMGR"))
+        self.settings.comgr.clone()
     }
 
     pub fn named_installation(&self) -> Result<Option<Installation>, Failure> {
@@ -150,17 +95,20 @@ impl Common {
 
     /// For a command that adds a read store of its own.
     pub fn open_unshared_store(&self) -> Result<Store, Failure> {
-        let mut store = self.open_own_store(self.store_settings()?)?;
+        let mut store = self.open_own_store(self.store_settings())?;
         if let Some(text) = store.sharing_note() {
             print::note(text);
         }
-        for dir in &self.read_store {
-            store.also_read(dir).map_err(|error| Failure::usage(unusable(dir, error)))?;
+        for dir in &self.settings.read_stores {
+            match store.also_read(dir).map_err(|error| unusable(dir, error)) {
+                Err(text) if self.settings.is_flag(Name::ReadStore) => {
+                    return Err(Failure::usage(text));
+                }
+                // A site sets it for all users, so a broken store must only draw a warning.
+                other => other.unwrap_or_else(print::warning),
+            }
         }
-        // A site sets the variable for all users, so a broken store must only draw a warning.
-        for dir in self.read_stores().iter().filter(|_| self.read_store.is_empty()) {
-            store.also_read(dir).unwrap_or_else(|error| print::warning(unusable(dir, error)));
-        }
+        store.use_remote(self.settings.remote.clone(), &self.settings.trusted);
         Ok(store)
     }
 
@@ -178,66 +126,35 @@ impl Common {
         })
     }
 
-    fn read_stores(&self) -> Vec<PathBuf> {
-        if !self.read_store.is_empty() {
-            return self.read_store.clone();
-        }
-        let listed = path_variable(READ_STORE_VARIABLE);
-        listed.iter().flat_map(std::env::split_paths).filter(|dir| dir != Path::new("")).collect()
-    }
-
     /// For serving a program, which must run whatever is wrong with the stores.
     pub fn optional_store(&self, warn: fn(String)) -> Result<Store, Failure> {
         crate::util::mapped::survive_truncation();
-        let settings = self.store_settings().unwrap_or_else(|failure| {
-            warn(failure.to_string());
-            store::Settings::default()
-        });
-        let settings = store::Settings { warn, is_optional: true, ..settings };
+        let settings = store::Settings { warn, is_optional: true, ..self.store_settings() };
         let mut store = self.open_own_store(settings).or_else(|failure| {
             warn(format!(
                 "{failure}. Compiles are still sandboxed, but nothing is cached or recorded"
             ));
             Store::unopened(self.store_dir().as_deref(), settings)
         })?;
-        for dir in self.read_stores() {
-            store.also_read(&dir).unwrap_or_else(|error| warn(unusable(&dir, error)));
+        for dir in &self.settings.read_stores {
+            store.also_read(dir).unwrap_or_else(|error| warn(unusable(dir, error)));
         }
+        store.use_remote(self.settings.remote.clone(), &self.settings.trusted);
         Ok(store)
     }
 
-    /// The store's options as variables, with paths that hold in any directory. The default store
-    /// is left out unless `names_default`.
-    pub fn store_variables(&self, names_default: bool) -> Variables {
-        let absolute = |dir: PathBuf| {
-            std::path::absolute(&dir).unwrap_or(dir).components().collect::<PathBuf>()
-        };
-        let is_named =
-            names_default || self.store.is_some() || path_variable(STORE_VARIABLE).is_some();
-        let read_stores = std::env::join_paths(self.read_stores().into_iter().map(absolute));
-        let max_size = self.max_size.map(|size| size.0.to_string().into());
-        let variables = [
-            (STORE_VARIABLE, self.store_dir().filter(|_| is_named).map(absolute).map(Text::from)),
-            (READ_STORE_VARIABLE, read_stores.ok().filter(|list| !list.is_empty()).map(Text::from)),
-            (MAX_SIZE_VARIABLE, max_size.or(path_variable(MAX_SIZE_VARIABLE).map(Text::from))),
-        ];
-        variables.into_iter().filter(|(_, value)| value.is_some()).collect()
+    /// For a command that goes on despite a bad setting.
+    pub fn settings_warning(&self) -> Option<String> {
+        let problem = &self.settings.problem.as_ref()?.message;
+        Some(format!("{problem}. That is ignored, and no remote store is used"))
     }
 
-    /// For `env`, whose server must log to the same file from any directory.
-    pub fn debug_log_variable(&self) -> Option<(&'static str, Option<Text>)> {
-        let path = std::path::absolute(self.debug_log.as_ref().filter(|it| *it != Path::new("-"))?)
-            .ok()?;
-        Some((DEBUG_LOG_VARIABLE, Some(path.into())))
-    }
-
-    pub fn store_settings(&self) -> Result<store::Settings, Failure> {
-        let max_size = match (self.max_size, path_variable(MAX_SIZE_VARIABLE)) {
-            (None, Some(text)) => (text.to_string_lossy().parse())
-                .map_err(|error| Failure::usage(format!("COMGR_SANDBOX_MAX_SIZE: {error}")))?,
-            (given, _) => given.unwrap_or(store::Settings::default().max_size),
-        };
-        Ok(store::Settings { max_size, warn: print::warning, is_optional: false })
+    pub fn store_settings(&self) -> store::Settings {
+        store::Settings {
+            max_size: self.settings.max_size,
+            warn: print::warning,
+            is_optional: false,
+        }
     }
 
     /// Uses the comgr that the user named, else `preferred` if it exists, else the first one found.
@@ -280,9 +197,7 @@ impl Common {
 
     /// A command for the user to paste, which finds the store that this one used.
     pub fn suggest(&self, command: &str) -> String {
-        let store = self
-            .store
-            .as_deref()
+        let store = (self.settings.store.as_deref().filter(|_| self.settings.is_flag(Name::Store)))
             .map(|store| format!(" --store {}", Text::from(store).shell_word()));
         format!("comgr-sandbox {command}{}", store.unwrap_or_default())
     }

@@ -26,6 +26,30 @@ pub fn subject(job: &Job) -> String {
     format!("{} [{}]", job.source_name(), job.target)
 }
 
+/// `gemm, scale and 3 more (blas.hip)`. A source that the program left nameless, or put in a directory
+/// that is often temporary, is named only if there is no kernel.
+pub fn kernels_or_source(kernels: &[String], source: &Text) -> String {
+    const SHOWN: usize = 2;
+    const MAX_LENGTH: usize = 60;
+    let short = |name: &String| {
+        // Parameters make a name long, and tell little.
+        let name = name.strip_prefix("void ").unwrap_or(name);
+        let name = name.find('(').filter(|at| *at > 0).map_or(name, |at| &name[..at]);
+        let cut = if name.chars().count() > MAX_LENGTH { "..." } else { "" };
+        Text::from(String::from_iter(name.chars().take(MAX_LENGTH)) + cut).to_string()
+    };
+    let mut text = Vec::from_iter(kernels.iter().take(SHOWN).map(short)).join(", ");
+    if kernels.len() > SHOWN {
+        text += &format!(" and {} more", kernels.len() - SHOWN);
+    }
+    let is_telling = source.contains(&b'.') && !source.contains(&b'/') && !source.starts_with(b"<");
+    match kernels {
+        [] => source.to_string(),
+        _ if is_telling => format!("{text} ({source})"),
+        _ => text,
+    }
+}
+
 /// Such as `compile-to-bitcode`.
 pub fn last_action(job: &Job) -> String {
     json!(job.actions.last().map(|action| action.kind)).as_str().unwrap_or_default().into()

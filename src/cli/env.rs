@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use bstr::ByteSlice;
 
 use super::call_flags::CallFlags;
-use super::common::{Common, STORE_VARIABLE};
+use super::common::Common;
 use super::failure::{Exit, Failure};
 use super::print;
+use super::settings::Name;
 use crate::intercept::{AUDIT_VARIABLE, Variables, variables_without_interposer};
 use crate::util::Text;
 
@@ -26,7 +27,7 @@ pub struct Env {
     shell: Shell,
     /// Print the commands that turn it off again
     #[arg(long)]
-    unset: bool,
+    pub unset: bool,
     /// Where to write the interposer, for a site that keeps one copy for everyone
     #[arg(long, value_name = "DIR", conflicts_with = "unset")]
     interposer_dir: Option<PathBuf>,
@@ -70,14 +71,23 @@ impl Env {
     fn variables(&self, common: &Common) -> Result<Variables, Failure> {
         let interposer = interposer_dir::install(self.interposer_dir.as_deref(), common)?;
         let mut variables = interposer.variables(&self.flags.options(common));
-        variables
-            .extend(common.store_variables(false).into_iter().chain(common.debug_log_variable()));
+        let settings = &common.settings;
+        // The server must log to the same file from any directory.
+        let debug_log =
+            settings.variable(Name::DebugLog).filter(|_| settings.is_flag(Name::DebugLog));
+        let debug_log = debug_log.filter(|(_, path)| *path != Some("-".into()));
+        variables.extend(settings.store_variables().into_iter().chain(debug_log));
         let is_module = matches!(self.shell, Shell::Lmod) && !common.json;
         if is_module {
             // A module is for everyone, so it takes nothing from the shell of the one who writes it.
+            let is_from_shell = |variable| {
+                let own =
+                    [Name::Store, Name::Remote, Name::RemoteReadOnly, Name::SignKey, Name::Trust];
+                own.into_iter().any(|name| name.variable() == variable && !settings.is_flag(name))
+            };
             variables.retain(|(name, value)| match *name {
                 "LD_PRELOAD" | AUDIT_VARIABLE => false,
-                STORE_VARIABLE => common.store.is_some(),
+                name if is_from_shell(name) => false,
                 _ => value.is_some(),
             });
             variables.insert(0, (AUDIT_VARIABLE, Some(Text::from(&interposer.path))));

@@ -31,26 +31,38 @@ impl Jobs {
             print::line(if jobs.is_empty() {
                 "no jobs"
             } else {
-                "JOB            AGO  OUTCOME        SECONDS  HITS  SOURCE, ACTION AND PROGRAM"
+                "JOB            AGO  OUTCOME        SECONDS  HITS  KERNELS OR SOURCE, ACTION AND PROGRAM"
             });
         }
         for Usage { record, program, hits, age } in jobs {
             let seconds = record.duration.as_secs_f64();
             let action = describe::last_action(&record.job);
+            let kernels = store.kernel_names(&record);
             if common.json {
                 let fields = json!({
-                    "id": record.id(), "seconds": seconds, "hits": hits, "action": action,
+                    "id": record.id(), "seconds": seconds, "hits": hits, "action": action, "kernel_names": kernels,
                     "program": program.as_ref().map(Text::lossy), "seconds_ago": age.as_secs(),
                 });
                 print::json(describe::json(fields, &record.job, &record.outcome));
             } else {
+                let (source, target) = (record.job.source_name(), &record.job.target);
+                // The user has named the file that `build` compiles.
+                let subject = match record.job.source().is_some_and(|it| it.path.is_some()) {
+                    true if kernels.is_empty() => describe::subject(&record.job),
+                    true => format!(
+                        "{source} [{target}]: {}",
+                        describe::kernels_or_source(&kernels, &Text::default())
+                    ),
+                    false => {
+                        format!("{} [{target}]", describe::kernels_or_source(&kernels, &source))
+                    }
+                };
                 let program = program.map(|program| format!("  {program}")).unwrap_or_default();
                 print::line(format!(
-                    "{}  {:>4}  {:<13}  {seconds:>7.2}  {hits:>4}  {}  {action}{program}",
+                    "{}  {:>4}  {:<13}  {seconds:>7.2}  {hits:>4}  {subject}  {action}{program}",
                     record.id().short(),
                     rounded(age.as_secs()),
                     record.outcome.name(),
-                    describe::subject(&record.job),
                 ));
             }
         }

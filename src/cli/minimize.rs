@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 
 use regex_lite::Regex;
 
-use super::common::{Common, seconds};
+use super::common::Common;
 use super::compile_flags::CompileFlags;
 use super::failure::{Exit, Failure};
 use super::interruption::interruption;
 use super::progress::ProgressLine;
+use super::settings::seconds;
 use super::{describe, print};
 use crate::clang::log;
 use crate::job::{Outcome, Record};
@@ -102,8 +103,8 @@ impl Minimize {
             shortcuts: common.compile_options(false).shortcuts,
             threads: self.threads(),
             pattern: self.pattern.clone(),
-            timeout: common.timeout,
-            memory: common.memory,
+            timeout: common.settings.timeout,
+            memory: common.settings.memory,
             retest_with,
             start_over: self.retry,
         };

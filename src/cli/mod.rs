@@ -8,6 +8,7 @@ mod capture;
 mod clang_flags;
 mod common;
 mod compile_flags;
+mod config;
 mod crashes;
 mod describe;
 mod doctor;
@@ -22,6 +23,7 @@ mod print;
 mod progress;
 mod run;
 mod server;
+mod settings;
 mod show;
 mod triage;
 mod why;
@@ -43,8 +45,11 @@ use failure::{Exit, Failure};
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    #[command(flatten)]
-    common: Common,
+    #[command(flatten, next_help_heading = "Common options")]
+    flags: settings::Flags,
+    /// Print one JSON object per line
+    #[arg(long, global = true, help_heading = "Common options")]
+    json: bool,
 }
 
 #[derive(Subcommand)]
@@ -65,8 +70,21 @@ enum Command {
     Doctor(doctor::Doctor),
     #[command(subcommand)]
     Cache(cache::Cache),
+    Config(config::Config),
     Completions(manual::Completions),
     Man(manual::Man),
+}
+
+impl Command {
+    /// A mistake in a site's file must not stop a user's job, or keep anyone from turning us off.
+    fn tolerates_bad_settings(&self) -> bool {
+        match self {
+            Self::Run(_) | Self::Server(_) | Self::Completions(_) | Self::Man(_) => true,
+            Self::Env(env) => env.unset,
+            Self::Prewarm(prewarm) => prewarm.slurm_task,
+            _ => false,
+        }
+    }
 }
 
 /// Runs `comgr-sandbox` with this process's arguments. Call it before starting any thread: the
@@ -81,7 +99,7 @@ pub fn main() -> ExitCode {
     let parsed = cli.try_get_matches_from_mut(arguments).and_then(|mut matches| {
         Cli::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut cli))
     });
-    let Cli { command, common } = match parsed {
+    let Cli { command, mut flags, json } = match parsed {
         Ok(cli) => cli,
         Err(error)
             if matches!(error.kind(), ErrorKind::InvalidValue | ErrorKind::ValueValidation) =>
@@ -94,6 +112,13 @@ pub fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    flags.share_find_db = matches!(&command, Command::Run(run) if run.share_find_db);
+    let common = Common { settings: settings::Settings::resolve(&flags), json };
+    if let Some(problem) = &common.settings.problem
+        && (problem.is_in_flags || !command.tolerates_bad_settings())
+    {
+        return ExitCode::from(Failure::usage(&problem.message).report() as u8);
+    }
     if !matches!(command, Command::Server(server::Server::Connect)) {
         common.start_debug_log();
         crate::sandbox::sweep();
@@ -113,6 +138,7 @@ pub fn main() -> ExitCode {
         Command::Triage(triage) => triage.run(&common),
         Command::Doctor(doctor) => doctor.run(&common),
         Command::Cache(cache) => cache.run(&common),
+        Command::Config(config) => config.run(&common),
         Command::Completions(completions) => completions.run(Cli::command()),
         Command::Man(man) => man.run(Cli::command()),
     };

@@ -95,7 +95,7 @@ pub struct Prewarm {
     #[arg(last = true, value_name = "SBATCH_OPTION", requires = "slurm")]
     sbatch_options: Vec<OsString>,
     #[arg(long, hide = true, requires = "shard")]
-    slurm_task: bool,
+    pub slurm_task: bool,
 }
 
 impl Prewarm {
@@ -134,7 +134,7 @@ impl Prewarm {
         let mut store = common.open_unshared_store()?;
         let work = self.out.as_deref().filter(|_| self.slurm).map(WorkDir::lock).transpose()?;
         if let Some(work) = &work {
-            store.also_read(work.path())?;
+            store.delegate_to(work.path())?;
         }
         let engine = common.engine_for(&store.into(), &miopen)?;
         let compile =
@@ -164,7 +164,7 @@ impl Prewarm {
 
         let mut summary = Summary::new(common, count);
         if let Some(work) = &work {
-            self.distribute(work, &prewarm.builder)?;
+            self.distribute(common, work, &prewarm.builder)?;
         }
         let published = prewarm.run(|report, file| summary.add(report, file));
         describe::warn_if_unconfined(&engine);
@@ -182,6 +182,9 @@ impl Prewarm {
             .for_each(say);
         for (file, rows) in published.files {
             say(format!("{} holds {}", Text::from(file), counted(rows, "kernel")));
+        }
+        for (file, count) in published.find_files {
+            say(format!("{} holds {} from the store", Text::from(file), counted(count, "result")));
         }
         if let Some(export) = published.export {
             say(export);

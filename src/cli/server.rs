@@ -1,11 +1,13 @@
 //! `server`: starting, asking and stopping the per-user server.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::common::{Common, seconds};
+use super::common::Common;
 use super::failure::{Exit, Failure};
+use super::settings::seconds;
 use super::{call_messages, print};
 use crate::engine::EnginePool;
 use crate::intercept::{Counts, ServerCounts, is_disabled, variables_without_interposer, wire};
@@ -35,11 +37,11 @@ pub enum Server {
 }
 
 fn address(common: &Common) -> Result<Address, server::Error> {
-    Address::of(&common.store_variables(true))
+    Address::of(&common.settings.store_identity())
 }
 
 fn start(common: &Common, address: &Address) -> Result<(), server::Error> {
-    let variables = [variables_without_interposer(), common.store_variables(true)].concat();
+    let variables = [variables_without_interposer(), common.settings.store_variables()].concat();
     server::start(address, &variables)
 }
 
@@ -57,6 +59,11 @@ pub fn address_for_build(common: &Common) -> Option<Address> {
 
 impl Server {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
+        common
+            .settings_warning()
+            .filter(|_| !matches!(self, Self::Connect))
+            .into_iter()
+            .for_each(print::warning);
         match self {
             Self::Status => print_status(common, &address(common)?)?,
             Self::Start => {
@@ -109,14 +116,18 @@ fn connect(common: &Common) -> Result<(), Failure> {
     announcement.send(found.as_ref().map(|(_, address)| address).map_err(|error| error as _));
     let Some(bound) = found?.0 else { return Ok(()) };
     common.start_debug_log();
-    let store = common.optional_store(|warning| tracing::debug!("{warning}"))?;
+    let store = Arc::new(common.optional_store(|warning| tracing::debug!("{warning}"))?);
     let max_idle =
         path_variable("COMGR_SANDBOX_IDLE_TIMEOUT").and_then(|it| seconds(it.to_str()?).ok());
-    let pool = EnginePool::new(store.into(), available_cores());
+    let pool = EnginePool::new(store.clone(), available_cores());
+    // The server has no stderr, so the programs print these.
+    let (problem, watched) = (common.settings_warning(), store.clone());
+    let trouble = move || problem.clone().or_else(|| watched.tiers().remote()?.trouble());
     bound.serve(
         pool,
         max_idle.unwrap_or(DEFAULT_MAX_IDLE),
-        call_messages::describer(common.clone(), false),
+        call_messages::with_trouble(call_messages::describer(common.clone(), false), trouble),
     );
+    store.finish_sending();
     Ok(())
 }

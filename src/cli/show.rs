@@ -86,6 +86,7 @@ fn fields(Entry { record, runs, is_superseded }: &Entry, details: &Details) -> s
         "superseded": is_superseded,
         "uncacheable": record.manifest.uncacheable.as_ref().map(ToString::to_string),
         "shortcuts": record.shortcuts,
+        "origin": record.origin.map(|it| it.to_string()),
         "kernels": details.kernels,
         "cause": details.cause,
         "backtrace": record.outcome.crash().map(|crash| &crash.backtrace),
@@ -111,6 +112,7 @@ fn summarize(common: &Common, Entry { record, runs, is_superseded }: &Entry, det
         ),
     );
     let remarks = [
+        ("remote", record.origin.map(|it| it.to_string())),
         ("flaky", is_superseded.then(|| "the same job has since succeeded".to_owned())),
         ("message", crash.and_then(describe::message)),
         ("signature", crash.map(|crash| Text::from(crash.current_signature()).to_string())),

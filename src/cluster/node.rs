@@ -11,10 +11,12 @@ use super::work_dir::WorkDir;
 use crate::engine::{self, CompileOptions, Engine};
 use crate::miopen::{GpuChoice, Inputs, KernelPlanner, Miopen};
 use crate::prewarm::Builder;
+use crate::remote;
 use crate::sandbox::Scratch;
 use crate::store::{self, Store};
 use crate::util::Shard;
 use crate::util::parallel::available_cores;
+use crate::util::signing::PublicKey;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -24,6 +26,9 @@ pub struct ShardOptions<'a> {
     pub miopen: Option<&'a Path>,
     pub comgr: &'a Path,
     pub store: store::Settings,
+    /// Only read. The submitter sends the results, since a node may have no key and no network.
+    pub remote: Option<remote::Settings>,
+    pub trusted: &'a [PublicKey],
     pub compile: CompileOptions,
 }
 
@@ -33,7 +38,10 @@ pub fn run_shard(options: ShardOptions) -> Result<usize, Error> {
     let work = WorkDir::at(".".into());
     let plan = Plan::read(&work)?;
     let scratch = Scratch::create().map_err(engine::Error::from)?;
-    let store = Arc::new(Store::open_shared(work.path(), scratch.path(), options.store)?);
+    let mut store = Store::open_shared(work.path(), scratch.path(), options.store)?;
+    let remote = options.remote.map(|it| remote::Settings { is_read_only: true, ..it });
+    store.use_remote(remote, options.trusted);
+    let store = Arc::new(store);
 
     // Resubmitting would not fix these errors, so report them to the submitter.
     let refuse = |error: Error| work.refuse(index, &error.to_string()).err().unwrap_or(error);

@@ -9,6 +9,8 @@ use bstr::ByteSlice;
 
 use super::Error;
 use super::task::{self, Task};
+use crate::intercept::Variables;
+use crate::util::process::set_variables;
 
 /// These would make sbatch submit something else, block, or hide the job ID. Each is listed with
 /// its shortest accepted abbreviation.
@@ -38,6 +40,7 @@ pub struct Slurm {
     /// The job name. It depends only on the output directory, so a later run finds the same jobs.
     name: String,
     options: Vec<OsString>,
+    variables: Variables,
     asks_for_memory: bool,
     /// Set once sbatch has chosen among several. Every later job goes there too.
     pub cluster: Option<String>,
@@ -61,7 +64,7 @@ fn nodes_have_memory() -> bool {
 
 impl Slurm {
     /// `options` are the user's, for sbatch.
-    pub fn new(name: String, options: Vec<OsString>) -> Result<Self, Error> {
+    pub fn new(name: String, options: Vec<OsString>, variables: Variables) -> Result<Self, Error> {
         let words = || options.iter().map(|option| option.to_string_lossy());
         if let Some(option) = words().find(|option| is_own(option)) {
             return Err(Error::OwnOption(option.into_owned().into()));
@@ -69,7 +72,7 @@ impl Slurm {
         let has_memory = words().any(|it| it.starts_with("--mem") && !it.starts_with("--mem-b"))
             || MEMORY_VARIABLES.iter().any(|name| std::env::var_os(name).is_some());
         let asks_for_memory = !has_memory && nodes_have_memory();
-        Ok(Self { name, options, asks_for_memory, cluster: None })
+        Ok(Self { name, options, variables, asks_for_memory, cluster: None })
     }
 
     /// Runs the script once for each index, in its own directory. Returns the array's ID.
@@ -104,7 +107,11 @@ impl Slurm {
         let paths = [script.with_file_name(""), script.into()].map(OsString::from);
         let memory = self.asks_for_memory.then(|| MEMORY.into());
         let placement = self.options.iter().cloned().chain(memory).chain(self.cluster_option());
-        let said = run("sbatch", placement.chain(own.map(OsString::from)).chain(paths))?;
+        let said = run_with(
+            &self.variables,
+            "sbatch",
+            placement.chain(own.map(OsString::from)).chain(paths),
+        )?;
         let answer = said.lines().next_back().unwrap_or_default().trim();
         let (id, cluster) = answer
             .split_once(';')
@@ -147,7 +154,16 @@ impl Slurm {
 }
 
 fn run(program: &'static str, arguments: impl Iterator<Item = OsString>) -> Result<String, Error> {
+    run_with(&Variables::new(), program, arguments)
+}
+
+fn run_with(
+    variables: &Variables,
+    program: &'static str,
+    arguments: impl Iterator<Item = OsString>,
+) -> Result<String, Error> {
     let mut command = Command::new(program);
+    set_variables(&mut command, variables);
     for (name, _) in std::env::vars_os() {
         if OWN_VARIABLES.iter().any(|start| name.to_string_lossy().starts_with(start))
             && name != "SBATCH_WAIT_ALL_NODES"

@@ -8,6 +8,7 @@ use super::array::{Array, Event};
 use super::plan::Plan;
 use super::slurm::Slurm;
 use super::work_dir::WorkDir;
+use crate::intercept::Variables;
 use crate::job::Shortcuts;
 use crate::miopen::KernelPlanner;
 use crate::prewarm::Builder;
@@ -18,6 +19,8 @@ pub struct SlurmOptions<'a> {
     pub cpus_per_task: Option<NonZeroUsize>,
     pub shards: Option<u32>,
     pub sbatch_options: &'a [OsString],
+    /// For sbatch to export. They may hold a password, and so are in no script.
+    pub variables: Variables,
     /// Called just before the first submission. Until then, a signal may simply end the program.
     pub catch_signals: fn() -> CancelToken,
 }
@@ -34,7 +37,7 @@ pub fn distribute(
         sbatch_options.push(format!("--cpus-per-task={cpus}").into());
     }
     sbatch_options.extend_from_slice(options.sbatch_options);
-    let mut slurm = Slurm::new(work.job_name(), sbatch_options)?;
+    let mut slurm = Slurm::new(work.job_name(), sbatch_options, options.variables.clone())?;
     // A submitter that was killed has left its array running.
     if work.has_submitted() {
         slurm.cluster = work.cluster();

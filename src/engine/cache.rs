@@ -11,7 +11,7 @@ use super::{Error, Finished, Request, key};
 use crate::deps::Manifest;
 use crate::job::{Compiler, CrashKind, Limits, Printed, Record, Shortcut};
 use crate::sandbox::{Run, Streams};
-use crate::store::{Candidate, Store, unless_damaged};
+use crate::store::{Candidate, Reach, Store, unless_damaged};
 use crate::util::{Contents, Digest, RecentContents};
 
 pub struct Cache {
@@ -59,7 +59,7 @@ impl Cache {
         Ok(())
     }
 
-    /// The direct hit, if any. A success in another tier wins over a failure in this host's database.
+    /// The local direct hit, if any. A success in another tier wins over a failure in this host's database.
     /// A caller that `has_waited` for another's run of this job accepts that run's timeout.
     pub fn find(
         &self,
@@ -69,12 +69,59 @@ impl Cache {
     ) -> Result<Option<Finished>, Error> {
         let mut files = Files::new(request);
         let own = self.local_hit(request, key, &mut files, has_waited)?;
-        if own.as_ref().is_none_or(|found| found.result.is_none())
-            && self.store.fetch(key, &request.contents, |it| fits(it, request, &mut files))?
-        {
-            return self.local_hit(request, key, &mut files, has_waited);
+        if own.as_ref().is_some_and(|found| found.result.is_some()) {
+            return Ok(own);
         }
-        Ok(own)
+        Ok(self.hit_in_tiers(request, key, &mut files, Reach::Local)?.or(own))
+    }
+
+    /// Whether a local tier has a job with this key, which may or may not be a hit.
+    pub fn has_local_candidate(&self, key: Digest) -> bool {
+        self.store.jobs().candidates(key).is_ok_and(|found| !found.is_empty())
+            || self.store.tiers().by_direct_key(key, Reach::Local).next().is_some()
+    }
+
+    /// A direct hit in the remote store.
+    pub fn find_remote(&self, request: &Request, key: Digest) -> Result<Option<Finished>, Error> {
+        self.hit_in_tiers(request, key, &mut Files::new(request), Reach::Remote)
+    }
+
+    /// Copies the hit to this host's database.
+    fn hit_in_tiers(
+        &self,
+        request: &Request,
+        key: Digest,
+        files: &mut Files,
+        reach: Reach,
+    ) -> Result<Option<Finished>, Error> {
+        for mut found in self.store.tiers().by_direct_key(key, reach) {
+            let record = &found.record;
+            if record.key == key
+                && record.job == request.job
+                && record.is_reusable()
+                && record.results().next().is_some()
+                && self.fits(record, request, files)
+                && let Some(mut contents) = found.written()
+                && is_valid_in_working_dir(record, &contents, request)
+            {
+                contents.extend(&request.contents);
+                files.renew_stats(&mut found.record.manifest);
+                self.store.copy_in(&found, request.options.program.as_ref(), &contents)?;
+                let hit = Finished::new(found.record.id(), found.record, &contents);
+                return Ok(Some(Finished {
+                    cached: true,
+                    is_remote_hit: reach == Reach::Remote,
+                    ..hit
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn fits(&self, record: &Record, request: &Request, files: &mut Files) -> bool {
+        (self.store.tiers().trusts(record) || reject(record, "no trusted key has signed it"))
+            && took_only_allowed_shortcuts(record, request)
+            && files.check(&record.manifest).map_or_else(|reason| reject(record, reason), |()| true)
     }
 
     fn local_hit(
@@ -89,7 +136,7 @@ impl Cache {
         let mut latest_failure = None;
         for found in self.stored(key, |_| true)? {
             let (candidate, record) = found?;
-            if !fits(&record, request, files) {
+            if !self.fits(&record, request, files) {
                 continue;
             }
             if candidate.succeeded {
@@ -121,7 +168,7 @@ impl Cache {
         let mut files = Files::new(request);
         for found in self.stored(key, |it| it.succeeded)? {
             let (candidate, record) = found?;
-            if fits(&record, request, &mut files) {
+            if self.fits(&record, request, &mut files) {
                 self.store.usages().count(Some(candidate.id), None, &[]);
                 return Ok(Some(record));
             }
@@ -138,7 +185,7 @@ impl Cache {
         for found in self.stored(key, |it| it.succeeded)? {
             let (candidate, record) = found?;
             let differs = |(path, content)| files.files().any(|it| it.0 == path && it.1 != content);
-            if !record.manifest.files().any(differs) {
+            if !record.manifest.files().any(differs) && self.store.tiers().trusts(&record) {
                 return self.serve(candidate.id, record);
             }
         }
@@ -200,17 +247,19 @@ impl Cache {
             duration: run.duration,
             shortcuts: run.shortcuts,
             ir: None,
+            origin: None,
         };
         contents.extend(&request.contents);
         (record, contents)
     }
 
-    /// Stores a run. `ir` gives its [`Record::ir`].
+    /// Stores a run, and offers it to the tiers within `reach`. `ir` gives its [`Record::ir`].
     pub fn keep(
         &self,
         request: &Request,
         key: Digest,
         mut run: Run,
+        reach: Reach,
         ir: impl FnOnce(&Record, &Contents) -> Option<Digest>,
     ) -> Result<Finished, Error> {
         let side_outputs = std::mem::take(&mut run.side_outputs);
@@ -237,6 +286,9 @@ impl Cache {
         if unstored.is_none() && !record.job.is_precompiling() {
             self.store.share(&record);
         }
+        if reach == Reach::Remote {
+            self.store.send(&record, &contents);
+        }
         if record.result().is_some() {
             self.supersede_failures(request, key)?;
         }
@@ -254,11 +306,6 @@ impl Cache {
         }
         Ok(())
     }
-}
-
-fn fits(record: &Record, request: &Request, files: &mut Files) -> bool {
-    took_only_allowed_shortcuts(record, request)
-        && files.check(&record.manifest).map_or_else(|reason| reject(record, reason), |()| true)
 }
 
 pub fn took_only_allowed_shortcuts(record: &Record, request: &Request) -> bool {

@@ -17,13 +17,15 @@ use crate::comgr::numbering::Numbering;
 use crate::deps::{Manifest, Uncacheable};
 use crate::job::{CrashKind, Input, Job, Outcome, Record};
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
-use crate::store::{Counter, Store};
+use crate::store::{Counter, Reach, Store};
 use crate::toolchain::{BuiltinHeader, Hip, Toolchain};
-use crate::util::parallel::Semaphore;
+use crate::util::parallel::{Semaphore, looking_ahead};
 use crate::util::{Contents, Digest, RecentContents, Text};
 
 /// For a lock holder to start its worker and to store the result.
 const LOCK_MARGIN: Duration = Duration::from_secs(10);
+/// How many jobs of a batch the remote is asked for before they start.
+const KEYS_AHEAD: usize = 32;
 
 /// Compiles with one comgr. Threads may share an engine.
 pub struct Engine {
@@ -88,7 +90,26 @@ impl Engine {
 
     /// Whether the request would be a direct hit. No hit is counted.
     pub fn is_cached(&self, request: &Request) -> Result<bool, Error> {
-        Ok(self.cache.find(request, self.key(request), false)?.is_some())
+        let key = self.key(request);
+        Ok(self.cache.find(request, key, false)?.is_some()
+            || self.cache.find_remote(request, key)?.is_some())
+    }
+
+    /// Passes the items on, and meanwhile asks the remote for the requests of those that follow.
+    pub fn asking_ahead<T>(
+        &self,
+        items: impl Iterator<Item = T>,
+        request: impl Fn(&T) -> Option<Request>,
+    ) -> impl Iterator<Item = T> {
+        let remote = self.store().tiers().remote();
+        let is_used = remote.is_some() && items.size_hint().1.is_none_or(|count| count > 1);
+        looking_ahead(items, if is_used { KEYS_AHEAD } else { 0 }, move |item| {
+            let Some((remote, request)) = remote.zip(request(item)) else { return };
+            let key = self.key(&request);
+            if !request.options.retry && !self.cache.has_local_candidate(key) {
+                remote.ask_ahead(key);
+            }
+        })
     }
 
     /// A compiler error or crash is an outcome. `Err` means an environment error or cancellation.
@@ -120,7 +141,13 @@ impl Engine {
         let CompileOptions { limits, retry, cancel, .. } = &request.options;
         if *retry {
             debug!(key = %key.short(), "miss: --retry was given");
-            return self.cache.keep(request, key, self.run_anew(request, key)?, |_, _| None);
+            return self.cache.keep(
+                request,
+                key,
+                self.run_anew(request, key)?,
+                Reach::Remote,
+                |_, _| None,
+            );
         }
         // The holder may first have to repeat another process's crash, which takes a second limit.
         let max_wait = 2 * limits.time + LOCK_MARGIN;
@@ -136,11 +163,45 @@ impl Engine {
             lock.take();
         }
         let mut lookup = IrLookup::new(&self.runner, &self.cache, request, key);
-        if let Some(hit) = lookup.find(max_wait)? {
+        if let Some(hit) = self.find_further(request, key, &mut lookup, max_wait)? {
             return Ok(hit);
         }
         let run = lookup.beside(|| self.run_anew(request, key))?;
-        self.cache.keep(request, key, run, |record, contents| lookup.ir_of(record, contents))
+        self.cache.keep(request, key, run, Reach::Remote, |record, contents| {
+            lookup.ir_of(record, contents)
+        })
+    }
+
+    /// The hits after a local direct one, the cheapest first. A local hit must make no request.
+    fn find_further(
+        &self,
+        request: &Request,
+        key: Digest,
+        lookup: &mut IrLookup,
+        max_wait: Duration,
+    ) -> Result<Option<Finished>, Error> {
+        let Some(remote) = self.store().tiers().remote() else {
+            return lookup.find(Reach::Local, max_wait);
+        };
+        let mut hit = None;
+        if remote.has_asked_for(key) {
+            hit = self.cache.find_remote(request, key)?;
+        }
+        if hit.is_none() {
+            hit = lookup.find(Reach::Local, max_wait)?;
+        }
+        if hit.is_none() {
+            remote.ask_together(&lookup.next_keys());
+            hit = self.cache.find_remote(request, key)?;
+        }
+        if hit.is_none() {
+            hit = lookup.find(Reach::Remote, max_wait)?;
+        }
+        Ok(hit.inspect(|hit| {
+            if hit.is_remote_hit {
+                self.store().credit_remote(hit.record.duration);
+            }
+        }))
     }
 
     fn run_anew(&self, request: &Request, key: Digest) -> Result<Run, Error> {
@@ -163,18 +224,21 @@ impl Engine {
         let Finished { id, cached, is_ir_hit, record: Record { key, duration, .. }, .. } = finished;
         let counts = if *cached {
             let kind = if *is_ir_hit { Counter::IrHits } else { Counter::DirectHits };
-            debug!(key = %key.short(), id = %id.short(), is_ir_hit, "hit");
+            debug!(key = %key.short(), id = %id.short(), is_ir_hit, finished.is_remote_hit, "hit");
             [(kind, 1.0), (Counter::SecondsSaved, duration.saturating_sub(elapsed).as_secs_f64())]
         } else {
             [(Counter::Misses, 1.0), (Counter::SecondsCompiling, duration.as_secs_f64())]
         };
+        let remote = finished.is_remote_hit.then_some((Counter::RemoteHits, 1.0));
+        let counts = Vec::from_iter(counts.into_iter().chain(remote));
         let program = request.options.program.as_ref();
         self.store().usages().count(cached.then_some(*id), program, &counts);
     }
 
     /// Stores and counts a run that no look-up came before.
     fn keep_as_miss(&self, request: &Request, run: Run) -> Result<Finished, Error> {
-        let finished = self.cache.keep(request, self.key(request), run, |_, _| None)?;
+        let finished =
+            self.cache.keep(request, self.key(request), run, Reach::Remote, |_, _| None)?;
         self.count(request, &finished, Duration::ZERO);
         Ok(finished)
     }

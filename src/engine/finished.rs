@@ -14,6 +14,7 @@ pub struct Finished {
     /// Whether this was a hit of either kind.
     pub cached: bool,
     pub is_ir_hit: bool,
+    pub is_remote_hit: bool,
     /// The last action's output, if the job succeeded.
     pub result: Option<Vec<u8>>,
     /// From comgr's log.
@@ -44,6 +45,7 @@ impl Finished {
             id,
             cached: false,
             is_ir_hit: false,
+            is_remote_hit: false,
             result: record.result().map(|digest| bytes(digest).into()),
             diagnostics: log::diagnostics(bytes(record.log)),
             results: contents.only(record.results().map(|output| output.content)),

@@ -86,6 +86,19 @@ pub fn program(pid: i32) -> Option<Text> {
     Some(program_name(&Vec::from_iter(words.split_str("\0")), is_script))
 }
 
+/// As its launcher has numbered it. torchrun may run under srun, so its variable comes first.
+pub fn rank(pid: i32) -> Option<u32> {
+    const VARIABLES: [&str; 5] =
+        ["RANK=", "OMPI_COMM_WORLD_RANK=", "PMIX_RANK=", "PMI_RANK=", "SLURM_PROCID="];
+    const MAX_RANK: u32 = 1 << 22;
+    let variables = read_proc(format!("/proc/{pid}/environ")).ok()?;
+    let value =
+        |name: &str| variables.split_str("\0").find_map(|it| it.strip_prefix(name.as_bytes()));
+    VARIABLES
+        .into_iter()
+        .find_map(|name| value(name)?.to_str().ok()?.parse().ok().filter(|it| *it < MAX_RANK))
+}
+
 /// The name that the kernel has for it. It is still there after the process has exited.
 pub fn name(pid: u32) -> Option<Text> {
     Some(fs::read(format!("/proc/{pid}/comm")).ok()?.strip_suffix(b"\n")?.into())

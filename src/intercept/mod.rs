@@ -16,6 +16,7 @@ mod rescue;
 mod run;
 mod supervisor;
 mod tally;
+mod timeline;
 mod whole_job;
 #[path = "../../crates/interposer/src/wire.rs"]
 pub mod wire;
@@ -36,6 +37,7 @@ pub use options::{CallOptions, Verbosity};
 pub use run::{RunOptions, RunSummary, run};
 pub use supervisor::{Role, Supervisor};
 pub use tally::{Counts, ServerCounts, Tally};
+pub use timeline::{TimedCall, Timeline};
 pub use whole_job::WholeJob;
 pub use witness::witness_if_asked;
 

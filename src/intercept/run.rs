@@ -29,8 +29,9 @@ const AT_EXIT: Duration = Duration::from_secs(1);
 pub struct RunOptions<'a> {
     pub command: &'a [OsString],
     pub record: Option<&'a Path>,
+    pub is_traced: bool,
     pub calls: CallOptions,
-    /// Those that name the store, for calls that go to the per-user server.
+    /// For the program. They name the store too, for calls that go to the per-user server.
     pub variables: Variables,
     pub print: fn(&str),
 }
@@ -49,7 +50,7 @@ pub struct RunSummary {
 
 /// Unless the options are strict, a fault of ours only draws a warning.
 pub fn run(pool: EnginePool, options: RunOptions, describe: Describe) -> Result<RunSummary, Error> {
-    let RunOptions { command: words, record, calls, mut variables, print } = options;
+    let RunOptions { command: words, record, is_traced, calls, mut variables, print } = options;
     let tolerate = |error: Cannot, consequence: &str| {
         if calls.is_strict {
             return Err(error);
@@ -67,6 +68,7 @@ pub fn run(pool: EnginePool, options: RunOptions, describe: Describe) -> Result<
 
     let role = Role::Run { options: calls.clone(), print };
     let supervisor = Supervisor::new(Handler::new(pool, recorder), role, describe);
+    supervisor.tally().timeline.calls = is_traced.then(Vec::new);
     let serving = serve_in_background(&supervisor).map(Some).or_else(|error| {
         tolerate(cannot("listen")(error), "calls go to the per-user server").map(|()| None)
     })?;

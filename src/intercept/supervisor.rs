@@ -268,6 +268,7 @@ impl Supervisor {
         if let (Role::Run { .. }, Event::Finished { finished, elapsed }) = (&self.role, event) {
             let is_hit = finished.cached && finished.result.is_some();
             self.tally().savings.add(pid, &finished.record, is_hit, *elapsed);
+            self.tally().timeline.add(pid, finished, *elapsed);
         }
         match ((self.describe)(event, options), &self.role) {
             (None, _) => {}

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::caller::is_running;
-use super::{Bypass, Event};
+use super::{Bypass, Event, Timeline};
 use crate::job::{Outcome, Record};
 use crate::util::{Digest, Text};
 
@@ -15,6 +15,8 @@ use crate::util::{Digest, Text};
 pub struct Counts {
     pub compiled: u64,
     pub hits: u64,
+    /// Of the hits.
+    pub remote_hits: u64,
     pub errors: u64,
     pub crashes: u64,
     pub rescued: u64,
@@ -45,6 +47,7 @@ pub struct Tally {
     /// The names under which `run`'s child has loaded the interposer.
     pub loaded_as: HashSet<Text>,
     pub savings: Savings,
+    pub timeline: Timeline,
 }
 
 impl Tally {
@@ -52,7 +55,10 @@ impl Tally {
         let counts = &mut self.counts;
         match event {
             Event::Finished { finished, .. } => match finished.record.outcome {
-                Outcome::Ok if finished.cached => counts.hits += 1,
+                Outcome::Ok if finished.cached => {
+                    counts.hits += 1;
+                    counts.remote_hits += u64::from(finished.is_remote_hit);
+                }
                 Outcome::Ok => counts.compiled += 1,
                 Outcome::Error(_) => counts.errors += 1,
                 Outcome::Crashed(ref crash) => {

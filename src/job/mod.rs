@@ -15,7 +15,7 @@ pub use chain::{Action, ActionKind, DataKind, Environment, Input, Job, Language,
 pub use limits::{Limits, Size};
 pub use outcome::{Crash, CrashKind, Frame, Outcome, signal_name};
 pub use product::Product;
-pub use record::{Compiler, Output, Printed, Record, same_data};
+pub use record::{Compiler, Origin, Output, Printed, Record, same_data};
 pub use shortcut::{Shortcut, Shortcuts};
 pub use side_output::{SideOutput, SidePlace};
 pub use signature::{normalize, signature};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClangVersion, ComgrVersion, DataKind, Input, Job, Limits, Outcome, Shortcut};
 use crate::deps::Manifest;
+use crate::util::signing::PublicKey;
 use crate::util::{Digest, Text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +32,18 @@ pub struct Record {
     /// The digest of its front end's IR, if that was run by itself and accounts for this result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ir: Option<Digest>,
+    /// Set if the result, or the one that an IR hit rests on, came from a remote store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    #[display("unsigned")]
+    Unsigned,
+    #[display("signed by {_0}")]
+    SignedBy(PublicKey),
 }
 
 /// What a compiler that did not crash wrote to the process's own streams, and not to comgr's log.

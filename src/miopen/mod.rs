@@ -4,6 +4,7 @@ mod audit;
 mod capture;
 mod consumer;
 mod driver_line;
+mod find;
 mod gpu;
 mod inputs;
 mod kern_db;
@@ -25,6 +26,7 @@ pub use capture::{
 };
 pub use consumer::Consumer;
 pub use driver_line::{Convolution, DataType, DriverLines, Place, Search, Solution};
+pub use find::{FindCounts, FindSession, USER_DB_VARIABLE, user_db_dir};
 pub use gpu::{Gpu, SeenGpus};
 pub use inputs::manifest_line;
 pub use kern_db::{Defect, Row, check_target, written_objects};

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, TransactionBehavior};
 
+use super::find::install_find_results;
 use super::vendor::Vendor;
 use super::{Description, Error, Gpu, KernelPlanner, Key, Miopen, Worklist, kern_db};
 use crate::recipe::miopen::MiopenVersion;
@@ -160,6 +161,24 @@ impl Output {
             .try_for_each(|vendor| vendor.link_into(&self.dir))
             .map_err(|error| Error::unwritable(&*self.dir, error))?;
         Ok(published)
+    }
+
+    /// Adds the store's Find results to a system directory. Returns each file with their count.
+    pub fn publish_find_results(
+        &self,
+        planner: &KernelPlanner,
+        gpus: &[Gpu],
+    ) -> Result<Vec<(PathBuf, usize)>, Error> {
+        let Some(vendor) = &self.vendor else { return Ok(Vec::new()) };
+        let _lock = fs::File::open(&self.dir).inspect(|dir| _ = dir.lock());
+        install_find_results(
+            planner.engine.store(),
+            planner.miopen,
+            gpus,
+            vendor.dir.as_deref(),
+            &self.dir,
+        )
+        .map_err(|error| Error::unwritable(&*self.dir, error))
     }
 
     fn user_cache(&self, file: &Path, fill: Fill) -> Result<u32, WriteError> {

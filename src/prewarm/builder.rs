@@ -45,7 +45,7 @@ impl<'a> Builder<'a> {
         let mut spent = 0;
         let mut fault = None;
         let has_failed = AtomicBool::new(false);
-        let tasks = tasks.take_while(|_| !has_failed.load(Ordering::Relaxed));
+        let tasks = self.asking_ahead(tasks).take_while(|_| !has_failed.load(Ordering::Relaxed));
         let work = |task: rusqlite::Result<Task>| {
             let task = task?;
             self.build(&task).map(|ending| (task, ending))
@@ -72,7 +72,14 @@ impl<'a> Builder<'a> {
             let is_cached = self.request(&task)?.map(|it| self.planner.engine.is_cached(&it));
             Ok((is_cached.transpose()? == Some(false)).then(|| (task.key, &self.gpus[task.gpu])))
         };
-        Ok(self.worklist.tasks()?.map(check).filter_map(Result::transpose))
+        Ok(self.asking_ahead(self.worklist.tasks()?).map(check).filter_map(Result::transpose))
+    }
+
+    fn asking_ahead(
+        &self,
+        tasks: impl Iterator<Item = rusqlite::Result<Task>>,
+    ) -> impl Iterator<Item = rusqlite::Result<Task>> {
+        self.planner.engine.asking_ahead(tasks, |task| self.request(task.as_ref().ok()?).ok()?)
     }
 
     fn request(&self, task: &Task) -> Result<Option<Request>, Error> {

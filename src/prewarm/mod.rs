@@ -25,6 +25,8 @@ pub struct Prewarm<'a> {
 pub struct Published {
     /// Each with its count of rows.
     pub files: Vec<(PathBuf, u32)>,
+    /// Each with its count of results from the store.
+    pub find_files: Vec<(PathBuf, usize)>,
     /// The shell command that makes MIOpen use them.
     pub export: Option<String>,
 }
@@ -72,7 +74,8 @@ impl<'a> Prewarm<'a> {
             report(ended, files.first().map(PathBuf::as_path));
         })?;
         let files = output.publish(self.builder.worklist, self.builder.gpus)?;
-        Ok(Published { files, export: Some(output.export()) })
+        let find_files = output.publish_find_results(self.builder.planner, self.builder.gpus)?;
+        Ok(Published { files, find_files, export: Some(output.export()) })
     }
 }
 

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::Error;
 use crate::intercept::{MAX_PATH, Scope, wire};
 use crate::util::file_system::{private_dir_in, temporary_roots};
+use crate::util::process::umask;
 use crate::util::{Digest, Text, cannot};
 
 pub struct Address {
@@ -52,7 +53,5 @@ fn inherited() -> impl Serialize {
     // The second field is the name, which may have blanks.
     let fields = stat.rsplit_str(")").next().unwrap_or_default().trim_ascii().split_str(" ");
     let policy = fields.map(Text::from).nth(POLICY_FIELD - 3);
-    let status = fs::read("/proc/self/status").unwrap_or_default();
-    let umask = status.lines().find(|line| line.starts_with(b"Umask:")).map(Text::from);
-    (rustix::process::getpriority_process(None).ok(), policy, umask)
+    (rustix::process::getpriority_process(None).ok(), policy, umask())
 }

@@ -1,5 +1,7 @@
 //! Compressed content, found by its digest and checked against it on every read.
 
+use std::io::Read;
+
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::de::DeserializeOwned;
 
@@ -11,6 +13,16 @@ const MAX_IN_ONE_PASS: u64 = 64 << 20;
 
 pub fn compress(bytes: &[u8]) -> Vec<u8> {
     zstd::bulk::compress(bytes, COMPRESSION_LEVEL).expect("compressing in memory does not fail")
+}
+
+/// For content that has no digest to be checked against.
+pub fn compress_with_checksum(bytes: &[u8]) -> Vec<u8> {
+    let compress = || {
+        let mut compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
+        compressor.include_checksum(true)?;
+        compressor.compress(bytes)
+    };
+    compress().expect("compressing in memory does not fail")
 }
 
 pub fn pack(digest: Digest, bytes: &[u8]) -> Blob {
@@ -25,6 +37,13 @@ pub fn decompress(data: &[u8], digest: Digest) -> Option<Vec<u8>> {
         None => zstd::decode_all(data),
     };
     bytes.ok().filter(|bytes| Digest::of(bytes) == digest)
+}
+
+/// For a frame from outside. `None` if it is damaged, or holds more than `max_size`.
+pub fn unpack(frame: &[u8], max_size: u64) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    zstd::Decoder::with_buffer(frame).ok()?.take(max_size + 1).read_to_end(&mut bytes).ok()?;
+    (bytes.len() as u64 <= max_size).then_some(bytes)
 }
 
 pub fn compressed(connection: &Connection, digest: Digest) -> rusqlite::Result<Option<Vec<u8>>> {

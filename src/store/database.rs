@@ -17,6 +17,7 @@ use super::{Error, blobs, schema};
 use crate::job::{Record, Size};
 use crate::util::file_system::lock_dir;
 use crate::util::mapped::lost_pages;
+use crate::util::process::umask;
 use crate::util::sqlite::journals;
 use crate::util::{Digest, Text};
 
@@ -268,7 +269,7 @@ impl Database {
         if self.dir.as_os_str().is_empty() {
             return Err(Error::NoStore);
         }
-        create_private(&self.dir)?;
+        create_dir(&self.dir)?;
         // This keeps the database and its journals from being renamed while they are opened.
         let lock = lock_dir(&self.dir, File::try_lock_shared, self.max_wait());
         let opened = self.reconnect();
@@ -308,7 +309,19 @@ impl Database {
     }
 }
 
-/// The directory will hold the user's sources.
-pub fn create_private(dir: &Path) -> Result<(), Error> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(Error::Dir)
+/// The directory will hold the user's sources, so it is private, unless it is made in a setgid directory
+/// under a umask that lets the group write. All that is in it follows the umask.
+pub fn create_dir(dir: &Path) -> Result<(), Error> {
+    if dir.is_dir() {
+        return Ok(());
+    }
+    let dir = std::path::absolute(dir).map_err(Error::Dir)?;
+    let above = dir.ancestors().find_map(|it| it.metadata().ok());
+    let is_groups =
+        above.is_some_and(|it| it.mode() & libc::S_ISGID != 0) && umask() & libc::S_IWGRP == 0;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(if is_groups { 0o770 } else { 0o700 })
+        .create(dir)
+        .map_err(Error::Dir)
 }

@@ -3,7 +3,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -12,7 +11,6 @@ use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
 use crate::util::container::json_line;
-use crate::util::write::PRIVATE_MODE;
 use crate::util::{Digest, Text};
 
 pub const FILE: &str = "events";
@@ -21,21 +19,33 @@ pub const FILE: &str = "events";
 pub enum Counter {
     DirectHits,
     IrHits,
+    /// Of either kind.
+    RemoteHits,
     Misses,
+    RemoteErrors,
     SecondsCompiling,
     SecondsSaved,
 }
 
 impl Counter {
-    pub const ALL: [Self; 5] =
-        [Self::DirectHits, Self::IrHits, Self::Misses, Self::SecondsCompiling, Self::SecondsSaved];
+    pub const ALL: [Self; 7] = [
+        Self::DirectHits,
+        Self::IrHits,
+        Self::RemoteHits,
+        Self::Misses,
+        Self::RemoteErrors,
+        Self::SecondsCompiling,
+        Self::SecondsSaved,
+    ];
 
     /// In the database, and in `cache stats --json`.
     pub fn name(self) -> &'static str {
         match self {
             Self::DirectHits => "direct_hits",
             Self::IrHits => "ir_hits",
+            Self::RemoteHits => "remote_hits",
             Self::Misses => "misses",
+            Self::RemoteErrors => "remote_errors",
             Self::SecondsCompiling => "seconds_compiling",
             Self::SecondsSaved => "seconds_saved",
         }
@@ -59,7 +69,7 @@ pub fn now() -> i64 {
 
 /// Returns the file's new size.
 pub fn append(file: &Path, event: &Event) -> io::Result<u64> {
-    let mut file = File::options().append(true).create(true).mode(PRIVATE_MODE).open(file)?;
+    let mut file = File::options().append(true).create(true).open(file)?;
     file.write_all(&json_line(event))?;
     Ok(file.metadata()?.len())
 }

@@ -12,6 +12,8 @@ use std::time::{Duration, SystemTime};
 
 use super::blobs;
 use super::bundle::{self, Defect, Entry, Job, Writer};
+use super::index::Found;
+use super::tier::{Results, Tier};
 use crate::clang::similar::ir_keys;
 use crate::job::{Record, Size};
 use crate::util::write::{AtomicFile, DEFAULT_MODE};
@@ -44,32 +46,8 @@ impl Exchange {
         within(self.0.join("crashes")).filter(|file| is_bundle(file))
     }
 
-    /// Replaces any earlier result with the same key.
-    pub fn offer(&self, record: &Record, contents: &Contents) -> io::Result<()> {
-        let file = self.file(record.key, "bundle");
-        let json = serde_json::to_vec(record)?;
-        fs::create_dir_all(file.with_file_name(""))?;
-        let mut writer = Writer::create(&file)?;
-        let own = Digest::of(&json);
-        for (digest, bytes) in contents.iter().chain([(own, &json[..])]) {
-            writer.add(&Entry::Blob(blobs::pack(digest, bytes)))?;
-        }
-        writer.add(&Entry::Job(Job { record: own, runs: 1, streak: 1 }))?;
-        writer.finish(false)?;
-        for link in ir_keys(record).into_iter().map(|key| self.file(key, "key")) {
-            fs::create_dir_all(link.with_file_name(""))?;
-            AtomicFile::write(&link, DEFAULT_MODE, &record.key.0)?;
-        }
-        Ok(())
-    }
-
-    /// The latest result that was offered with this IR key, unless another has since replaced it.
-    pub fn linked(&self, ir_key: Digest) -> Option<(Record, Contents)> {
-        self.result(Digest(fs::read(self.file(ir_key, "key")).ok()?.try_into().ok()?))
-    }
-
     /// A damaged bundle is a miss.
-    pub fn result(&self, key: Digest) -> Option<(Record, Contents)> {
+    fn result(&self, key: Digest) -> Option<(Record, Contents)> {
         let mut contents = Contents::default();
         let mut record = None;
         let keep = |entry| {
@@ -109,6 +87,37 @@ impl Exchange {
             removed += u32::from(is_removed && is_bundle(&file));
         }
         removed
+    }
+}
+
+impl Tier for Exchange {
+    fn by_direct_key(&self, key: Digest) -> Results<'_> {
+        Box::new(self.result(key).map(Found::in_bundle).into_iter())
+    }
+
+    /// The latest result that was offered with this IR key, unless another has since replaced it.
+    fn by_ir_key(&self, key: Digest) -> Results<'_> {
+        let link = fs::read(self.file(key, "key")).ok().and_then(|it| it.try_into().ok());
+        Box::new(link.into_iter().flat_map(|key| self.by_direct_key(Digest(key))))
+    }
+
+    /// Replaces any earlier result with the same key.
+    fn offer(&self, record: &Record, contents: &Contents) -> io::Result<()> {
+        let file = self.file(record.key, "bundle");
+        let json = serde_json::to_vec(record)?;
+        fs::create_dir_all(file.with_file_name(""))?;
+        let mut writer = Writer::create(&file)?;
+        let own = Digest::of(&json);
+        for (digest, bytes) in contents.iter().chain([(own, &json[..])]) {
+            writer.add(&Entry::Blob(blobs::pack(digest, bytes)))?;
+        }
+        writer.add(&Entry::Job(Job { record: own, runs: 1, streak: 1 }))?;
+        writer.finish(false)?;
+        for link in ir_keys(record).into_iter().map(|key| self.file(key, "key")) {
+            fs::create_dir_all(link.with_file_name(""))?;
+            AtomicFile::write(&link, DEFAULT_MODE, &record.key.0)?;
+        }
+        Ok(())
     }
 }
 

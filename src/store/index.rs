@@ -18,11 +18,17 @@ pub struct Found<'a> {
     pub record: Record,
     database: Option<&'a Database>,
     contents: Contents,
+    /// Whether a Slurm node has compiled it for this command.
+    pub(super) is_delegated: bool,
 }
 
 impl Found<'_> {
     pub(super) fn in_bundle((record, contents): (Record, Contents)) -> Self {
-        Self { record, database: None, contents }
+        Self { record, database: None, contents, is_delegated: false }
+    }
+
+    pub(super) fn delegated_if(self, is_delegated: bool) -> Self {
+        Self { is_delegated, ..self }
     }
 
     /// `None` if the blob is damaged, was evicted, or is a source that a shared store does not keep.
@@ -43,7 +49,7 @@ impl Found<'_> {
 
 pub fn load(database: &Database, record: Digest) -> Option<Found<'_>> {
     let record = Record::from_outside(&database.blob(record).ok()?)?;
-    Some(Found { record, database: Some(database), contents: Contents::default() })
+    Some(Found { database: Some(database), ..Found::in_bundle((record, Contents::default())) })
 }
 
 /// The newest first.

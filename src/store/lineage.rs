@@ -4,7 +4,8 @@ use rusqlite::Connection;
 
 use super::Error;
 use super::database::Database;
-use crate::job::{Record, same_data};
+use crate::clang::code_object;
+use crate::job::{Product, Record, same_data};
 use crate::util::Digest;
 
 /// No caller takes more steps, and an action that passes its inputs on would be its own parent.
@@ -51,6 +52,31 @@ fn parent(database: &Database, record: &Record, seen: &[Digest]) -> Result<Optio
             && !seen.contains(&other.id())
     };
     Ok(producers.into_iter().filter_map(|(digest,)| database.record(digest).ok()).find(is_parent))
+}
+
+pub fn kernel_names(database: &Database, record: &Record) -> Vec<String> {
+    let steps = std::iter::successors(Some(record.clone()), |step| child(database, step));
+    let is_object =
+        |it: &Record| matches!(it.job.product(), Some(Product::Object | Product::CodeObject));
+    let object =
+        steps.take(MAX_STEPS).find(is_object).and_then(|it| database.blob(it.result()?).ok());
+    object.as_deref().map(code_object::kernel_names).unwrap_or_default()
+}
+
+/// A step that took all of this one's results.
+fn child(database: &Database, record: &Record) -> Option<Record> {
+    let select = "SELECT record FROM blobs JOIN job_blobs ON blob = blobs.number JOIN jobs ON job = jobs.number
+                  WHERE digest = ? AND role = 'input' AND id != ? ORDER BY job DESC LIMIT ?";
+    let first = record.results().next()?.content;
+    let readers = database.rows(select, (first.0, record.id().to_string(), MAX_PRODUCERS)).ok()?;
+    let takes_all = |other: &Record| {
+        // Calls that only add files pass their inputs on, and so would take each other's results.
+        (other.job.first_reader().is_some() || record.job.first_reader().is_some())
+            && record
+                .results()
+                .all(|output| other.job.inputs.iter().any(|it| it.content == output.content))
+    };
+    readers.into_iter().filter_map(|(digest,)| database.record(digest).ok()).find(takes_all)
 }
 
 /// The numbers of the successful jobs that led to a stored crash, as a JSON array. The source of a

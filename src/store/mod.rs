@@ -11,6 +11,8 @@ mod events;
 mod eviction;
 mod exchange;
 mod export;
+mod find_db;
+mod find_results;
 mod import;
 mod index;
 mod jobs;
@@ -19,8 +21,11 @@ mod lineage;
 mod memos;
 mod migration;
 mod reductions;
+mod remote;
 mod schema;
+mod shared_dir;
 mod sharing;
+mod tier;
 mod tiers;
 mod unpacked;
 mod usage;
@@ -39,20 +44,27 @@ pub use error::{Error, unless_damaged};
 pub use events::Counter;
 pub use eviction::{Evicted, Stats};
 pub use export::Moved;
+pub use find_db::FindDb;
+pub use find_results::FindResults;
 pub use index::Found;
 pub use jobs::{Candidate, Entry, Jobs};
 pub use key_locks::KeyLock;
 pub use memos::{Memo, MemoKind};
 pub use reductions::{ReductionSize, Reductions};
+pub use remote::Remote;
+pub use tiers::{Reach, Tiers};
 pub use usage::{Usage, Usages};
 pub use verify::{Problem, Verified};
 
 use crate::job::{Job, Record};
 use crate::util::file_system::shared_kind;
+use crate::util::signing::PublicKey;
 use crate::util::{CancelToken, Contents, Digest, Text};
 use database::Database;
 use exchange::Exchange;
-use tiers::Tier;
+use shared_dir::is_shared;
+use tier::Tier;
+use tiers::OtherStore;
 
 pub struct Store {
     /// The directory that the user named. The database is elsewhere if hosts share that.
@@ -60,8 +72,7 @@ pub struct Store {
     database: Database,
     exchange: Option<Exchange>,
     prunes_exchange: bool,
-    /// With an exchange, the first is `home`.
-    tiers: Vec<Tier>,
+    tiers: Tiers,
 }
 
 impl Store {
@@ -75,15 +86,16 @@ impl Store {
 
     /// Creates the store if there is none.
     pub fn open(dir: &Path, settings: Settings) -> Result<Self, Error> {
-        database::create_private(dir)?;
+        database::create_dir(dir)?;
         let home = std::path::absolute(dir).map_err(Error::Dir)?;
         if rustix::fs::access(&home, rustix::fs::Access::WRITE_OK).is_err() {
             return Err(Error::ReadOnly);
         }
         if is_shared(&home) {
-            let local = tiers::local_dir(&home).map_err(Error::Dir)?;
-            let store = Self::open_shared(&home, &local, settings)?;
-            return Ok(Self { prunes_exchange: true, ..store });
+            let local = shared_dir::local_dir(&home).map_err(Error::Dir)?;
+            let mut store = Self::open_shared(&home, &local, settings)?;
+            store.prunes_exchange = true;
+            return Ok(store);
         }
         let store = Self::new(&home, settings)?;
         store.database.connect().map(|()| store)
@@ -98,20 +110,20 @@ impl Store {
     /// Keeps the database in `local`, and writes results and crashes to `home` as bundles.
     pub fn open_shared(home: &Path, local: &Path, settings: Settings) -> Result<Self, Error> {
         Self::make_shared(home).map_err(Error::Dir)?;
-        if let Err(error) = tiers::migrate_own_database(home, local) {
+        if let Err(error) = shared_dir::migrate_own_database(home, local) {
             tracing::debug!("the shared store's own database stays as it is: {error}");
         }
-        let own = match Tier::open(home) {
+        let own = match OtherStore::open(home) {
             Err(error) if error.is_corruption() => {
                 let file = Text::from(home.join(database::FILE));
                 (settings.warn)(format!("{file} is corrupt, and is ignored"));
-                Tier::of_bundles(home)
+                OtherStore::of_bundles(home)
             }
             other => other?,
         };
-        let exchange = Some(Exchange::of_store(home));
-        let store =
-            Self { home: home.into(), exchange, tiers: vec![own], ..Self::new(local, settings)? };
+        let mut store = Self::new(local, settings)?;
+        (store.home, store.exchange) = (home.into(), Some(Exchange::of_store(home)));
+        store.tiers.others.push(own);
         store.database.connect().map(|()| store)
     }
 
@@ -127,8 +139,31 @@ impl Store {
 
     /// Adds the store in this directory as a read-only tier.
     pub fn also_read(&mut self, dir: &Path) -> Result<(), Error> {
-        self.tiers.push(Some(Tier::open(dir)?).filter(Tier::exists).ok_or(Error::NoStore)?);
+        let other = Some(OtherStore::open(dir)?).filter(OtherStore::exists);
+        self.tiers.others.push(other.ok_or(Error::NoStore)?);
         Ok(())
+    }
+
+    /// Adds a read store that other hosts fill for this command. Its results go on to the remote.
+    pub fn delegate_to(&mut self, dir: &Path) -> Result<(), Error> {
+        self.also_read(dir)?;
+        self.tiers.others.last_mut().into_iter().for_each(|other| other.is_delegate = true);
+        Ok(())
+    }
+
+    /// `trusted` also applies to what an earlier command has taken from a remote.
+    pub fn use_remote(&mut self, remote: Option<crate::remote::Settings>, trusted: &[PublicKey]) {
+        self.tiers.remote = remote.map(|settings| Remote::new(&self.database, settings));
+        self.tiers.trusted = trusted.into();
+    }
+
+    pub fn tiers(&self) -> &Tiers {
+        &self.tiers
+    }
+
+    /// Waits briefly for what is being sent to the remote. Dropping the store does that too.
+    pub fn finish_sending(&self) {
+        self.tiers.remote.iter().for_each(|remote| remote.finish(&self.database));
     }
 
     pub fn is_optional(&self) -> bool {
@@ -161,6 +196,10 @@ impl Store {
 
     pub fn jobs(&self) -> Jobs<'_> {
         Jobs(&self.database)
+    }
+
+    pub fn find_db(&self, scope: Digest) -> FindDb<'_> {
+        FindDb { home: &self.home, tiers: &self.tiers, scope }
     }
 
     pub fn reductions(&self) -> Reductions<'_> {
@@ -213,36 +252,47 @@ impl Store {
         unpacked::unpacked(&self.database, digest, prepare)
     }
 
-    /// Copies in the other tiers' results that are `wanted`, and returns whether there were any.
-    pub fn fetch(
+    /// Keeps another tier's result, unless an input is missing or the store is busy.
+    pub fn copy_in(
+        &self,
+        found: &Found,
+        program: Option<&Text>,
+        contents: &Contents,
+    ) -> Result<(), Error> {
+        let record = &found.record;
+        if found.is_delegated {
+            self.send(record, contents);
+        }
+        if record.job.inputs.iter().all(|it| contents.get(&it.content).is_some()) {
+            self.jobs().put_unless_busy(program, record, contents)?;
+        }
+        Ok(())
+    }
+
+    /// Tells the remote that waiting for it has paid.
+    pub fn credit_remote(&self, saved: Duration) {
+        self.tiers.remote.iter().for_each(|remote| remote.client.credit(saved));
+    }
+
+    /// The results with this IR key that are trusted. Of the local ones, this host's come first.
+    pub fn by_ir_key(
         &self,
         key: Digest,
-        inputs: &Contents,
-        mut wanted: impl FnMut(&Record) -> bool,
-    ) -> Result<bool, Error> {
-        let mut has_any = false;
-        for found in self.tiers.iter().flat_map(|tier| tier.by_direct_key(key)) {
-            let record = &found.record;
-            if record.key == key
-                && record.is_reusable()
-                && record.job.inputs.iter().all(|it| inputs.get(&it.content).is_some())
-                && wanted(record)
-                && let Some(mut contents) = found.written()
-            {
-                contents.extend(inputs);
-                has_any |= self.jobs().put_unless_busy(None, record, &contents)?;
-            }
+        reach: Reach,
+    ) -> Result<impl Iterator<Item = Found<'_>>, Error> {
+        let own = (reach == Reach::Local).then(|| index::find(&self.database, key)).transpose()?;
+        let all = own.into_iter().flatten().chain(self.tiers.by_ir_key(key, reach));
+        Ok(all.filter(|found| self.tiers.trusts(&found.record)))
+    }
+
+    /// Offers a job that was just compiled to the remote. `contents` has its outputs and its logs.
+    pub fn send(&self, record: &Record, contents: &Contents) {
+        if let Some(remote) = self.tiers.remote().filter(|_| record.is_reusable()) {
+            let _ = remote.offer(record, contents);
         }
-        Ok(has_any)
     }
 
-    /// The results of every tier with this IR key, this host's first.
-    pub fn by_ir_key(&self, key: Digest) -> Result<impl Iterator<Item = Found<'_>>, Error> {
-        let others = self.tiers.iter().flat_map(move |tier| tier.by_ir_key(key));
-        Ok(index::find(&self.database, key)?.chain(others))
-    }
-
-    /// Hands a stored job to the other hosts, if there are any.
+    /// Hands a stored job to the hosts that share the store, if there are any.
     pub fn share(&self, record: &Record) {
         if let Some(exchange) = &self.exchange {
             sharing::send(&self.database, exchange, record);
@@ -266,7 +316,7 @@ impl Store {
     /// The database, once it has the crashes that other hosts have recorded.
     fn with_all_crashes(&self) -> Result<&Database, Error> {
         if self.exchange.is_some() {
-            if let Some(old) = self.tiers[0].database() {
+            if let Some(old) = &self.tiers.others[0].database {
                 sharing::receive_old_crashes(&self.database, old, &self.home.join(database::FILE))?;
             }
             self.receive_crashes_from(&self.home)?;
@@ -290,6 +340,11 @@ impl Store {
 
     pub fn joined(&self, record: &Record) -> Result<Record, Error> {
         lineage::joined(&self.database, record)
+    }
+
+    /// The kernels in the job's result, or in that of a later stage which the store has.
+    pub fn kernel_names(&self, record: &Record) -> Vec<String> {
+        lineage::kernel_names(&self.database, record)
     }
 
     pub fn usages(&self) -> Usages<'_> {
@@ -332,7 +387,8 @@ impl Store {
     }
 }
 
-/// The file server sees a local disk, but must follow the same protocol as its clients.
-fn is_shared(dir: &Path) -> bool {
-    shared_kind(dir).is_some() || Exchange::of_store(dir).dir().is_dir()
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.finish_sending();
+    }
 }

@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use super::{Error, migration};
 use crate::util::file_system::shared_kind;
 use crate::util::sqlite::{self, Access};
+use crate::util::write::DEFAULT_MODE;
 
 /// Raise this with any change to the tables or to a record's JSON, and migrate from each before.
 /// A record's field that may be absent needs no new version.
@@ -16,6 +18,8 @@ const VERSION: u32 = 2;
 const APPLICATION_ID: u32 = u32::from_be_bytes(*b"cmgS");
 
 pub fn open(path: &Path, max_wait: Duration) -> Result<Connection, Error> {
+    // SQLite would give a new file 0644, whatever the umask. Its journals get the file's mode.
+    let _ = mknodat(CWD, path, FileType::RegularFile, Mode::from(DEFAULT_MODE), 0);
     let mut connection = Connection::open(path)?;
     if connection.is_readonly(rusqlite::MAIN_DB)? {
         return Err(Error::ReadOnly);

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::database::Database;
 use super::exchange::Exchange;
 use super::memos::{Memo, MemoKind};
+use super::tier::Tier;
 use super::{Error, crashes, export, import};
 use crate::deps::FileStat;
 use crate::job::{Outcome, Record};
@@ -22,11 +23,7 @@ pub fn send(database: &Database, exchange: &Exchange, record: &Record) {
             export::export(database, &file, Some(std::slice::from_ref(record))).map(drop)
         }
         _ if record.is_reusable() => {
-            let mut written = Contents::default();
-            for digest in record.written() {
-                written.add_hashed(digest, database.blob(digest)?.into());
-            }
-            exchange.offer(record, &written).map_err(unwritable)
+            exchange.offer(record, &written(database, record)?).map_err(unwritable)
         }
         _ => Ok(()),
     };
@@ -34,6 +31,14 @@ pub fn send(database: &Database, exchange: &Exchange, record: &Record) {
         let id = record.id().short();
         (database.settings().warn)(format!("job {id} is stored on this host only: {error}"));
     }
+}
+
+fn written(database: &Database, record: &Record) -> Result<Contents, Error> {
+    let mut written = Contents::default();
+    for digest in record.written() {
+        written.add_hashed(digest, database.blob(digest)?.into());
+    }
+    Ok(written)
 }
 
 pub fn send_since(database: &Database, exchange: &Exchange, time: i64) -> Result<(), Error> {

@@ -1,27 +1,43 @@
-//! The tiers behind this host's database: read stores, and the directory that hosts share.
+//! The tiers behind this host's database: the directory that hosts share, read stores and the remote.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::database::{self, Database};
 use super::exchange::Exchange;
-use super::index::{self, Found};
-use super::jobs::Jobs;
-use super::{Error, migration, schema};
-use crate::util::file_system::{private_dir_in, shared_kind, temporary_roots};
-use crate::util::write::AtomicFile;
-use crate::util::{Digest, Text};
+use super::index::Found;
+use super::remote::Remote;
+use super::tier::Tier;
+use super::{Error, schema};
+use crate::job::{Origin, Record};
+use crate::util::Digest;
+use crate::util::signing::PublicKey;
 
-/// Another store, opened read-only. It may be damaged or in use, which only makes a miss.
-pub struct Tier {
-    exchange: Exchange,
-    database: Option<Database>,
+/// Which tiers a look-up asks. The remote comes last, so that a local hit makes no request.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Local,
+    Remote,
 }
 
-impl Tier {
+#[derive(Default)]
+pub struct Tiers {
+    /// If the store is shared, the first is its own directory.
+    pub(super) others: Vec<OtherStore>,
+    pub(super) remote: Option<Remote>,
+    /// If there are any, a result from a remote must be signed by one of them.
+    pub(super) trusted: Vec<PublicKey>,
+}
+
+/// Another store, opened read-only.
+pub struct OtherStore {
+    pub dir: PathBuf,
+    exchange: Exchange,
+    pub database: Option<Database>,
+    /// Whether its results were compiled for this command, and so are ours to send.
+    pub is_delegate: bool,
+}
+
+impl OtherStore {
     pub fn open(dir: &Path) -> Result<Self, Error> {
         let file = dir.join(database::FILE);
         let exists = file.try_exists().map_err(Error::Dir)?;
@@ -30,63 +46,53 @@ impl Tier {
     }
 
     pub fn of_bundles(dir: &Path) -> Self {
-        Self { exchange: Exchange::of_store(dir), database: None }
+        Self {
+            dir: dir.into(),
+            exchange: Exchange::of_store(dir),
+            database: None,
+            is_delegate: false,
+        }
     }
 
     pub fn exists(&self) -> bool {
         self.database.is_some() || self.exchange.dir().is_dir()
     }
+}
 
-    pub fn database(&self) -> Option<&Database> {
-        self.database.as_ref()
+impl Tiers {
+    pub fn remote(&self) -> Option<&Remote> {
+        self.remote.as_ref()
     }
 
-    pub fn by_direct_key(&self, key: Digest) -> impl Iterator<Item = Found<'_>> {
-        let in_database = self.database.iter().flat_map(move |database| {
-            let candidates = Jobs(database).candidates(key).unwrap_or_default().into_iter();
-            candidates.filter(|it| it.succeeded).filter_map(|it| index::load(database, it.record))
+    /// This also holds for a result that was copied here earlier, under other settings.
+    pub fn trusts(&self, record: &Record) -> bool {
+        record.origin.is_none_or(|origin| self.trusts_origin(origin))
+    }
+
+    pub(super) fn trusts_origin(&self, origin: Origin) -> bool {
+        self.trusted.is_empty() || self.trusted.iter().any(|key| origin == Origin::SignedBy(*key))
+    }
+
+    /// Each with whether it is a delegate.
+    fn within(&self, reach: Reach) -> impl Iterator<Item = (&dyn Tier, bool)> {
+        let local = self.others.iter().filter(move |_| reach == Reach::Local).flat_map(|other| {
+            let database = other.database.iter().map(|it| it as &dyn Tier);
+            [&other.exchange as &dyn Tier]
+                .into_iter()
+                .chain(database)
+                .map(|it| (it, other.is_delegate))
         });
-        self.exchange.result(key).map(Found::in_bundle).into_iter().chain(in_database)
+        let remote = self.remote.iter().filter(move |_| reach == Reach::Remote);
+        local.chain(remote.map(|it| (it as &dyn Tier, false)))
     }
 
-    pub fn by_ir_key(&self, key: Digest) -> impl Iterator<Item = Found<'_>> {
-        let in_database = self.database.iter().flat_map(move |it| index::find(it, key)).flatten();
-        self.exchange.linked(key).map(Found::in_bundle).into_iter().chain(in_database)
+    pub fn by_direct_key(&self, key: Digest, reach: Reach) -> impl Iterator<Item = Found<'_>> {
+        self.within(reach).flat_map(move |(tier, is_delegate)| {
+            tier.by_direct_key(key).map(move |found| found.delegated_if(is_delegate))
+        })
     }
-}
 
-/// A private directory on this host for the database of a store that hosts share.
-pub fn local_dir(shared: &Path) -> io::Result<PathBuf> {
-    let user = rustix::process::geteuid().as_raw();
-    let name = format!(
-        "comgr-sandbox-{user}-{}",
-        Digest::of_value(&Text::from(shared.canonicalize()?)).short()
-    );
-    let mut local = temporary_roots().filter(|place| shared_kind(place).is_none());
-    let found = local.find_map(|place| private_dir_in(&place, &name));
-    found.ok_or(io::Error::other("no temporary directory is local and writable; set TMPDIR"))
-}
-
-/// A store that has become shared keeps its database from before. Hosts read that without locks,
-/// so it is migrated in `local`, and then replaced whole.
-pub fn migrate_own_database(home: &Path, local: &Path) -> Result<(), Error> {
-    let file = home.join(database::FILE);
-    // A journal belongs to the file as it is.
-    if !file.exists() || file.with_extension("sqlite-wal").exists() || !schema::is_outdated(&file)?
-    {
-        return Ok(());
+    pub(super) fn by_ir_key(&self, key: Digest, reach: Reach) -> impl Iterator<Item = Found<'_>> {
+        self.within(reach).flat_map(move |(tier, _)| tier.by_ir_key(key))
     }
-    let scratch = tempfile::tempdir_in(local).map_err(Error::Dir)?;
-    let copy = scratch.path().join(database::FILE);
-    fs::copy(&file, &copy).map_err(Error::Dir)?;
-    drop(schema::open(&copy, Duration::ZERO)?);
-    let replace = || {
-        let mut new = AtomicFile::create(&file, fs::metadata(&file)?.mode())?;
-        io::copy(&mut File::open(&copy)?, &mut new)?;
-        new.sync()?;
-        new.commit()
-    };
-    replace().map_err(Error::Dir)?;
-    migration::remove_old_hits(&file);
-    Ok(())
 }

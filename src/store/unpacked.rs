@@ -8,7 +8,7 @@ use super::database::Database;
 use super::key_locks::lock_key;
 use super::memos::{Memo, MemoKind};
 use crate::deps::FileStat;
-use crate::util::write::{AtomicFile, PRIVATE_MODE};
+use crate::util::write::{AtomicFile, DEFAULT_MODE};
 use crate::util::{CancelToken, Digest};
 
 const DIR: &str = "unpacked";
@@ -31,7 +31,7 @@ pub fn unpacked(database: &Database, digest: Digest, prepare: fn(&mut [u8])) -> 
         prune(database, MAX_FILES - 1);
         let mut bytes = database.blob(digest).ok()?;
         prepare(&mut bytes);
-        AtomicFile::write(&path, PRIVATE_MODE, &bytes).ok()?;
+        AtomicFile::write(&path, DEFAULT_MODE, &bytes).ok()?;
         memo.set(&FileStat::of(&path)?).ok()?;
     }
     Some(path)

@@ -35,6 +35,15 @@ pub fn name_of(path: &Path) -> Text {
     if path == Path::new("-") { "stdin".into() } else { path.into() }
 }
 
+/// A whole small file that an editor may have saved.
+pub fn read_text(path: &Path, max_size: u64) -> io::Result<String> {
+    let mut text = String::new();
+    let mut file = File::open(path)?.take(max_size + 1);
+    DecodeReaderBytesBuilder::new().strip_bom(true).build(&mut file).read_to_string(&mut text)?;
+    let too_large = || io::Error::other(format!("it has more than {max_size} bytes"));
+    if file.limit() == 0 { Err(too_large()) } else { Ok(text) }
+}
+
 fn peek(mut reader: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
     let mut head = Vec::new();
     reader.by_ref().take(HEAD_LENGTH).read_to_end(&mut head)?;

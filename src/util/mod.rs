@@ -12,12 +12,15 @@ pub mod process;
 pub mod program_name;
 mod recent;
 mod shard;
+pub mod signing;
 pub mod sqlite;
 mod text;
 pub mod write;
 
 use std::fmt::Display;
 use std::io;
+
+use ring::rand::{SecureRandom, SystemRandom};
 
 pub use cancel::CancelToken;
 pub use digest::{Contents, Digest};
@@ -29,6 +32,13 @@ pub use text::Text;
 /// The numbers in a name, by which versions sort.
 pub fn version_numbers(name: &str) -> Vec<u64> {
     name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
+}
+
+/// From the kernel, and so fit for keys.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).expect("the kernel has a random number generator");
+    bytes
 }
 
 /// `1 job`, `2 jobs`.

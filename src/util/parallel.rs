@@ -2,7 +2,7 @@
 //!
 //! Near `ulimit -u` a thread may fail to start. The work is then done on fewer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
@@ -86,6 +86,23 @@ pub fn in_parallel<T, R: Send>(
     });
     // Items are left only if no thread could start.
     std::iter::from_fn(next).map(work).for_each(report);
+}
+
+/// The same items, each of which `look` sees up to `distance` items before it is passed on.
+pub fn looking_ahead<T>(
+    items: impl Iterator<Item = T>,
+    distance: usize,
+    look: impl Fn(&T),
+) -> impl Iterator<Item = T> {
+    let count = items.size_hint().1.unwrap_or(usize::MAX);
+    let mut items = items.inspect(move |item| _ = (distance > 0).then(|| look(item))).fuse();
+    let mut seen = VecDeque::new();
+    let next = move || {
+        seen.extend(items.by_ref().take(distance + 1 - seen.len()));
+        seen.pop_front()
+    };
+    // Callers start no more threads than there are items.
+    std::iter::from_fn(next).take(count)
 }
 
 /// Runs the two at once.

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
+use bstr::ByteSlice;
 use libc::{SIG_DFL, SIG_IGN, SIGBUS, SIGCHLD, SIGPIPE, SIGXFSZ};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -123,4 +124,11 @@ pub fn set_variables(command: &mut Command, variables: &[(impl AsRef<OsStr>, Opt
             None => command.env_remove(name),
         };
     }
+}
+
+/// Unlike `umask(2)`, this does not change it. It assumes the strictest if there is no `/proc`.
+pub fn umask() -> u32 {
+    let status = std::fs::read("/proc/self/status").unwrap_or_default();
+    let digits = status.lines().find_map(|line| line.strip_prefix(b"Umask:")?.to_str().ok());
+    digits.and_then(|it| u32::from_str_radix(it.trim(), 8).ok()).unwrap_or(0o077)
 }

@@ -49,7 +49,8 @@ fn verbose_names_each_compile_and_quiet_only_crashes() {
         session.finish().exits(0)
     };
     let verbose = said("-v", "asm(111111), asm(111111), asm(1, 'nonsense')");
-    assert_eq!(verbose.stderr.lines().count(), 4, "{}", verbose.stderr);
+    let lines = verbose.stderr.lines().take_while(|line| !line.contains("the slowest"));
+    assert_eq!(lines.count(), 4, "{}", verbose.stderr);
     verbose.says("k.s [gfx906]: compiled in").says("k.s [gfx906]: hit in").says("rejected in");
     assert_eq!(said("-q", "asm(111111), asm(222222), asm(1, 'nonsense')").stderr, "");
     said("-q", "crash()").says("recorded as job").says("next: comgr-sandbox minimize");

@@ -176,7 +176,17 @@ hipError_t hipModuleGetFunction(hipFunction_t *f, hipModule_t, const char *n) {
   int mock_##n() __asm__(#n);                                                                      \
   int mock_##n() { return 0; }
 
-NOP(hipExtModuleLaunchKernel)
+// Find launches each candidate many times, so the count shows whether it ran.
+static struct Launches {
+  long count = 0;
+  ~Launches() {
+    if (count)
+      printf("%ld launches\n", count);
+  }
+} launches;
+int mock_launch() __asm__("hipExtModuleLaunchKernel");
+int mock_launch() { return launches.count++, 0; }
+
 NOP(hipModuleLaunchCooperativeKernel) NOP(rocblas_destroy_handle) NOP(rocblas_set_stream)
     NOP(rocblas_set_atomics_mode) NOP(rocblas_sgemv) NOP(rocblas_gemm_ex) NOP(rocblas_gemm_ex3)
         NOP(rocblas_gemm_strided_batched_ex) NOP(rocblas_gemm_strided_batched_ex3)

@@ -7,11 +7,23 @@ use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use crate::elf::LinkMap;
 use crate::{restart, sys, valgrind};
 
-/// The per-user server needs these to find the store and its temporary directory.
-const KEPT_PREFIXES: [&[u8]; 6] = [
+/// The per-user server needs these to find its settings, the stores and its temporary directory.
+const KEPT_PREFIXES: [&[u8]; 18] = [
     b"COMGR_SANDBOX_",
     b"HOME=",
+    b"USER=",
     b"XDG_CACHE_HOME=",
+    b"XDG_CONFIG_HOME=",
+    b"AWS_",
+    b"SSL_CERT_",
+    b"ALL_PROXY=",
+    b"all_proxy=",
+    b"HTTP_PROXY=",
+    b"http_proxy=",
+    b"HTTPS_PROXY=",
+    b"https_proxy=",
+    b"NO_PROXY=",
+    b"no_proxy=",
     b"TMPDIR=",
     b"SLURM_JOB_ID=",
     b"LD_LIBRARY_PATH=",

@@ -12,11 +12,17 @@ use crate::prewarm::Builder;
 use crate::util::{Shard, Text, counted};
 
 impl Prewarm {
-    pub(super) fn distribute(&self, work: &WorkDir, builder: &Builder) -> Result<(), Failure> {
+    pub(super) fn distribute(
+        &self,
+        common: &Common,
+        work: &WorkDir,
+        builder: &Builder,
+    ) -> Result<(), Failure> {
         let options = SlurmOptions {
             cpus_per_task: self.jobs,
             shards: self.shards,
             sbatch_options: &self.sbatch_options,
+            variables: common.settings.store_variables(),
             catch_signals: interruption,
         };
         let progress = ProgressLine::new();
@@ -25,12 +31,15 @@ impl Prewarm {
     }
 
     pub(super) fn slurm_task(&self, common: &Common, shard: Shard) -> Result<Exit, Failure> {
+        common.settings_warning().into_iter().for_each(print::warning);
         let count = cluster::run_shard(ShardOptions {
             shard,
             inputs: &self.inputs,
             miopen: self.miopen.as_deref(),
             comgr: &common.named_comgr().unwrap_or_default(),
-            store: common.store_settings()?,
+            store: common.store_settings(),
+            remote: common.settings.remote.clone(),
+            trusted: &common.settings.trusted,
             compile: CompileOptions { trusts_first_crash: true, ..common.compile_options(false) },
         })?;
         print::line(format!("shard {shard}: {}", counted(count, "kernel")));

@@ -7,32 +7,48 @@ use serde_json::json;
 
 use crate::cli::call_messages::next_step;
 use crate::cli::common::Common;
-use crate::cli::print;
+use crate::cli::{describe, print};
 use crate::intercept::{Counts, RunSummary};
 use crate::job::signal_name;
+use crate::miopen::FindCounts;
 use crate::util::{Text, counted};
 
 const MAX_CRASHES_NAMED: usize = 5;
+const MAX_SLOWEST: usize = 3;
+const MIN_SECONDS_SHOWN: f64 = 0.05;
 
 fn say(text: impl std::fmt::Display) {
     print::stderr_line(format!("comgr-sandbox: {text}"));
 }
 
-pub fn print_json(RunSummary { tally, under_way, .. }: &RunSummary, status: ExitStatus) {
+pub fn print_json(
+    RunSummary { tally, under_way, .. }: &RunSummary,
+    status: ExitStatus,
+    find: Option<FindCounts>,
+) {
+    let slowest = tally.timeline.slowest(MAX_SLOWEST).into_iter().map(|it| {
+        json!({ "kernel_names": it.kernels, "source": it.source.lossy(), "seconds": it.compiling.as_secs_f64() })
+    });
     let more = json!({
         "crash_ids": Vec::from_iter(tally.crashes.values()),
         "served_elsewhere": tally.served_elsewhere,
         "seconds_saved": tally.savings.seconds(),
+        "seconds_compiling": tally.timeline.compiling().as_secs_f64(),
+        "slowest": Vec::from_iter(slowest),
+        "find_results_given": find.map(|it| it.given),
+        "find_results_learned": find.map(|it| it.learned),
         "signal": status.signal(),
         "under_way": Vec::from_iter(under_way.iter().map(Text::lossy)),
     });
     print::stderr_line(print::json_line([json!(tally.counts), more]));
 }
 
-pub fn print(common: &Common, summary: &RunSummary, status: ExitStatus) {
+pub fn print(common: &Common, summary: &RunSummary, status: ExitStatus, find: Option<FindCounts>) {
     let tally = &summary.tally;
-    let Counts { compiled, hits, errors, crashes, rescued, bypassed } = tally.counts;
-    let saved = format!("{} ({:.1} s saved)", counted(hits, "hit"), tally.savings.seconds());
+    let Counts { compiled, hits, remote_hits, errors, crashes, rescued, bypassed } = tally.counts;
+    let remote = if remote_hits > 0 { format!("{remote_hits} remote; ") } else { String::new() };
+    let saved =
+        format!("{} ({remote}{:.1} s saved)", counted(hits, "hit"), tally.savings.seconds());
     let mut counts = vec![format!("{compiled} compiled"), saved];
     counts.extend((errors > 0).then(|| format!("{errors} rejected")));
     counts.push(counted(crashes, "crash"));
@@ -43,6 +59,20 @@ pub fn print(common: &Common, summary: &RunSummary, status: ExitStatus) {
         say("the program finished no call to comgr");
     } else {
         say("no call to comgr was seen, but the program may not have loaded the interposer");
+    }
+    let seconds = tally.timeline.compiling().as_secs_f64();
+    if seconds >= MIN_SECONDS_SHOWN {
+        let named = tally.timeline.slowest(MAX_SLOWEST).into_iter().map(|it| {
+            let name = describe::kernels_or_source(&it.kernels, &it.source);
+            format!("\n  {:6.2} s  {name}", it.compiling.as_secs_f64())
+        });
+        say(format!("{seconds:.1} s compiling; the slowest:{}", String::from_iter(named)));
+    }
+    if let Some(FindCounts { given, learned }) = find {
+        say(format!(
+            "MIOpen's Find: {} from the store, {learned} learned",
+            counted(given, "result")
+        ));
     }
     for (why, count) in &tally.bypasses {
         say(format!(

@@ -20,7 +20,7 @@ use super::{Error, Finished, Request, key};
 use crate::clang::log;
 use crate::clang::similar::{has_front_end, ir_key, parts, similar_key};
 use crate::job::{Job, Output, Record, Shortcut};
-use crate::store::{Found, KeyLock};
+use crate::store::{Found, KeyLock, Reach, Remote};
 use crate::util::parallel::both;
 use crate::util::{Contents, Digest, Text};
 use front_end::{FrontEnd, FrontEnds};
@@ -33,10 +33,13 @@ pub struct IrLookup<'a> {
     request: &'a Request,
     /// The direct key, under which a hit is stored.
     key: Digest,
-    /// The request's front end, if that was run.
+    /// `None` if the request cannot be an IR hit.
+    similar: Option<Digest>,
+    /// The request's front end, if that was run and gave an IR.
     own: Option<FrontEnd>,
-    /// The similar key, if the front end should be run beside the compile.
-    wanted_beside: Option<Digest>,
+    has_run_front_end: bool,
+    /// Whether the front end should be run beside the compile.
+    is_wanted_beside: bool,
     /// Others with the same IR wait for this.
     lock: Option<KeyLock>,
 }
@@ -50,47 +53,104 @@ struct Similar<'a> {
 
 impl<'a> IrLookup<'a> {
     pub fn new(runner: &'a Runner, cache: &'a Cache, request: &'a Request, key: Digest) -> Self {
-        Self { runner, cache, request, key, own: None, wanted_beside: None, lock: None }
+        let similar = similar_key(&request.job, &runner.toolchain().compiler)
+            .filter(|_| request.options.shortcuts.allow(Shortcut::IrHit));
+        let (own, has_run_front_end, is_wanted_beside, lock) = Default::default();
+        Self {
+            runner,
+            cache,
+            request,
+            key,
+            similar,
+            own,
+            has_run_front_end,
+            is_wanted_beside,
+            lock,
+        }
     }
 
-    pub fn find(&mut self, max_wait: Duration) -> Result<Option<Finished>, Error> {
+    /// The IR keys that [`Self::find`] would begin with.
+    pub fn next_keys(&self) -> Vec<Digest> {
+        match (self.similar, &self.own) {
+            (None, _) => Vec::new(),
+            (Some(similar), Some(own)) => {
+                vec![ir_key(similar, Some(own.ir)), ir_key(similar, None)]
+            }
+            (Some(_), None) if self.has_run_front_end => Vec::new(),
+            (Some(similar), None) if has_front_end(&self.request.job) => vec![similar],
+            (Some(similar), None) => vec![ir_key(similar, None)],
+        }
+    }
+
+    pub fn find(&mut self, reach: Reach, max_wait: Duration) -> Result<Option<Finished>, Error> {
         let (request, store) = (self.request, self.cache.store());
         let Request { job, options, .. } = request;
         let front_ends = FrontEnds::new(self.runner, self.cache);
-        let similar = similar_key(job, &self.runner.toolchain().compiler);
-        let (Some(similar), true) = (similar, options.shortcuts.allow(Shortcut::IrHit)) else {
-            return Ok(None);
-        };
-        if has_front_end(job) {
+        let Some(similar) = self.similar else { return Ok(None) };
+        let remote = store.tiers().remote().filter(|_| reach == Reach::Remote);
+        if has_front_end(job) && !self.has_run_front_end {
             // So the first compile of a source costs nothing more.
-            if !options.expects_similar && store.by_ir_key(similar)?.next().is_none() {
-                let has_addresses = !unused_macros::with_addresses(job).is_empty();
-                self.wanted_beside = has_addresses.then_some(similar);
+            if !options.expects_similar && store.by_ir_key(similar, reach)?.next().is_none() {
+                // A remote gets no headers, so its readers cannot always replay this front end.
+                self.is_wanted_beside = !unused_macros::with_addresses(job).is_empty()
+                    || remote.is_some_and(Remote::takes_results);
                 return Ok(None);
             }
+            (self.has_run_front_end, self.is_wanted_beside) = (true, false);
             self.own = front_ends.of_request(request, similar)?;
-            let Some(own) = &self.own else { return Ok(None) };
-            self.lock = store.lock_key(ir_key(similar, Some(own.ir)), max_wait, &options.cancel);
+            if let Some(own) = &self.own {
+                self.lock =
+                    store.lock_key(ir_key(similar, Some(own.ir)), max_wait, &options.cancel);
+            }
+            // The lock's last holder may have stored the result here.
+            if remote.is_some()
+                && let Some(hit) = self.find(Reach::Local, max_wait)?
+            {
+                return Ok(Some(hit));
+            }
         }
+        if self.has_run_front_end && self.own.is_none() {
+            return Ok(None);
+        }
+        remote.iter().for_each(|remote| remote.ask_together(&self.next_keys()));
         // A job that was compiled before any similar one is filed without its IR.
         for ir in self.own.iter().map(|own| Some(own.ir)).chain([None]) {
-            for found in store.by_ir_key(ir_key(similar, ir))? {
+            for found in store.by_ir_key(ir_key(similar, ir), reach)? {
                 let Some(stored) = self.similar_part(similar, found) else { continue };
                 if let Some(own) = &self.own
                     && front_ends.ir_of_stored(&stored.found, request, own)? != Some(own.ir)
                 {
                     reject(&stored.found.record, "its front end is not known to write the same IR");
                 } else if let Some(hit) = self.adopt(&stored)? {
-                    return Ok(Some(hit));
+                    if reach == Reach::Remote {
+                        self.copy_in(&stored.found)?;
+                    }
+                    let is_remote_hit = hit.cached && reach == Reach::Remote;
+                    return Ok(Some(Finished { is_remote_hit, ..hit }));
                 }
             }
         }
         Ok(None)
     }
 
+    /// Keeps the job that a hit rests on, so that the next similar request is a local hit.
+    fn copy_in(&self, found: &Found) -> Result<(), Error> {
+        // Without its outputs, the job must never be found by its direct key.
+        if let Some(mut contents) =
+            found.written().filter(|_| found.record.results().next().is_some())
+        {
+            contents.extend(&self.request.contents);
+            self.own.iter().for_each(|own| contents.extend(&own.contents));
+            self.cache.store().copy_in(found, None, &contents)?;
+        }
+        Ok(())
+    }
+
     /// Compiles a miss. If its options hold an address, the next run will need its front end.
     pub fn beside<T>(&mut self, compile: impl FnOnce() -> T) -> T {
-        let Some(similar) = self.wanted_beside else { return compile() };
+        let Some(similar) = self.similar.filter(|_| self.is_wanted_beside) else {
+            return compile();
+        };
         let front_ends = FrontEnds::new(self.runner, self.cache);
         let (own, compiled) = both(|| front_ends.of_request(self.request, similar), compile);
         self.own = own.ok().flatten();
@@ -125,7 +185,8 @@ impl<'a> IrLookup<'a> {
         let mut record = stored.as_record(&mut contents);
         if record.outputs.is_empty() {
             // A chain does not keep the files that comgr only adds, and adding them compiles nothing.
-            let added = cache.keep(request, key, runner.run(request.task())?, |_, _| None)?;
+            let added =
+                cache.keep(request, key, runner.run(request.task())?, Reach::Local, |_, _| None)?;
             let is_hit = added.result.is_some();
             return Ok(Some(Finished { cached: is_hit, is_ir_hit: is_hit, ..added }));
         }

@@ -17,7 +17,7 @@ use crate::clang::log;
 use crate::deps::{FileState, Manifest};
 use crate::job::{Outcome, Record, Shortcut};
 use crate::sandbox::{Run, Task, WORKSPACE_PREFIX};
-use crate::store::MemoKind;
+use crate::store::{MemoKind, Reach};
 use check::{Refusal, checked_header};
 use prefix::Prefix;
 
@@ -112,7 +112,9 @@ impl<'a> Precompiler<'a> {
             return Ok(None);
         }
         match checked_header(self.runner, request) {
-            Ok(run) => Ok(Some(self.cache.keep(request, key, run, |_, _| None)?.record)),
+            Ok(run) => {
+                Ok(Some(self.cache.keep(request, key, run, Reach::Local, |_, _| None)?.record))
+            }
             Err(Refusal::Unsound) => {
                 memo.set(&HeaderState::Useless)?;
                 Ok(None)

@@ -46,13 +46,17 @@ pub fn installed_program(name: &str) -> Option<PathBuf> {
     })
 }
 
-/// The root of glibc 2.17.
-pub fn old_glibc() -> Option<String> {
-    let root = toolchains().join("glibc217/x86_64-conda-linux-gnu/sysroot");
-    root.exists().then(|| root.display().to_string()).or_else(|| {
-        skip("glibc 2.17");
+/// Something that `scripts/toolchains` has put in its directory.
+pub fn tool(path: &str) -> Option<PathBuf> {
+    Some(toolchains().join(path)).filter(|it| it.exists()).or_else(|| {
+        skip(path);
         None
     })
+}
+
+/// The root of glibc 2.17.
+pub fn old_glibc() -> Option<String> {
+    tool("glibc217/x86_64-conda-linux-gnu/sysroot").map(|root| root.display().to_string())
 }
 
 impl Comgr {

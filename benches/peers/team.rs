@@ -1,0 +1,43 @@
+//! A second machine with a team's store, against MIOpen compiling for itself.
+
+use std::time::Duration;
+
+use crate::support::miopen::{GFX90A, workload};
+use crate::support::servers::{Proxy, Server};
+use crate::support::{Comgr, PROGRAM, Project, Ran};
+use crate::{compare, seconds};
+
+const DELAY: Duration = Duration::from_millis(20);
+
+pub fn resnet50() -> Option<()> {
+    let (project, file) = (Project::without_store(Comgr::Rocm7_2)?, workload("resnet50.txt"));
+    let cold = |name: String| seconds(&mut project.rig(&["jit", &name, GFX90A, &file]));
+    // This builds the rig.
+    project.write("empty.txt", "");
+    Ran::of(&mut project.rig(&["jit", "unused", GFX90A, "empty.txt"])).exits(0);
+    Ran::of(&mut project.rig_under_run("empty.txt", &[PROGRAM.into()], "")).exits(0);
+    for (server, kind) in Server::each().zip(["nginx", "S3"]) {
+        let proxy = Proxy::to(&server, DELAY);
+        let timed = |program: &[String], options: &str| {
+            let options = format!("--remote {} {options}", server.url_at(proxy.port));
+            seconds(server.serve(&mut project.rig_under_run(&file, program, &options)))
+        };
+        compare(&format!("{kind}, the first machine"), "MIOpen compiling", 1, |_| {
+            let options = format!("--store first-{kind} --share-find-db");
+            (timed(&[PROGRAM.into()], &options), cold(format!("first-{kind}-cache")))
+        });
+        let cases = [
+            ("same path", false, ""),
+            ("another path", true, ""),
+            ("another path and --share-find-db", true, "--share-find-db"),
+        ];
+        for (case, (what, moves_rocm, options)) in cases.into_iter().enumerate() {
+            compare(&format!("{kind}, a second machine, {what}"), "MIOpen compiling", 3, |round| {
+                let name = format!("{kind}-{case}-{round}");
+                let machine = project.other_machine(&name, moves_rocm);
+                (timed(&machine, options), cold(name + "-cache"))
+            });
+        }
+    }
+    Some(())
+}
