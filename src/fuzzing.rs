@@ -8,6 +8,8 @@ use crate::clang::{ObjectTarget, code_object, log, pch, scan};
 use crate::job::{Record, Target, normalize};
 use crate::minimize::inputs::CrashScript;
 use crate::miopen::{GpuChoice, Inputs};
+use crate::remote::Location;
+use crate::store::FindResults;
 use crate::store::bundle::{self, Defect, Entry};
 use crate::util::lines::Stream;
 use crate::{doctor, recording, triage};
@@ -31,6 +33,7 @@ pub fn parse(name: &str, bytes: &[u8]) {
                 |entry| Ok::<_, Defect>(_ = matches!(entry, Entry::Blob(blob) if blob.is_sound()));
             let _ =
                 (bundle::read(bytes, check), Record::from_outside(bytes).map(|record| record.id()));
+            let _ = (FindResults::from_bytes(bytes), Location::parse(text.as_ref().as_ref()));
             in_file(bytes, |path| {
                 _ = recording::Recording::open(path).map(|it| recording::chains(&it).len())
             });

@@ -8,6 +8,7 @@ use crate::support::{Comgr, PROGRAM, Project, Ran};
 use crate::{compare, seconds};
 
 const DELAY: Duration = Duration::from_millis(20);
+const ROUNDS: usize = 3;
 
 pub fn resnet50() -> Option<()> {
     let (project, file) = (Project::without_store(Comgr::Rocm7_2)?, workload("resnet50.txt"));
@@ -22,9 +23,12 @@ pub fn resnet50() -> Option<()> {
             let options = format!("--remote {} {options}", server.url_at(proxy.port));
             seconds(server.serve(&mut project.rig_under_run(&file, program, &options)))
         };
-        compare(&format!("{kind}, the first machine"), "MIOpen compiling", 1, |_| {
-            let options = format!("--store first-{kind} --share-find-db");
-            (timed(&[PROGRAM.into()], &options), cold(format!("first-{kind}-cache")))
+        let colds = Vec::from_iter((0..ROUNDS).map(|round| cold(format!("{kind}-{round}-cache"))));
+        compare(&format!("{kind}, the first machine"), "MIOpen compiling", 1, |round| {
+            (
+                timed(&[PROGRAM.into()], &format!("--store first-{kind} --share-find-db")),
+                colds[round],
+            )
         });
         let cases = [
             ("same path", false, ""),
@@ -32,11 +36,16 @@ pub fn resnet50() -> Option<()> {
             ("another path and --share-find-db", true, "--share-find-db"),
         ];
         for (case, (what, moves_rocm, options)) in cases.into_iter().enumerate() {
-            compare(&format!("{kind}, a second machine, {what}"), "MIOpen compiling", 3, |round| {
-                let name = format!("{kind}-{case}-{round}");
-                let machine = project.other_machine(&name, moves_rocm);
-                (timed(&machine, options), cold(name + "-cache"))
-            });
+            compare(
+                &format!("{kind}, a second machine, {what}"),
+                "MIOpen compiling",
+                ROUNDS,
+                |round| {
+                    let machine =
+                        project.other_machine(&format!("{kind}-{case}-{round}"), moves_rocm);
+                    (timed(&machine, options), colds[round])
+                },
+            );
         }
     }
     Some(())

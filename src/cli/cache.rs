@@ -44,6 +44,9 @@ pub enum Cache {
         #[arg(long)]
         crashes: bool,
     },
+    /// Send the store's results to the remote, but for those that came from one
+    #[command(after_help = "Example:\n  comgr-sandbox cache push --remote s3://team/kernels")]
+    Push,
     /// Write a new private key for --sign-key, and print its public key for --trust
     #[command(after_help = "Example:\n  comgr-sandbox cache keygen ci.key > ci.pub")]
     Keygen { file: PathBuf },
@@ -62,6 +65,7 @@ impl Cache {
             Self::Stats { zero } => stats(common, zero),
             Self::Verify { repair } => verify(&*store()?, repair, common.json),
             Self::Gc => collect_garbage(&*store()?, common.json),
+            Self::Push => push(common),
             Self::Keygen { file } => keygen(&file, common.json),
             Self::Export { file, job, crashes } => {
                 let store = store()?;
@@ -110,6 +114,25 @@ fn print_result(
         ));
     }
     Exit::Done
+}
+
+fn push(common: &Common) -> Result<Exit, Failure> {
+    let Some(remote) = common.settings.remote.as_ref().filter(|it| !it.is_read_only) else {
+        return Err(Failure::usage(
+            "there is no remote to write to; give --remote, and not --remote-read-only",
+        ));
+    };
+    let store = common.open_store()?;
+    let count = store.push()?;
+    if store.tiers().remote().is_some_and(|it| it.trouble().is_some()) {
+        // The warning has named the cause.
+        return Ok(Exit::Environment);
+    }
+    match common.json {
+        true => print::json([json!({ "results": count })]),
+        false => print::line(format!("sent {} to {}", counted(count, "result"), remote.location)),
+    }
+    Ok(Exit::Done)
 }
 
 fn keygen(file: &Path, json: bool) -> Result<Exit, Failure> {

@@ -116,7 +116,9 @@ fn connect(common: &Common) -> Result<(), Failure> {
     announcement.send(found.as_ref().map(|(_, address)| address).map_err(|error| error as _));
     let Some(bound) = found?.0 else { return Ok(()) };
     common.start_debug_log();
-    let store = Arc::new(common.optional_store(|warning| tracing::debug!("{warning}"))?);
+    let mut store = common.optional_store(|warning| tracing::debug!("{warning}"))?;
+    store.serve_many_commands();
+    let store = Arc::new(store);
     let max_idle =
         path_variable("COMGR_SANDBOX_IDLE_TIMEOUT").and_then(|it| seconds(it.to_str()?).ok());
     let pool = EnginePool::new(store.clone(), available_cores());

@@ -118,7 +118,7 @@ impl Cache {
         Ok(None)
     }
 
-    fn fits(&self, record: &Record, request: &Request, files: &mut Files) -> bool {
+    pub fn fits(&self, record: &Record, request: &Request, files: &mut Files) -> bool {
         (self.store.tiers().trusts(record) || reject(record, "no trusted key has signed it"))
             && took_only_allowed_shortcuts(record, request)
             && files.check(&record.manifest).map_or_else(|reason| reject(record, reason), |()| true)

@@ -167,6 +167,7 @@ impl Engine {
             return Ok(hit);
         }
         let run = lookup.beside(|| self.run_anew(request, key))?;
+        lookup.send_front_end();
         self.cache.keep(request, key, run, Reach::Remote, |record, contents| {
             lookup.ir_of(record, contents)
         })

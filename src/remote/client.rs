@@ -63,10 +63,16 @@ impl Client {
         self.connection.trouble()
     }
 
+    /// Each request has a time limit of its own.
+    pub fn wait_for_uploads(&self) {
+        while !self.uploads.wait(Duration::from_secs(60)) {}
+    }
+
     /// Waits briefly for the uploads. Returns whether the remote has been too slow.
     pub fn finish(&self) -> bool {
         let max_wait = self.downloads.patience().at_exit();
-        let is_flushed = self.uploads.flush(max_wait);
+        self.uploads.end_batch();
+        let is_flushed = self.uploads.wait(max_wait);
         if !is_flushed {
             self.connection.fault("is too slow, so some results stay here");
         }

@@ -127,12 +127,15 @@ impl Uploads {
         }
     }
 
-    /// Ends the batch. Returns whether everything was dealt with in time.
-    pub fn flush(self: &Arc<Self>, max_wait: Duration) -> bool {
+    pub fn end_batch(self: &Arc<Self>) {
         let batch = std::mem::take(&mut *self.batch.lock());
         if batch.names.len() > 1 {
             self.send_list(&batch);
         }
+    }
+
+    /// Returns whether everything was dealt with in time.
+    pub fn wait(&self, max_wait: Duration) -> bool {
         self.workers.wait_until(Instant::now() + max_wait)
     }
 }

@@ -157,8 +157,18 @@ impl Store {
         self.tiers.trusted = trusted.into();
     }
 
+    /// For the per-user server, to which a later program's hit must look like a later command's.
+    pub fn serve_many_commands(&mut self) {
+        self.tiers.remote.iter_mut().for_each(|remote| remote.sent = None);
+    }
+
     pub fn tiers(&self) -> &Tiers {
         &self.tiers
+    }
+
+    /// Sends every result to the remote, and returns their count.
+    pub fn push(&self) -> Result<usize, Error> {
+        self.tiers.remote().map_or(Ok(0), |remote| remote.push(&self.database))
     }
 
     /// Waits briefly for what is being sent to the remote. Dropping the store does that too.

@@ -154,3 +154,18 @@ fn a_migration_that_is_killed_at_any_write_loses_nothing() {
     }
     assert!(kills >= 10, "{kills}");
 }
+
+#[test]
+fn every_versions_find_results_open_from_a_store_and_from_a_remote() {
+    for sample in samples_with("remote") {
+        let Some(project) = Project::any() else { return };
+        let sample = sample.display();
+        Ran::of(&mut project.plain(&format!("cp -r {sample}/store old"))).exits(0);
+        let remote =
+            format!("--remote {sample}/remote --remote-read-only --trust {sample}/signer.pub");
+        for options in ["--store old", &remote] {
+            let mut program = crate::find_db::script(&project, options, "cat *.ufdb.txt");
+            Ran::of(&mut program).exits(0).prints("problem=Solver:0.5,0,algorithm\n");
+        }
+    }
+}

@@ -3,7 +3,8 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use crate::support::miopen::workload;
+use crate::support::miopen::{GFX90A, workload};
+use crate::support::servers::Server;
 use crate::support::{Case, Comgr, PROGRAM, Project, Ran, in_checkout, shell_blocks};
 
 #[test]
@@ -53,7 +54,7 @@ fn every_command_in_the_readme_works() {
     );
     let (drive, client) = (project.drive(), project.hiprtc_client());
     let python = format!(
-        "#!/bin/sh\n[ \"$MIOPEN_USER_DB_PATH\" ] && exec {drive} <one.txt\nexec {client} 1 bad.hip --gpu-architecture=gfx90a\n"
+        "#!/bin/sh\n[ \"$COMGR_SANDBOX_CAPTURE\" ] && exec {drive} <one.txt\nexec {client} 1 bad.hip --gpu-architecture=gfx90a\n"
     );
     project.write("bin/python", python);
     fs::set_permissions(project.path("bin/python"), fs::Permissions::from_mode(0o755)).unwrap();
@@ -86,4 +87,64 @@ fn every_command_in_the_readme_works() {
     }
     assert!(project.text("crash/report.md").contains("\"+m\""));
     assert!(!project.cache("miopen-cache/gfx90a6e.ukdb").is_empty());
+}
+
+/// Each block that has a `run` in it is for another machine.
+#[test]
+#[ignore = "slow; CI runs it"]
+fn every_command_on_the_page_for_teams_works() {
+    let page = fs::read_to_string(in_checkout("docs/teams.md")).unwrap();
+    let location = page.split("```nginx").nth(1).unwrap().split("```").next().unwrap();
+    let (Some(project), Some(nginx), Some(s3)) =
+        (Project::with(Comgr::Rocm7_2), Server::nginx(location), Server::s3())
+    else {
+        return;
+    };
+    project.write("one.txt", "conv fp16 find 8 32 7 7 32 1 0 1 1 1\n");
+    let capture = format!("[ \"$COMGR_SANDBOX_CAPTURE\" ] && exec {} <one.txt", project.drive());
+    let rig = format!(
+        "{} jit $(mktemp -d) {GFX90A} one.txt env MIOPEN_USER_DB_PATH=${{MIOPEN_USER_DB_PATH:-$(mktemp -d)}}",
+        workload("run")
+    );
+    for (name, script) in [
+        ("python", format!("{capture}\nexec {rig}")),
+        ("srun", "SLURM_PROCID=0 exec \"$@\"".into()),
+    ] {
+        project.write(format!("bin/{name}"), format!("#!/bin/sh\n{script}\n"));
+        fs::set_permissions(project.path("bin").join(name), fs::Permissions::from_mode(0o755))
+            .unwrap();
+    }
+    symlink(PROGRAM, project.path("bin/comgr-sandbox")).unwrap();
+    let group = format!("-g {}", rustix::process::getgid().as_raw());
+    let places = [
+        ("https://cache.example.com/kernels", nginx.url()),
+        ("s3://team/kernels", format!("'{}'", s3.url())),
+        // The site's file is read-only here.
+        ("/etc/comgr-sandbox.toml", "~/.config/comgr-sandbox/config.toml".into()),
+        ("/shared", project.absolute("shared")),
+        ("-g users", group),
+    ];
+    let run = |(number, block): (usize, String)| {
+        let script = places.iter().fold(block, |script, (from, to)| script.replace(from, to));
+        let mut shell = project.program(&["sh", "-ec", &format!("PATH=$PWD/bin:$PATH\n{script}")]);
+        s3.serve(&mut shell).env_remove("COMGR_SANDBOX_REMOTE").env("HOME", project.path("home"));
+        shell
+            .env("RIG_BUILD", env!("CARGO_TARGET_TMPDIR"))
+            .env("MIOPEN_DEBUG_GCN_ASM_KERNELS", "0");
+        let ran =
+            Ran::of(shell.env("COMGR_SANDBOX_STORE", project.path(format!("store-{number}"))))
+                .exits(0);
+        assert!(!ran.stderr.contains("warning: the remote"), "{}", ran.stderr);
+        ran
+    };
+    let blocks = Vec::from_iter(shell_blocks("docs/teams.md").into_iter().enumerate().map(run));
+    let [team, _, colleague, _, site] = blocks.try_into().ok().unwrap();
+    team.prints("; 0 of the hits, 0 errors");
+    assert!(!nginx.names().is_empty());
+    colleague.says(" 0 compiled").says(" remote; ");
+    site.prints("gfx90a68.HIP.fdb.txt holds 1 result");
+    assert!(
+        project.text("trace.json").contains("rank 0")
+            && project.path("shared/kernels").read_dir().unwrap().count() > 1
+    );
 }

@@ -84,6 +84,18 @@ fn a_directory_is_a_remote_and_a_read_only_user_sends_nothing() {
 }
 
 #[test]
+fn push_sends_what_was_compiled_here_before_there_was_a_remote() {
+    let Some(project) = Project::any() else { return };
+    project.kernel("k.hip", "#define VALUE 111111");
+    project.built("k.hip", false);
+    project.run("cache push").refuses(2, "--remote");
+    project.run("cache push --remote k.hip/team").refuses(5, "Not a directory");
+    project.run("cache push --remote team").exits(0).prints("sent 1 result");
+    project.built("k.hip --store b --remote team", true);
+    project.run("cache push --store b --remote other").exits(0).prints("sent 0 results");
+}
+
+#[test]
 fn a_batch_asks_for_its_keys_before_their_jobs_start() {
     let (Some(project), Some(server)) = (Project::any(), Server::nginx("")) else { return };
     let files = Vec::from_iter((0..12).map(|number| format!("k{number}.s")));

@@ -55,6 +55,36 @@ fn with_trust_only_what_that_key_signed_is_a_hit() {
     }
 }
 
+/// MIOpen 7.2 passes an address as a macro's value, so only the front end's digest makes these hits.
+#[test]
+fn a_front_ends_digest_is_taken_only_from_a_trusted_signer_and_for_the_same_headers() {
+    let Some(project) = Project::any() else { return };
+    let ci = keygen(&project, "ci.key");
+    project.kernel("k.hip", "#include \"value.h\"");
+    project.write("value.h", "#define VALUE 111111\n");
+    let mut addresses = (0..).map(|it| 0x7ffc_1234_5670_u64 + 16 * it);
+    // Returns the count of front ends and other trial runs.
+    let mut workers = |store: &str, options: &str, cached: bool| {
+        let address = addresses.next().unwrap();
+        let log = format!("{store}-{address}.log");
+        project.built(
+            &format!(
+                "k.hip -DAT={address:#x} --remote team --store {store} --debug-log {log} {options}"
+            ),
+            cached,
+        );
+        project.text(&log).matches("worker ended: ok source=k.hip").count()
+    };
+    workers("ci", "--sign-key ci.key", false);
+    assert_eq!(workers("a", &format!("--trust {ci}"), true), 0);
+    let other = keygen(&project, "other.key");
+    workers("b", "", true);
+    assert_eq!(workers("b", &format!("--trust {other} --remote-read-only"), false), 2);
+    project.write("value.h", "#define VALUE 222222\n");
+    workers("c", "", false);
+    assert!(stores(&project.read("out"), 222222));
+}
+
 #[test]
 fn an_object_that_is_altered_or_under_another_name_is_a_miss_and_is_replaced() {
     for server in Server::each() {

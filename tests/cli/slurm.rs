@@ -66,6 +66,23 @@ fn four_shards_of_which_one_is_killed_give_what_one_machine_does() {
 
 #[test]
 #[ignore = "slow; CI runs it"]
+fn the_submitter_signs_and_sends_what_the_nodes_compile() {
+    let Some(project) = project_with_keys(6) else { return };
+    let Some(slurm) = Slurm::start(&project) else { return };
+    let team = format!("--remote team --trust {}", crate::remote_trust::keygen(&project, "ci.key"));
+    Ran::of(&mut slurm.prewarm(&format!("a.log --shards 2 {team} --sign-key ci.key")))
+        .exits(0)
+        .says("6 kernels in 2 shards");
+    let second =
+        Ran::of(&mut slurm.prewarm(&format!("a.log --json --store other {team}"))).exits(0);
+    assert!(
+        !second.stderr.contains("submitted")
+            && second.rows().iter().all(|row| row["cached"] == true)
+    );
+}
+
+#[test]
+#[ignore = "slow; CI runs it"]
 fn ctrl_c_cancels_the_array_and_the_next_run_resumes() {
     let Some(project) = project_with_keys(24) else { return };
     let Some(slurm) = Slurm::start(&project) else { return };

@@ -14,7 +14,7 @@ use crate::intercept::Variables;
 use crate::job::{Limits, Size};
 use crate::remote::{self, Location, Secret};
 use crate::store::{self, Store};
-use crate::util::signing::{PublicKey, SigningKey};
+use crate::util::signing::PublicKey;
 use crate::util::{Digest, Text};
 pub use file::paths as config_files;
 pub use layers::Origin;
@@ -137,8 +137,7 @@ impl Settings {
         let is_read_only = layers.one(Name::RemoteReadOnly, values::switch) == Some(true);
         // Those who only read need not be able to open a site's key.
         let signs = location.is_some() && !is_read_only;
-        let sign_key: Option<SigningKey> =
-            signs.then(|| layers.one(Name::SignKey, values::sign_key)).flatten();
+        let sign_key = layers.one(Name::SignKey, |file| values::sign_key(file, signs)).flatten();
         let token = layers
             .one(Name::RemoteToken, |it| Ok(Secret(it.as_encoded_bytes().trim_ascii().into())));
         let mut switch = |name| layers.one(name, values::switch) == Some(true);

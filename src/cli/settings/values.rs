@@ -96,12 +96,12 @@ fn key_file<K: std::str::FromStr<Err = BadKey>>(value: &OsStr) -> Parsed<K> {
     text.parse().map_err(|error| format!("{name}: {error}"))
 }
 
-pub fn sign_key(value: &OsStr) -> Parsed<SigningKey> {
-    match value.to_string_lossy().contains("ed25519-private:") || !is_path(Name::SignKey, value) {
+pub fn sign_key(value: &OsStr, is_needed: bool) -> Parsed<Option<SigningKey>> {
+    match !is_path(Name::SignKey, value) {
         true => {
             Err("expected the name of the file that `cache keygen` wrote, and not a key".into())
         }
-        false => key_file(value),
+        false => is_needed.then(|| key_file(value)).transpose(),
     }
 }
 

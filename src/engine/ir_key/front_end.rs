@@ -9,7 +9,7 @@ use crate::clang::options::Group;
 use crate::clang::similar::names_place;
 use crate::clang::{ir, log};
 use crate::deps::Manifest;
-use crate::engine::cache::{Cache, took_only_allowed_shortcuts};
+use crate::engine::cache::Cache;
 use crate::engine::manifest::Files;
 use crate::engine::pch::Precompiler;
 use crate::engine::runner::Runner;
@@ -17,7 +17,7 @@ use crate::engine::{Error, Request};
 use crate::job::{Job, Language, Record};
 use crate::recipe::BUILTIN_HEADER;
 use crate::sandbox::Task;
-use crate::store::{Found, MemoKind};
+use crate::store::{Found, MemoKind, Reach, Remote};
 use crate::toolchain::prefix_of;
 use crate::util::{Contents, Digest, Text};
 
@@ -46,6 +46,8 @@ pub struct FrontEnd {
     pub record: Record,
     /// The logs, and the files that were read.
     pub contents: Contents,
+    /// Its key in [`QUIET_FRONT_ENDS`], if it is one of those.
+    pub quiet_key: Option<Digest>,
 }
 
 impl FrontEnd {
@@ -54,6 +56,8 @@ impl FrontEnd {
     pub fn ir_of(&self, whole: &Record, log: &[u8]) -> Option<Digest> {
         // Only a logged command tells the driver's files from the front end's.
         let accounts_for_all = !log::commands(log).is_empty()
+            // What we sign must not rest on another's word.
+            && self.record.origin.is_none()
             && whole.manifest.found_files() == self.record.manifest.found_files()
             && whole.printed == self.record.printed
             && log::diagnostics(log) == self.diagnostics();
@@ -79,8 +83,9 @@ impl<'a> FrontEnds<'a> {
         &self,
         request: &Request,
         similar: Digest,
+        reach: Reach,
     ) -> Result<Option<FrontEnd>, Error> {
-        match self.without_addresses(request, similar)? {
+        match self.without_addresses(request, similar, reach)? {
             None => self.run(request, None),
             known => Ok(known),
         }
@@ -92,6 +97,7 @@ impl<'a> FrontEnds<'a> {
         &self,
         request: &Request,
         similar: Digest,
+        reach: Reach,
     ) -> Result<Option<FrontEnd>, Error> {
         let store = self.cache.store();
         let known_names = store.memo(ADDRESS_MACROS, &similar);
@@ -101,14 +107,22 @@ impl<'a> FrontEnds<'a> {
         }
         let Some(job) = unused_macros::unexpandable(&request.job, &names) else { return Ok(None) };
         let request = Request { job, ..request.clone() };
-        let memo = store.memo(QUIET_FRONT_ENDS, &self.cache.key(&request));
-        if let Some((ir, record)) = memo.get()?
-            && took_only_allowed_shortcuts(&record, &request)
-            && Files::new(&request).check(&record.manifest).is_ok()
-        {
+        let key = self.cache.key(&request);
+        let memo = store.memo(QUIET_FRONT_ENDS, &key);
+        let fits = |(_, record): &(Digest, Record)| {
+            self.cache.fits(record, &request, &mut Files::new(&request))
+        };
+        let mut known = memo.get()?.filter(fits);
+        let may_ask =
+            |remote: &&Remote| reach == Reach::Remote || remote.has_asked_for_front_end(key);
+        if let (None, Some(remote)) = (&known, store.tiers().remote().filter(may_ask)) {
+            known = remote.front_ends(key).find(fits);
+            known.iter().try_for_each(|it| memo.set(it).and_then(|()| known_names.set(&names)))?;
+        }
+        if let Some((ir, record)) = known {
             let mut contents = Contents::default();
             let record = Record { log: contents.add([]), ..record };
-            return Ok(Some(FrontEnd { ir, record, contents }));
+            return Ok(Some(FrontEnd { ir, record, contents, quiet_key: Some(key) }));
         }
         // A warning of a redefinition depends on the value.
         let is_quiet = |it: &FrontEnd| it.record.printed.is_none() && it.diagnostics().is_empty();
@@ -117,7 +131,7 @@ impl<'a> FrontEnds<'a> {
             memo.set(&(*ir, record.clone()))?;
             known_names.set(&names)?;
         }
-        Ok(front_end)
+        Ok(front_end.map(|it| FrontEnd { quiet_key: Some(key), ..it }))
     }
 
     /// A job that was stored without its IR is replayed once, on its files as they were. A shared
@@ -190,7 +204,12 @@ impl<'a> FrontEnds<'a> {
         let ir = text.filter(|_| run.manifest.uncacheable.is_none()).map(ir::digest);
         let (record, contents) = self.cache.record_of(&request, self.cache.key(&request), run);
         let pragmas = diagnostic_state(&record, &contents);
-        Ok(ir.map(|ir| FrontEnd { ir: Digest::of_value(&(ir, pragmas)), record, contents }))
+        Ok(ir.map(|ir| FrontEnd {
+            ir: Digest::of_value(&(ir, pragmas)),
+            record,
+            contents,
+            quiet_key: None,
+        }))
     }
 }
 

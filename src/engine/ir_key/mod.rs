@@ -19,7 +19,7 @@ use super::runner::Runner;
 use super::{Error, Finished, Request, key};
 use crate::clang::log;
 use crate::clang::similar::{has_front_end, ir_key, parts, similar_key};
-use crate::job::{Job, Output, Record, Shortcut};
+use crate::job::{Job, Origin, Output, Record, Shortcut};
 use crate::store::{Found, KeyLock, Reach, Remote};
 use crate::util::parallel::both;
 use crate::util::{Contents, Digest, Text};
@@ -97,7 +97,7 @@ impl<'a> IrLookup<'a> {
                 return Ok(None);
             }
             (self.has_run_front_end, self.is_wanted_beside) = (true, false);
-            self.own = front_ends.of_request(request, similar)?;
+            self.own = front_ends.of_request(request, similar, reach)?;
             if let Some(own) = &self.own {
                 self.lock =
                     store.lock_key(ir_key(similar, Some(own.ir)), max_wait, &options.cancel);
@@ -152,9 +152,20 @@ impl<'a> IrLookup<'a> {
             return compile();
         };
         let front_ends = FrontEnds::new(self.runner, self.cache);
-        let (own, compiled) = both(|| front_ends.of_request(self.request, similar), compile);
+        let (own, compiled) =
+            both(|| front_ends.of_request(self.request, similar, Reach::Local), compile);
         self.own = own.ok().flatten();
         compiled
+    }
+
+    /// After a miss. A job with an address among its options is never a direct hit, so the next machine
+    /// would have to run this front end.
+    pub fn send_front_end(&self) {
+        if let Some(remote) = self.cache.store().tiers().remote()
+            && let Some(FrontEnd { ir, record, quiet_key: Some(key), .. }) = &self.own
+        {
+            remote.offer_front_end(*key, *ir, record);
+        }
     }
 
     /// The [`Record::ir`] of the compiled miss.
@@ -211,6 +222,11 @@ impl<'a> IrLookup<'a> {
             contents.extend(read);
             manifest.include(&front_end.manifest, |_| true, &request.working_dir);
             record.shortcuts.extend(&front_end.shortcuts);
+            record.origin = match (record.origin, front_end.origin) {
+                // No one signer vouches for both.
+                (Some(one), Some(other)) if one != other => Some(Origin::Unsigned),
+                (one, other) => one.or(other),
+            };
             (record.log, record.printed) = (front_end.log, front_end.printed);
         }
         contents.extend(&request.contents);
@@ -234,6 +250,11 @@ impl<'a> IrLookup<'a> {
         if store.jobs().put_unless_busy(request.options.program.as_ref(), &record, &contents)? {
             store.share(&record);
         }
+        store
+            .tiers()
+            .remote()
+            .iter()
+            .for_each(|it| it.offer_ir_hit(&found.record, &record, &contents));
         let finished = Finished::new(record.id(), record, &contents);
         Ok(Some(Finished { cached: true, is_ir_hit: true, ..finished }))
     }
