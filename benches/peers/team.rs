@@ -25,27 +25,14 @@ pub fn resnet50() -> Option<()> {
         };
         let colds = Vec::from_iter((0..ROUNDS).map(|round| cold(format!("{kind}-{round}-cache"))));
         compare(&format!("{kind}, the first machine"), "MIOpen compiling", 1, |round| {
-            (
-                timed(&[PROGRAM.into()], &format!("--store first-{kind} --share-find-db")),
-                colds[round],
-            )
+            (timed(&[PROGRAM.into()], &format!("--store first-{kind}")), colds[round])
         });
-        let cases = [
-            ("same path", false, ""),
-            ("another path", true, ""),
-            ("another path and --share-find-db", true, "--share-find-db"),
-        ];
-        for (case, (what, moves_rocm, options)) in cases.into_iter().enumerate() {
-            compare(
-                &format!("{kind}, a second machine, {what}"),
-                "MIOpen compiling",
-                ROUNDS,
-                |round| {
-                    let machine =
-                        project.other_machine(&format!("{kind}-{case}-{round}"), moves_rocm);
-                    (timed(&machine, options), colds[round])
-                },
-            );
+        for (path, moves_rocm) in [("the same path", false), ("another path", true)] {
+            compare(&format!("{kind}, ROCm at {path}"), "MIOpen compiling", ROUNDS, |round| {
+                let machine =
+                    project.other_machine(&format!("{kind}-{moves_rocm}-{round}"), moves_rocm);
+                (timed(&machine, ""), colds[round])
+            });
         }
     }
     Some(())

@@ -184,18 +184,22 @@ impl Engine {
         let Some(remote) = self.store().tiers().remote() else {
             return lookup.find(Reach::Local, max_wait);
         };
-        let mut hit = None;
-        if remote.has_asked_for(key) {
-            hit = self.cache.find_remote(request, key)?;
-        }
+        let has_asked = remote.has_asked_for(key);
+        let mut hit = if has_asked { self.cache.find_remote(request, key)? } else { None };
         if hit.is_none() {
             hit = lookup.find(Reach::Local, max_wait)?;
+        }
+        // If reading ahead has brought a similar job and not this one, the remote hardly has this one.
+        let prefers_ir =
+            !has_asked && lookup.next_keys().first().is_some_and(|it| remote.has_asked_for_ir(*it));
+        if hit.is_none() && prefers_ir {
+            hit = lookup.find(Reach::Remote, max_wait)?;
         }
         if hit.is_none() {
             remote.ask_together(&lookup.next_keys());
             hit = self.cache.find_remote(request, key)?;
         }
-        if hit.is_none() {
+        if hit.is_none() && !prefers_ir {
             hit = lookup.find(Reach::Remote, max_wait)?;
         }
         Ok(hit.inspect(|hit| {

@@ -104,6 +104,10 @@ impl Remote {
         self.client.has_asked_for(direct_key)
     }
 
+    pub fn has_asked_for_ir(&self, ir_key: Digest) -> bool {
+        self.client.has_asked_for(links_key(ir_key))
+    }
+
     /// A local hit makes no request, unless this very command has compiled and sent the job that it
     /// rests on. The next machine then need not run its front end.
     pub fn offer_ir_hit(&self, compiled: &Record, hit: &Record, written: &Contents) {
