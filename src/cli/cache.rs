@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::common::Common;
 use super::failure::{Exit, Failure};
-use super::print;
+use super::{print, settings};
 use crate::store::{Counter, Evicted, Moved, Stats, Store, Verified};
 use crate::util::signing::SigningKey;
 use crate::util::write::Unwritable;
@@ -44,7 +44,7 @@ pub enum Cache {
         #[arg(long)]
         crashes: bool,
     },
-    /// Send the store's results to the remote, but for those that came from one
+    /// Send the remote all that was compiled or measured with this store
     #[command(after_help = "Example:\n  comgr-sandbox cache push --remote s3://team/kernels")]
     Push,
     /// Write a new private key for --sign-key, and print its public key for --trust
@@ -123,21 +123,29 @@ fn push(common: &Common) -> Result<Exit, Failure> {
         ));
     };
     let store = common.open_store()?;
-    let count = store.push()?;
+    let (jobs, found) = store.push()?;
     if store.tiers().remote().is_some_and(|it| it.trouble().is_some()) {
-        // The warning has named the cause.
-        return Ok(Exit::Environment);
+        return Err(Failure::environment("not all results were sent"));
     }
     match common.json {
-        true => print::json([json!({ "results": count })]),
-        false => print::line(format!("sent {} to {}", counted(count, "result"), remote.location)),
+        true => print::json([json!({ "results": jobs, "find_results": found })]),
+        false => print::line(format!(
+            "sent {} and {found} of MIOpen's Find to {}",
+            counted(jobs, "result"),
+            remote.location
+        )),
     }
     Ok(Exit::Done)
 }
 
 fn keygen(file: &Path, json: bool) -> Result<Exit, Failure> {
-    let key =
-        SigningKey::create(file).map_err(|source| Unwritable { path: file.into(), source })?;
+    let key = SigningKey::create(file).map_err(|source| {
+        // The shell has just emptied the file that the public key is redirected to.
+        if let Ok(Some(old)) = settings::sign_key(file.as_os_str(), !json) {
+            print::line(old.public());
+        }
+        Unwritable { path: file.into(), source }
+    })?;
     match json {
         true => print::json([
             json!({ "file": Text::from(file).lossy(), "public_key": key.public().to_string() }),
@@ -173,13 +181,17 @@ fn stats(common: &Common, zero: bool) -> Result<Exit, Failure> {
         print::line(format!(
             "blobs  {blobs}, {uncompressed} uncompressed\nsize   {size} of at most {max_size}"
         ));
-        let [direct, ir, remote_hits, misses, remote_errors, compiling, saved] =
+        let [direct, ir, remote_hits, misses, remote_errors, untrusted, compiling, saved] =
             Counter::ALL.map(|it| counters[&it]);
         print::line(format!("hits   {direct} direct, {ir} by IR; {saved:.1} s saved"));
         print::line(format!("misses {misses}; {compiling:.1} s compiling"));
-        let counts =
-            format!("{remote_hits} of the hits, {}", counted(remote_errors as u64, "error"));
-        print::line(format!("remote {}; {counts}", remote.as_deref().unwrap_or("none")));
+        if remote.is_some() || remote_hits + remote_errors + untrusted > 0.0 {
+            let errors = counted(remote_errors as u64, "error");
+            let place = remote.map(|url| format!("; {url}")).unwrap_or_default();
+            print::line(format!(
+                "remote {remote_hits} of the hits, {untrusted} refused as untrusted, {errors}{place}"
+            ));
+        }
     }
     if zero {
         store.usages().zero_counters()?;

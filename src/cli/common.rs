@@ -149,6 +149,11 @@ impl Common {
         Some(format!("{problem}. That is ignored, and no remote store is used"))
     }
 
+    pub fn after_warning(&self) -> &Self {
+        self.settings_warning().into_iter().for_each(print::warning);
+        self
+    }
+
     pub fn store_settings(&self) -> store::Settings {
         store::Settings {
             max_size: self.settings.max_size,

@@ -27,7 +27,7 @@ pub struct Env {
     shell: Shell,
     /// Print the commands that turn it off again
     #[arg(long)]
-    pub unset: bool,
+    unset: bool,
     /// Where to write the interposer, for a site that keeps one copy for everyone
     #[arg(long, value_name = "DIR", conflicts_with = "unset")]
     interposer_dir: Option<PathBuf>,

@@ -76,11 +76,11 @@ enum Command {
 }
 
 impl Command {
-    /// A mistake in a site's file must not stop a user's job, or keep anyone from turning us off.
+    /// A mistake in a site's file must not stop a user's job, leave it unprotected, or stop a diagnosis.
     fn tolerates_bad_settings(&self) -> bool {
         match self {
             Self::Run(_) | Self::Server(_) | Self::Completions(_) | Self::Man(_) => true,
-            Self::Env(env) => env.unset,
+            Self::Env(_) | Self::Doctor(_) => true,
             Self::Prewarm(prewarm) => prewarm.slurm_task,
             _ => false,
         }
@@ -131,12 +131,12 @@ pub fn main() -> ExitCode {
         Command::Capture(capture) => capture.run(&common),
         Command::Prewarm(prewarm) => prewarm.run(&common),
         Command::Run(run) => run.run(&common),
-        Command::Env(env) => env.run(&common),
+        Command::Env(env) => env.run(common.after_warning()),
         Command::Server(server) => server.run(&common),
         Command::Jobs(jobs) => jobs.run(&common),
         Command::Why(why) => why.run(&common),
         Command::Triage(triage) => triage.run(&common),
-        Command::Doctor(doctor) => doctor.run(&common),
+        Command::Doctor(doctor) => doctor.run(common.after_warning()),
         Command::Cache(cache) => cache.run(&common),
         Command::Config(config) => config.run(&common),
         Command::Completions(completions) => completions.run(Cli::command()),

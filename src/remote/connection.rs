@@ -98,7 +98,10 @@ impl Connection {
 
     fn open(&self) -> Result<Box<dyn Backend>, Error> {
         Ok(match &self.settings.location {
-            Location::Directory(path) => Box::new(Directory(path.as_path().into())),
+            Location::Directory(path) => Box::new(Directory {
+                path: path.as_path().into(),
+                must_exist: self.settings.is_read_only,
+            }),
             Location::Http { url, login } => {
                 Box::new(Http::new(url, login.as_ref(), self.settings.token.as_ref()))
             }

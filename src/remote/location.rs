@@ -64,10 +64,18 @@ pub fn is_url(text: &OsStr) -> bool {
     is_known || (is_word && rest.starts_with(b"//"))
 }
 
+/// Such as `cache:8080/kernels`, or `user:password@cache`, which is hardly meant as a directory.
+pub fn lacks_scheme(text: &OsStr) -> bool {
+    !is_url(text)
+        && text.as_encoded_bytes().split_str("/").next().is_some_and(|it| it.contains(&b':'))
+}
+
 impl Location {
     /// A relative directory is taken from the working directory.
     pub fn parse(text: &OsStr) -> Result<Self, BadLocation> {
-        if !is_url(text) {
+        if lacks_scheme(text) {
+            return Err(BadLocation::Scheme);
+        } else if !is_url(text) {
             return Self::directory(Path::new(text));
         }
         let text = text.to_str().ok_or(BadLocation::Malformed)?.trim();
@@ -184,6 +192,7 @@ mod tests {
             ("s3://bucket/", Ok("s3://bucket")),
             ("s3://b/x?region=r&endpoint=http://h:9/", Ok("s3://b/x?endpoint=http://h:9&region=r")),
             ("redis://cache", Err(BadLocation::Scheme)),
+            ("me:secret@cache/team", Err(BadLocation::Scheme)),
             ("s3:/bucket", Err(BadLocation::Scheme)),
             ("http://cache:99999", Err(BadLocation::Malformed)),
             ("http://cache/?token=1", Err(BadLocation::Query)),

@@ -18,7 +18,7 @@ mod uploads;
 mod workers;
 
 pub use client::Client;
-pub use location::{Location, Secret, is_url};
+pub use location::{Location, Secret, is_url, lacks_scheme};
 pub use object::Entry;
 
 use crate::util::signing::SigningKey;

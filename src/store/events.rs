@@ -23,17 +23,20 @@ pub enum Counter {
     RemoteHits,
     Misses,
     RemoteErrors,
+    /// Misses for which the remote had a result that no trusted key had signed.
+    RemoteUntrusted,
     SecondsCompiling,
     SecondsSaved,
 }
 
 impl Counter {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::DirectHits,
         Self::IrHits,
         Self::RemoteHits,
         Self::Misses,
         Self::RemoteErrors,
+        Self::RemoteUntrusted,
         Self::SecondsCompiling,
         Self::SecondsSaved,
     ];
@@ -46,6 +49,7 @@ impl Counter {
             Self::RemoteHits => "remote_hits",
             Self::Misses => "misses",
             Self::RemoteErrors => "remote_errors",
+            Self::RemoteUntrusted => "remote_untrusted",
             Self::SecondsCompiling => "seconds_compiling",
             Self::SecondsSaved => "seconds_saved",
         }

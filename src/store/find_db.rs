@@ -10,6 +10,7 @@ use super::tiers::Tiers;
 use crate::util::write::{AtomicFile, DEFAULT_MODE};
 use crate::util::{Digest, random};
 
+const DIR: &str = "find-db";
 /// A writer that finds more merges them into its own.
 const MAX_FILES: usize = 32;
 const MAX_LISTINGS: usize = 4;
@@ -20,7 +21,7 @@ const OBJECTS: u8 = 8;
 pub struct FindDb<'a> {
     pub(super) home: &'a Path,
     pub(super) tiers: &'a Tiers,
-    pub(super) scope: Digest,
+    pub(super) scope: String,
 }
 
 impl FindDb<'_> {
@@ -44,15 +45,8 @@ impl FindDb<'_> {
 
     /// Only for what was measured here: it is sent with this user's signature.
     pub fn add(&self, new: FindResults) -> io::Result<()> {
-        if let Some(remote) = self.tiers.remote().filter(|it| !it.is_read_only) {
-            let (new, [index]) = (new.clone(), random());
-            remote.client.merge(self.key(index % OBJECTS), move |old| {
-                let old = old.and_then(FindResults::from_bytes).unwrap_or_default();
-                let mut all = old.clone();
-                all.merge(new.clone());
-                (all != old).then(|| all.to_bytes())
-            });
-        }
+        let [index] = random();
+        self.send(index % OBJECTS, new.clone());
         let dir = self.dir_in(self.home);
         fs::create_dir_all(&dir)?;
         let (mut all, merged) =
@@ -63,13 +57,39 @@ impl FindDb<'_> {
         Ok(())
     }
 
+    /// Sends all that this store has measured, and returns the count.
+    pub(super) fn push(&self) -> usize {
+        let (all, _) = read_dir(&self.dir_in(self.home));
+        let count = all.count();
+        self.send(0, all);
+        count
+    }
+
+    fn send(&self, index: u8, new: FindResults) {
+        if let Some(remote) = self.tiers.remote().filter(|it| !it.is_read_only) {
+            remote.client.merge(self.key(index), move |old| {
+                let old = old.and_then(FindResults::from_bytes).unwrap_or_default();
+                let mut all = old.clone();
+                all.merge(new.clone());
+                (all != old).then(|| all.to_bytes())
+            });
+        }
+    }
+
     fn dir_in(&self, store: &Path) -> PathBuf {
-        store.join("find-db").join(self.scope.short())
+        store.join(DIR).join(&self.scope)
     }
 
     fn key(&self, index: u8) -> Digest {
-        Digest::of_value(&("find-db", self.scope, index))
+        Digest::of_value(&(DIR, &self.scope, index))
     }
+}
+
+pub fn scopes_in(store: &Path) -> Vec<String> {
+    files_in(&store.join(DIR))
+        .iter()
+        .filter_map(|dir| Some(dir.file_name()?.to_str()?.into()))
+        .collect()
 }
 
 /// Without those that are still being written.

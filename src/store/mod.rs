@@ -166,9 +166,13 @@ impl Store {
         &self.tiers
     }
 
-    /// Sends every result to the remote, and returns their count.
-    pub fn push(&self) -> Result<usize, Error> {
-        self.tiers.remote().map_or(Ok(0), |remote| remote.push(&self.database))
+    /// Sends every result to the remote. Returns the count of jobs, and that of Find's results.
+    pub fn push(&self) -> Result<(usize, usize), Error> {
+        let Some(remote) = self.tiers.remote() else { return Ok((0, 0)) };
+        let find_db = |scope| FindDb { home: &self.home, tiers: &self.tiers, scope };
+        let found = find_db::scopes_in(&self.home).into_iter().map(|it| find_db(it).push()).sum();
+        remote.client.wait_for_uploads();
+        Ok((remote.push(&self.database)?, found))
     }
 
     /// Waits briefly for what is being sent to the remote. Dropping the store does that too.
@@ -209,7 +213,7 @@ impl Store {
     }
 
     pub fn find_db(&self, scope: Digest) -> FindDb<'_> {
-        FindDb { home: &self.home, tiers: &self.tiers, scope }
+        FindDb { home: &self.home, tiers: &self.tiers, scope: scope.short() }
     }
 
     pub fn reductions(&self) -> Reductions<'_> {

@@ -79,6 +79,17 @@ fn a_fresh_node_launches_no_more_than_miopen_with_its_own_warm_find_db() {
         let system =
             format!("MIOPEN_SYSTEM_DB_PATH={}", project.absolute(&format!("system-{number}")));
         assert_eq!(alone(&system, GFX90A), warm);
+
+        // As the manual says, a second capture finds the keys that go with those results.
+        let (name, dir) = system.split_once('=').unwrap();
+        let mut again = project
+            .with_miopen(&format!("capture --gpu MI210 --out a.capture -- {}", project.drive()));
+        Ran::of(again.env(name, dir).stdin(fs::File::open(project.path("work.txt")).unwrap()))
+            .exits(0);
+        Ran::of(&mut prewarm).exits(0);
+        let mut stock =
+            project.rig(&["stock", &format!("empty-{number}"), GFX90A, "work.txt", "env", &system]);
+        assert_eq!(launches(Ran::of(&mut stock)), warm);
     }
 }
 
@@ -158,6 +169,8 @@ fn results_count_only_under_the_same_solvers_and_a_trusted_key() {
         "signed=S:1,0,x\n"
     );
     assert_eq!(given(&project, "--store c --read-store b", FIND), "unsigned=S:1,0,x\n");
+    project.run("cache push --store b --remote later").exits(0).prints("1 of MIOpen's Find");
+    assert_eq!(given(&project, "--store c --remote later", FIND), "unsigned=S:1,0,x\n");
     let mut other = script(&project, "--store a --remote team", &format!("test ! -e {FIND}"));
     Ran::of(other.env("MIOPEN_DEBUG_CONV_WINOGRAD", "0")).exits(0);
 }

@@ -139,7 +139,7 @@ fn every_command_on_the_page_for_teams_works() {
     };
     let blocks = Vec::from_iter(shell_blocks("docs/teams.md").into_iter().enumerate().map(run));
     let [team, _, colleague, _, site] = blocks.try_into().ok().unwrap();
-    team.prints("; 0 of the hits, 0 errors");
+    team.prints("remote 0 of the hits, 0 refused as untrusted, 0 errors");
     assert!(!nginx.names().is_empty());
     colleague.says(" 0 compiled").says(" remote; ");
     site.prints("gfx90a68.HIP.fdb.txt holds 1 result");

@@ -72,14 +72,17 @@ fn both_kinds_of_hit_travel_and_a_local_hit_makes_no_request() {
 fn a_directory_is_a_remote_and_a_read_only_user_sends_nothing() {
     let Some(project) = Project::any() else { return };
     project.kernel("k.hip", "#define VALUE 111111");
-    project.built("k.hip --store a --remote team/kernels --remote-read-only", false);
+    project
+        .build("k.hip --store a --remote team/kernels --remote-read-only")
+        .exits(0)
+        .says("no such directory");
     assert!(!project.path("team").exists());
     project.built("k.hip --store b --remote team/kernels", false);
     let url = format!("file://{}", project.absolute("team/kernels"));
     assert!(stores(&project.built(&format!("k.hip --store c --remote {url}"), true), 111111));
     project
         .run(&format!("cache stats --store c --remote {url} --zero"))
-        .prints("team/kernels; 1 of the hits, 0 errors");
+        .prints("remote 1 of the hits, 0 refused as untrusted, 0 errors; /");
     assert_eq!(counters(&project, "c"), [0; 5]);
 }
 
@@ -89,7 +92,7 @@ fn push_sends_what_was_compiled_here_before_there_was_a_remote() {
     project.kernel("k.hip", "#define VALUE 111111");
     project.built("k.hip", false);
     project.run("cache push").refuses(2, "--remote");
-    project.run("cache push --remote k.hip/team").refuses(5, "Not a directory");
+    project.run("cache push --remote k.hip/team").exits(5).says("Not a directory");
     project.run("cache push --remote team").exits(0).prints("sent 1 result");
     project.built("k.hip --store b --remote team", true);
     project.run("cache push --store b --remote other").exits(0).prints("sent 0 results");

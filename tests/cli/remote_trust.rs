@@ -3,9 +3,9 @@
 use std::os::unix::fs::PermissionsExt;
 
 use crate::remote::{build, counters};
-use crate::support::Project;
 use crate::support::elf::stores;
 use crate::support::servers::Server;
+use crate::support::{Comgr, Project};
 
 pub fn keygen(project: &Project, file: &str) -> String {
     let ran = project.run(&format!("cache keygen {file}")).exits(0);
@@ -35,6 +35,7 @@ fn with_trust_only_what_that_key_signed_is_a_hit() {
         build(&project, &server, "unsigned", "", false);
         build(&project, &server, "other", "--sign-key other.key --retry", false);
         trusting("a", "", false);
+        assert_eq!(project.run("cache stats --store a --json").row()["remote_untrusted"], 1);
         trusting("b", "-DUNUSED", false);
         trusting("c", &format!("--trust {other}"), true);
 
@@ -58,31 +59,29 @@ fn with_trust_only_what_that_key_signed_is_a_hit() {
 /// MIOpen 7.2 passes an address as a macro's value, so only the front end's digest makes these hits.
 #[test]
 fn a_front_ends_digest_is_taken_only_from_a_trusted_signer_and_for_the_same_headers() {
-    let Some(project) = Project::any() else { return };
+    let Some(project) = Project::with(Comgr::V2_8) else { return };
     let ci = keygen(&project, "ci.key");
     project.kernel("k.hip", "#include \"value.h\"");
     project.write("value.h", "#define VALUE 111111\n");
     let mut addresses = (0..).map(|it| 0x7ffc_1234_5670_u64 + 16 * it);
-    // Returns the count of front ends and other trial runs.
-    let mut workers = |store: &str, options: &str, cached: bool| {
+    let client = format!("{} 1 k.hip -I. --offload-arch=gfx90a", project.hiprtc_client());
+    // Returns whether a front end was run, alone or in a compile.
+    let mut reads_source = |options: &str, is_hit: bool| {
         let address = addresses.next().unwrap();
-        let log = format!("{store}-{address}.log");
-        project.built(
-            &format!(
-                "k.hip -DAT={address:#x} --remote team --store {store} --debug-log {log} {options}"
-            ),
-            cached,
-        );
-        project.text(&log).matches("worker ended: ok source=k.hip").count()
+        let options = format!("--remote team --debug-log {address}.log {options}");
+        let summary =
+            project.under_run(&options, &format!("{client} -DAT={address:#x}")).exits(0).summary();
+        assert_eq!(summary["compiled"] == 0, is_hit, "{options}: {summary}");
+        project.text(&format!("{address}.log")).contains("worker ended: ok source=k.hip ")
     };
-    workers("ci", "--sign-key ci.key", false);
-    assert_eq!(workers("a", &format!("--trust {ci}"), true), 0);
+    assert!(reads_source("--store ci --sign-key ci.key", false));
+    assert!(!reads_source(&format!("--store a --trust {ci}"), true));
+    assert!(!reads_source("--store b", true));
     let other = keygen(&project, "other.key");
-    workers("b", "", true);
-    assert_eq!(workers("b", &format!("--trust {other} --remote-read-only"), false), 2);
+    assert!(reads_source(&format!("--store b --trust {other} --remote-read-only"), false));
     project.write("value.h", "#define VALUE 222222\n");
-    workers("c", "", false);
-    assert!(stores(&project.read("out"), 222222));
+    assert!(reads_source("--store c", false));
+    assert!(stores(&project.read("k.hip.co"), 222222));
 }
 
 #[test]
@@ -123,7 +122,7 @@ fn a_private_key_is_private_and_is_never_overwritten_or_shown() {
     let public = keygen(&project, "ci.key");
     let private = project.text("ci.key");
     assert_eq!(project.path("ci.key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    project.run("cache keygen ci.key").refuses(2, "exists");
+    project.run("cache keygen ci.key").prints(&public).refuses(2, "exists");
     assert_eq!(project.text("ci.key"), private);
     project.write("ci.pub", format!("\u{feff}{public}\r\n"));
     project.run("config --trust ci.pub").exits(0).prints(&public);

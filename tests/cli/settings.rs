@@ -73,6 +73,9 @@ fn under_run_a_bad_file_draws_a_warning_and_turns_the_remote_off() {
     project.write(USER_FILE, "remote = 'team'\ntrusts = 'x'\n");
     run(&project, &format!("run -- {client}")).exits(0).says("config.toml:2: unknown setting");
     assert!(!project.path("config/comgr-sandbox/team").exists());
+    run(&project, "env --interposer-dir lib").exits(0).says("unknown setting").prints("LD_AUDIT");
+    project.write(USER_FILE, "read-store = '/x/${SLURM_JOB_ID:-login}'");
+    run(&project, "config").exits(0).prints("/x/login");
     project.write(USER_FILE, "remote = 'team'\n");
     run(&project, &format!("run --store other -- {client}")).exits(0);
     assert!(project.path("config/comgr-sandbox/team").exists());

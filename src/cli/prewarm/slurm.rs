@@ -31,7 +31,7 @@ impl Prewarm {
     }
 
     pub(super) fn slurm_task(&self, common: &Common, shard: Shard) -> Result<Exit, Failure> {
-        common.settings_warning().into_iter().for_each(print::warning);
+        let common = common.after_warning();
         let count = cluster::run_shard(ShardOptions {
             shard,
             inputs: &self.inputs,

@@ -20,7 +20,7 @@ pub use file::paths as config_files;
 pub use layers::Origin;
 use layers::{Given, Layers};
 pub use name::Name;
-pub use values::seconds;
+pub use values::{seconds, sign_key};
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Flags {
@@ -45,7 +45,7 @@ pub struct Flags {
     /// Sign what is sent to the remote, with a key from `cache keygen` [env: COMGR_SANDBOX_SIGN_KEY]
     #[arg(long, global = true, value_name = "FILE")]
     sign_key: Option<OsString>,
-    /// Take from the remote only what this public key has signed; may be repeated [env: COMGR_SANDBOX_TRUST]
+    /// Take from the remote only what this public key, or the one in this file, has signed; may be repeated [env: COMGR_SANDBOX_TRUST]
     #[arg(long, global = true, value_name = "KEY")]
     trust: Vec<OsString>,
     /// The time limit of each job [env: COMGR_SANDBOX_TIMEOUT] [default: 600]

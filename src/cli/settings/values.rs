@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::name::Name;
 use crate::job::{Limits, Size};
-use crate::remote::{Location, is_url};
+use crate::remote::{Location, is_url, lacks_scheme};
 use crate::util::Text;
 use crate::util::lines::read_text;
 use crate::util::signing::{BadKey, PublicKey, SigningKey};
 
 const MAX_KEY_FILE: u64 = 4 << 10;
-const NO_REMOTE: [&str; 3] = ["", "off", "none"];
+const NO_REMOTE: [&str; 4] = ["", "off", "none", "false"];
 
 type Parsed<T> = Result<T, String>;
 
@@ -23,7 +23,7 @@ pub fn is_path(name: Name, value: &OsStr) -> bool {
         && match name {
             Name::Comgr | Name::Store | Name::ReadStore => true,
             Name::SignKey | Name::Trust => !PublicKey::is_meant_by(&text),
-            Name::Remote => !NO_REMOTE.contains(&&*text),
+            Name::Remote => !NO_REMOTE.contains(&&*text) && !lacks_scheme(value),
             Name::DebugLog => text != "-",
             _ => false,
         }
@@ -107,8 +107,12 @@ pub fn sign_key(value: &OsStr, is_needed: bool) -> Parsed<Option<SigningKey>> {
 
 /// The key itself, or a file that holds it.
 pub fn public_key(value: &OsStr) -> Parsed<PublicKey> {
-    match Path::new(value).exists() {
-        true => key_file(value),
-        false => value.to_string_lossy().parse().map_err(|error: BadKey| error.to_string()),
+    let text = value.to_string_lossy();
+    if Path::new(value).exists() {
+        key_file(value)
+    } else if PublicKey::is_meant_by(&text) {
+        text.parse().map_err(|error: BadKey| error.to_string())
+    } else {
+        Err(format!("there is no such file; {}", BadKey::NotPublic))
     }
 }
