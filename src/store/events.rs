@@ -1,19 +1,24 @@
 //! Hits and misses. A hit must not wait for a writer, so each is appended to a file, which the next
 //! write applies to the database.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bstr::ByteSlice;
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
 use crate::util::container::json_line;
+use crate::util::file_system::wait_for_lock;
 use crate::util::{Digest, Text};
 
 pub const FILE: &str = "events";
+const MAX_ATTEMPTS: u32 = 16;
+/// For a process that is appending, and may be suspended.
+const MAX_WAIT: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Counter {
@@ -73,9 +78,16 @@ pub fn now() -> i64 {
 
 /// Returns the file's new size.
 pub fn append(file: &Path, event: &Event) -> io::Result<u64> {
-    let mut file = File::options().append(true).create(true).open(file)?;
-    file.write_all(&json_line(event))?;
-    Ok(file.metadata()?.len())
+    let (line, mut attempts) = (json_line(event), 0..MAX_ATTEMPTS);
+    loop {
+        let mut file = File::options().append(true).create(true).open(file)?;
+        // `apply` removes the file, and reads it once nobody holds this lock.
+        let is_being_read = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let found = file.metadata()?;
+        if !(is_being_read || found.nlink() == 0) || attempts.next().is_none() {
+            return file.write_all(&line).map(|()| found.len() + line.len() as u64);
+        }
+    }
 }
 
 pub fn parse(lines: &[u8]) -> impl Iterator<Item = Event> {
@@ -86,7 +98,11 @@ pub fn parse(lines: &[u8]) -> impl Iterator<Item = Event> {
 pub fn apply(transaction: &Connection, dir: &Path) -> rusqlite::Result<()> {
     let path = dir.join(FILE);
     let mut lines = Vec::new();
-    let take = |mut file: File| fs::remove_file(&path).and_then(|()| file.read_to_end(&mut lines));
+    let take = |mut file: File| {
+        fs::remove_file(&path)?;
+        wait_for_lock(&file, File::try_lock, MAX_WAIT);
+        file.read_to_end(&mut lines)
+    };
     let _ = File::open(&path).and_then(take);
     let touch = "UPDATE jobs SET last_used = max(last_used, ?) WHERE id = ?";
     let count = "UPDATE job_usage SET hits = hits + 1, program = ifnull(?, program)
@@ -102,4 +118,31 @@ pub fn apply(transaction: &Connection, dir: &Path) -> rusqlite::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_event_is_lost_while_the_file_is_applied() {
+        let dir = tempfile::tempdir().unwrap();
+        let database = Connection::open_in_memory().unwrap();
+        database.execute_batch("CREATE TABLE counters (name PRIMARY KEY, value)").unwrap();
+        let event =
+            Event { id: None, time: 0, program: None, counts: vec![(Counter::Misses, 1.0)] };
+        std::thread::scope(|scope| {
+            let appender =
+                scope.spawn(|| (0..5_000).for_each(|_| _ = append(&dir.path().join(FILE), &event)));
+            while !appender.is_finished() {
+                apply(&database, dir.path()).unwrap();
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        });
+        apply(&database, dir.path()).unwrap();
+        assert_eq!(
+            database.query_row("SELECT value FROM counters", [], |row| row.get(0)),
+            Ok(5_000.0)
+        );
+    }
 }

@@ -89,13 +89,22 @@ pub fn lock_dir(
     try_lock: fn(&File) -> Result<(), TryLockError>,
     max_wait: Duration,
 ) -> Option<File> {
-    let (dir, deadline) = (File::open(dir).ok()?, Instant::now() + max_wait);
+    File::open(dir).ok().filter(|dir| wait_for_lock(dir, try_lock, max_wait))
+}
+
+/// Returns whether it got the lock.
+pub fn wait_for_lock(
+    file: &File,
+    try_lock: fn(&File) -> Result<(), TryLockError>,
+    max_wait: Duration,
+) -> bool {
+    let deadline = Instant::now() + max_wait;
     loop {
-        match try_lock(&dir) {
+        match try_lock(file) {
             Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                 std::thread::sleep(Duration::from_millis(2));
             }
-            other => return other.ok().map(|()| dir),
+            other => return other.is_ok(),
         }
     }
 }

@@ -35,7 +35,7 @@ fn warns_once(project: &Project, url: &str, words: &str, prepare: impl Fn(&mut C
     assert_eq!(ran.stderr.lines().count(), 1, "{}", ran.stderr);
     assert!((0..3).all(|it| stores(&project.read(format!("all/k{it}.hsaco")), 111110 + it)));
     let [.., misses, errors] = counters(project, store);
-    assert!(misses == 3 && errors > 0);
+    assert!(misses == 3 && errors > 0, "{words}: {misses} misses, {errors} errors");
 }
 
 #[test]
