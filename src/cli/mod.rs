@@ -78,12 +78,15 @@ enum Command {
 impl Command {
     /// A mistake in a site's file must not stop a user's job, leave it unprotected, or stop a diagnosis.
     fn tolerates_bad_settings(&self) -> bool {
-        match self {
-            Self::Run(_) | Self::Server(_) | Self::Completions(_) | Self::Man(_) => true,
-            Self::Env(_) | Self::Doctor(_) => true,
-            Self::Prewarm(prewarm) => prewarm.slurm_task,
-            _ => false,
-        }
+        matches!(
+            self,
+            Self::Run(_)
+                | Self::Env(_)
+                | Self::Server(_)
+                | Self::Doctor(_)
+                | Self::Completions(_)
+                | Self::Man(_)
+        )
     }
 }
 

@@ -95,7 +95,7 @@ pub struct Prewarm {
     #[arg(last = true, value_name = "SBATCH_OPTION", requires = "slurm")]
     sbatch_options: Vec<OsString>,
     #[arg(long, hide = true, requires = "shard")]
-    pub slurm_task: bool,
+    slurm_task: bool,
 }
 
 impl Prewarm {

@@ -26,7 +26,6 @@ pub struct ShardOptions<'a> {
     pub miopen: Option<&'a Path>,
     pub comgr: &'a Path,
     pub store: store::Settings,
-    /// Only read. The submitter sends the results, since a node may have no key and no network.
     pub remote: Option<remote::Settings>,
     pub trusted: &'a [PublicKey],
     pub compile: CompileOptions,
@@ -39,8 +38,7 @@ pub fn run_shard(options: ShardOptions) -> Result<usize, Error> {
     let plan = Plan::read(&work)?;
     let scratch = Scratch::create().map_err(engine::Error::from)?;
     let mut store = Store::open_shared(work.path(), scratch.path(), options.store)?;
-    let remote = options.remote.map(|it| remote::Settings { is_read_only: true, ..it });
-    store.use_remote(remote, options.trusted);
+    store.use_remote(options.remote, options.trusted);
     let store = Arc::new(store);
 
     // Resubmitting would not fix these errors, so report them to the submitter.

@@ -67,6 +67,8 @@ fn task_options(planner: &KernelPlanner) -> Vec<Text> {
     let miopen = std::path::absolute(&planner.miopen.path).unwrap_or(planner.miopen.path.clone());
     let mut options = Text::words(&format!("--timeout {seconds} --memory {}", limits.memory.0));
     options.extend(["--comgr".into(), planner.engine.toolchain().compiler.library.clone()]);
+    // The submitter sends the results, since a node may have no key and no network.
+    options.push("--remote-read-only".into());
     if planner.miopen.has_sources() {
         options.extend(["--miopen".into(), miopen.into()]);
     }

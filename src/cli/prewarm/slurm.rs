@@ -31,7 +31,6 @@ impl Prewarm {
     }
 
     pub(super) fn slurm_task(&self, common: &Common, shard: Shard) -> Result<Exit, Failure> {
-        let common = common.after_warning();
         let count = cluster::run_shard(ShardOptions {
             shard,
             inputs: &self.inputs,
