@@ -59,11 +59,8 @@ pub fn address_for_build(common: &Common) -> Option<Address> {
 
 impl Server {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
-        common
-            .settings_warning()
-            .filter(|_| !matches!(self, Self::Connect))
-            .into_iter()
-            .for_each(print::warning);
+        // The server itself hands the warning to its programs.
+        let common = if matches!(self, Self::Connect) { common } else { common.after_warning() };
         match self {
             Self::Status => print_status(common, &address(common)?)?,
             Self::Start => {

@@ -17,7 +17,7 @@ use crate::comgr::numbering::Numbering;
 use crate::deps::{Manifest, Uncacheable};
 use crate::job::{CrashKind, Input, Job, Outcome, Record};
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
-use crate::store::{Counter, Found, Reach, Store};
+use crate::store::{Counter, Reach, Store};
 use crate::toolchain::{BuiltinHeader, Hip, Toolchain};
 use crate::util::parallel::{Semaphore, looking_ahead};
 use crate::util::{Contents, Digest, RecentContents, Text};
@@ -202,12 +202,7 @@ impl Engine {
         if hit.is_none() && !prefers_ir {
             hit = lookup.find(Reach::Remote, max_wait)?;
         }
-        let tiers = self.store().tiers();
-        let is_untrusted = |found: Found| !tiers.trusts(&found.record);
-        if hit.is_none()
-            && remote.has_asked_for(key)
-            && tiers.by_direct_key(key, Reach::Remote).any(is_untrusted)
-        {
+        if hit.is_none() && self.store().tiers().has_fetched_untrusted(key) {
             self.store().usages().count(None, None, &[(Counter::RemoteUntrusted, 1.0)]);
         }
         Ok(hit.inspect(|hit| {

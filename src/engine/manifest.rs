@@ -59,11 +59,13 @@ impl<'a> Files<'a> {
     /// Gives a manifest from elsewhere, which has just been checked, the stats of the files here.
     pub fn renew_stats(&self, manifest: &mut Manifest) {
         for dependency in &mut manifest.dependencies {
-            let file = self.request.working_dir.join(dependency.path.as_path());
+            let stat_here = || {
+                let stat = self.states.get(&(dependency.op, dependency.path.clone()))?.1?;
+                let file = self.request.working_dir.join(dependency.path.as_path());
+                stat.can_replace_hash(&file).then_some(stat)
+            };
             let is_hashed = matches!(dependency.state, FileState::Content(_));
-            let stat =
-                self.states.get(&(dependency.op, dependency.path.clone())).and_then(|it| it.1);
-            dependency.stat = stat.filter(|stat| is_hashed && stat.can_replace_hash(&file));
+            dependency.stat = is_hashed.then(stat_here).flatten();
         }
     }
 }

@@ -125,6 +125,6 @@ fn is_bundle(file: &Path) -> bool {
     file.extension().is_some_and(|it| it == "bundle")
 }
 
-fn within(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
+pub fn within(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::exchange::within;
 use super::find_results::FindResults;
 use super::remote::origin;
 use super::tiers::Tiers;
@@ -94,11 +95,9 @@ pub fn scopes_in(store: &Path) -> Vec<String> {
 
 /// Without those that are still being written.
 fn files_in(dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    entries
-        .filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."))
-        .map(|it| it.path())
-        .collect()
+    let is_hidden =
+        |file: &PathBuf| file.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
+    within(dir.into()).filter(|file| !is_hidden(file)).collect()
 }
 
 /// Also returns the files that were read.

@@ -73,6 +73,13 @@ impl Tiers {
         self.trusted.is_empty() || self.trusted.iter().any(|key| origin == Origin::SignedBy(*key))
     }
 
+    /// Whether the remote has answered this direct key with a result that no trusted key has signed.
+    pub fn has_fetched_untrusted(&self, key: Digest) -> bool {
+        !self.trusted.is_empty()
+            && self.remote().is_some_and(|remote| remote.has_asked_for(key))
+            && self.by_direct_key(key, Reach::Remote).any(|found| !self.trusts(&found.record))
+    }
+
     /// Each with whether it is a delegate.
     fn within(&self, reach: Reach) -> impl Iterator<Item = (&dyn Tier, bool)> {
         let local = self.others.iter().filter(move |_| reach == Reach::Local).flat_map(|other| {
