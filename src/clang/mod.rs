@@ -7,6 +7,7 @@ pub mod ir;
 pub mod log;
 pub mod magic;
 mod object_target;
+mod occupancy;
 pub mod offload_bundle;
 mod option_table;
 pub mod options;

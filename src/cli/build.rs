@@ -72,7 +72,7 @@ pub struct Build {
     /// Run only this shard of the jobs
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
-    /// Also print each kernel's use of registers, LDS and scratch
+    /// Also print each kernel's registers, LDS, scratch, spills and occupancy
     #[arg(short, long)]
     verbose: bool,
 }

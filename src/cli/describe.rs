@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::print;
-use crate::clang::code_object::{Kernel, demangle};
+use crate::clang::code_object::{Kernel, Usage, demangle};
 use crate::engine::Engine;
 use crate::job::{Crash, CrashKind, Job, Outcome, Record, signal_name};
 use crate::sandbox::Confinement;
-use crate::util::Text;
+use crate::util::{Text, counted};
 
 pub fn warn_if_unconfined(engine: &Engine) {
     warn_of_missing(&engine.lacks());
@@ -82,11 +82,15 @@ pub fn message(crash: &Crash) -> Option<String> {
 }
 
 pub fn kernel(kernel: &Kernel) -> String {
-    let Kernel { sgprs, vgprs, agprs, lds_bytes, scratch_bytes, .. } = kernel;
-    let agprs = if *agprs > 0 { format!(", {agprs} AGPRs") } else { String::new() };
-    let name = Text::from(demangle(&kernel.name));
+    let Usage { sgprs, vgprs, agprs, lds_bytes, scratch_bytes, .. } = kernel.usage;
+    let Usage { sgpr_spills, vgpr_spills, occupancy, .. } = kernel.usage;
+    let agprs = if agprs > 0 { format!(", {agprs} AGPRs") } else { String::new() };
+    let occupancy = occupancy.map(|it| format!(", occupancy {}", it.waves)).unwrap_or_default();
     format!(
-        "{name}: {sgprs} SGPRs, {vgprs} VGPRs{agprs}, {lds_bytes} B LDS, {scratch_bytes} B scratch"
+        "{}: {sgprs} SGPRs, {vgprs} VGPRs{agprs}, {lds_bytes} B LDS, {scratch_bytes} B scratch, {}, {}{occupancy}",
+        Text::from(demangle(&kernel.name)),
+        counted(sgpr_spills, "SGPR spill"),
+        counted(vgpr_spills, "VGPR spill"),
     )
 }
 

@@ -104,7 +104,9 @@ fn flags_are_spelled_as_for_clang_and_keep_their_order() {
 fn verbose_and_show_give_each_kernels_resources() {
     for project in Project::each() {
         let mut command = project.command(&["build", "-v", &corpus("opencl/transpose.cl")]);
-        Ran::of(&mut command).exits(0).prints("VGPRs, 1088 B LDS, 0 B scratch");
+        Ran::of(&mut command)
+            .exits(0)
+            .prints("VGPRs, 1088 B LDS, 0 B scratch, 0 SGPR spills, 0 VGPR spills, occupancy ");
         let ran = Ran::of(command.arg("--json"));
         assert!(ran.row()["kernels"][0]["vgprs"].as_u64().unwrap() > 0);
         project
