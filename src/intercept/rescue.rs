@@ -6,7 +6,7 @@ use crate::recipe::{BUILTIN_HEADER, hiprtc_options};
 use crate::store::MemoKind;
 use crate::toolchain::discover_all;
 use crate::util::Contents;
-use crate::workaround::{Change, Search, with_options};
+use crate::workaround::{Change, Search};
 
 const WORKAROUNDS: MemoKind<Option<Change>> = MemoKind::new("workaround");
 
@@ -33,7 +33,7 @@ pub fn rescue(engine: &Engine, record: &Record, options: &CompileOptions) -> Res
             Some(Change::Comgr(compiler)) => return Ok(Rescue::NeedsComgr(compiler)),
             Some(ref change @ Change::Options(ref added)) => {
                 let preposition = if added[0].starts_with(b"-O") { "at" } else { "with" };
-                Some((with_options(&record.job, added), format!("{preposition} {change}")))
+                Some((record.job.with_added_options(added), format!("{preposition} {change}")))
             }
             None => None,
         }

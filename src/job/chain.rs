@@ -241,6 +241,11 @@ impl ActionKind {
         )
     }
 
+    /// Whether it optimizes or generates code.
+    pub fn runs_passes(self) -> bool {
+        self.runs_front_end() || self.stage() == Stage::Codegen
+    }
+
     /// Only for GPU targets. SPIR-V has its own front end, which no other action can run.
     pub fn runs_front_end(self) -> bool {
         matches!(

@@ -81,6 +81,16 @@ impl Job {
         self.actions.last()?.product()
     }
 
+    /// With these options after its own, wherever it optimizes or generates code.
+    pub fn with_added_options(&self, options: &[Text]) -> Job {
+        let mut job = self.clone();
+        for action in job.actions.iter_mut().filter(|action| action.kind.runs_passes()) {
+            let end = action.plain_options().len();
+            action.options.splice(end..end, options.iter().cloned());
+        }
+        job
+    }
+
     /// This job truncated at `product`, or `None` if it never produces that.
     pub fn stopping_at(&self, product: Product) -> Option<Job> {
         let mut job = Job { actions: self.actions_up_to(product)?, ..self.clone() };

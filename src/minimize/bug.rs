@@ -10,7 +10,6 @@ use crate::clang::log;
 use crate::job::{Crash, CrashKind, Job, Limits, Outcome, Stage, normalize};
 use crate::sandbox::Run;
 use crate::util::Text;
-use crate::workaround::with_options;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Bug {
@@ -164,7 +163,7 @@ impl Bug {
         job.environment.extend(self.variable().map(|(name, value)| (name.into(), value.into())));
         match self.symptom {
             // The pattern must not match a quoted line of the source.
-            Symptom::Diagnostic => with_options(&job, &["-fno-caret-diagnostics".into()]),
+            Symptom::Diagnostic => job.with_added_options(&["-fno-caret-diagnostics".into()]),
             _ => job,
         }
     }

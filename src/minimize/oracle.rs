@@ -16,7 +16,6 @@ use crate::recipe::Pipeline;
 use crate::sandbox::Run;
 use crate::util::parallel::map_in_parallel;
 use crate::util::{CancelToken, Contents, Text};
-use crate::workaround::with_options;
 
 #[derive(Clone)]
 pub struct Oracle<'a> {
@@ -107,7 +106,7 @@ impl<'a> Oracle<'a> {
 
     pub fn verdict_under(&self, limits: Limits, setup: &Setup, text: &str) -> Verdict {
         let checked = |job: Job| match &self.bug.validity {
-            Validity::Options(options) => Some(with_options(&job, options)),
+            Validity::Options(options) => Some(job.with_added_options(options)),
             _ => Some(job),
         };
         let mut verdict = Verdict::Stop;

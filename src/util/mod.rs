@@ -6,6 +6,7 @@ mod digest;
 pub mod file_system;
 pub mod lines;
 pub mod mapped;
+pub mod markdown;
 mod open_dirs;
 pub mod parallel;
 pub mod process;

@@ -9,7 +9,6 @@ use std::sync::OnceLock;
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
-pub use options::with_options;
 pub use trace::RunningPass;
 
 use crate::engine::{Engine, Error, Replay};
@@ -42,7 +41,7 @@ impl<'a> Search<'a> {
 
     /// Runs the job once more, with LLVM's pass managers tracing.
     pub fn failing_pass(&self) -> Result<Option<RunningPass>, Error> {
-        let traced = with_options(&self.job, &Text::words(trace::OPTIONS));
+        let traced = self.job.with_added_options(&Text::words(trace::OPTIONS));
         Ok(RunningPass::at_failure(&self.replay.run(self.engine, &traced)?))
     }
 
@@ -64,7 +63,7 @@ impl<'a> Search<'a> {
     pub fn attempt(&self, change: &Change) -> Result<Option<Run>, Error> {
         match change {
             Change::Options(options) => {
-                self.replay.run(self.engine, &with_options(&self.job, options)).map(Some)
+                self.replay.run(self.engine, &self.job.with_added_options(options)).map(Some)
             }
             Change::Comgr(compiler) => {
                 let other = self.others().iter().find(|it| it.toolchain().compiler == *compiler);

@@ -1,7 +1,7 @@
 //! Options that change how a kernel is compiled, and ought not to change what it computes.
 
 use crate::clang::options::groups;
-use crate::job::{Action, ClangVersion, Job, Stage};
+use crate::job::{ClangVersion, Job};
 use crate::util::Text;
 
 const LEVELS: [&str; 4] = ["-O3", "-O2", "-Os", "-O1"];
@@ -57,28 +57,16 @@ const SWITCHES: &[(&str, &str)] = &[
     ("Basic Block Placement", "-mllvm -disable-block-placement"),
 ];
 
-fn runs_passes(action: &Action) -> bool {
-    action.kind.runs_front_end() || action.kind.stage() == Stage::Codegen
-}
-
-pub fn with_options(job: &Job, options: &[Text]) -> Job {
-    let mut job = job.clone();
-    for action in job.actions.iter_mut().filter(|action| runs_passes(action)) {
-        let end = action.plain_options().len();
-        action.options.splice(end..end, options.iter().cloned());
-    }
-    job
-}
-
 pub fn are_unsafe(options: &[Text]) -> bool {
     UNSAFE.iter().any(|it| Text::words(it) == options)
 }
 
 pub fn candidates(job: &Job, pass: Option<&str>, clang: ClangVersion) -> Vec<Vec<Text>> {
-    if !job.actions.iter().any(runs_passes) {
+    if !job.actions.iter().any(|it| it.kind.runs_passes()) {
         return Vec::new();
     }
-    let own = || job.actions.iter().filter(|it| runs_passes(it)).flat_map(|it| groups(&it.options));
+    let own =
+        || job.actions.iter().filter(|it| it.kind.runs_passes()).flat_map(|it| groups(&it.options));
     let own_level = own().map(|group| group.flag()).filter(|flag| flag.starts_with(b"-O")).last();
     let is_other = |level: &&str| own_level.is_none_or(|own| own != *level);
     let uses_global_isel = own()
@@ -103,7 +91,7 @@ pub fn candidates(job: &Job, pass: Option<&str>, clang: ClangVersion) -> Vec<Vec
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::ActionKind;
+    use crate::job::{Action, ActionKind};
 
     fn tried(options: &str, pass: Option<&str>) -> String {
         let job = Job::of([Action::new(ActionKind::CodegenToRelocatable, &Text::words(options))]);

@@ -2,7 +2,6 @@
 
 mod files;
 mod links;
-mod markdown;
 
 pub use files::{render, write_files};
 
@@ -13,7 +12,7 @@ use super::scrub::Scrubber;
 use super::state::State;
 use crate::clang::code_object::demangle;
 use crate::job::{Compiler, Crash, CrashKind, Stage};
-use markdown::{block, code, table};
+use crate::util::markdown::{block, code, table};
 
 /// Trackers refuse a longer post, and the files are beside the report anyway.
 const MAX_LISTING: usize = 12_000;
