@@ -33,6 +33,7 @@ mod clang;
 pub mod cli;
 mod cluster;
 mod comgr;
+mod compare;
 mod compiler;
 mod deps;
 mod doctor;

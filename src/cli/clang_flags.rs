@@ -26,10 +26,11 @@ const LONG_FLAGS: [&str; 15] = [
     "--sysroot",
 ];
 
+const COMPILING: [&str; 3] = ["build", "compare", "minimize"];
+
 pub fn move_behind_separator(arguments: Vec<OsString>, cli: &Command) -> Vec<OsString> {
-    let compiling = || {
-        cli.get_subcommands().filter(|command| ["build", "minimize"].contains(&command.get_name()))
-    };
+    let compiling =
+        || cli.get_subcommands().filter(|command| COMPILING.contains(&command.get_name()));
     let our_options = || compiling().flat_map(Command::get_arguments).chain(cli.get_arguments());
     let mut ours = Vec::new();
     let mut clangs = Vec::new();
@@ -56,7 +57,9 @@ pub fn move_behind_separator(arguments: Vec<OsString>, cli: &Command) -> Vec<OsS
             is_in_doubt |= !has_known_form(text.as_bytes());
         } else if text.starts_with('-') {
             ours.push(argument);
-        } else if is_in_doubt && (operands > 1 || command.as_deref() == Some("build")) {
+        } else if is_in_doubt
+            && (operands > 1 || matches!(command.as_deref(), Some("build" | "compare")))
+        {
             clangs.push(argument);
         } else {
             operands += 1;
@@ -65,7 +68,7 @@ pub fn move_behind_separator(arguments: Vec<OsString>, cli: &Command) -> Vec<OsS
         }
     }
     match command.as_deref() {
-        Some("build" | "minimize") => [ours, vec!["--".into()], clangs].concat(),
+        Some(name) if COMPILING.contains(&name) => [ours, vec!["--".into()], clangs].concat(),
         _ => arguments,
     }
 }

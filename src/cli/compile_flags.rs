@@ -1,4 +1,4 @@
-//! The options that say how to compile a file, which `build` and `minimize` share.
+//! The options that say how to compile a file, which `build`, `compare` and `minimize` share.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -33,13 +33,20 @@ pub struct CompileFlags {
 }
 
 impl CompileFlags {
-    pub fn names_targets(&self) -> bool {
-        !self.arch.is_empty()
+    pub fn named_targets(&self) -> &[Target] {
+        &self.arch
+    }
+
+    pub fn with_clang_options(&self, words: Vec<String>) -> Self {
+        Self { clang_options: words.into_iter().map(Into::into).collect(), ..self.clone() }
     }
 
     pub fn are_given(&self) -> bool {
-        !self.arch.is_empty()
-            || self.headers != Headers::Auto
+        !self.arch.is_empty() || self.are_given_beside_targets()
+    }
+
+    pub fn are_given_beside_targets(&self) -> bool {
+        self.headers != Headers::Auto
             || self.like != Like::Clang
             || self.pch.is_some()
             || self.hermetic

@@ -5,8 +5,8 @@ use crate::job::Outcome;
 use crate::util::Cannot;
 use crate::util::write::Unwritable;
 use crate::{
-    build, capture, cluster, engine, intercept, minimize, miopen, recording, server, store,
-    toolchain,
+    build, capture, cluster, compare, engine, intercept, minimize, miopen, recording, server,
+    store, toolchain,
 };
 
 /// With several jobs, the highest is the program's.
@@ -100,6 +100,13 @@ failures! { error:
     miopen::Error {
         miopen::Error::Engine(error) => error.into(),
         miopen::Error::Missing(_) | miopen::Error::Worklist(_) => Self::environment(error),
+        _ => Self::usage(error),
+    }
+    compare::Error {
+        compare::Error::Build(error) => error.into(),
+        compare::Error::Miopen(error) => error.into(),
+        compare::Error::Recording(error) => error.into(),
+        compare::Error::Engine(error) => error.into(),
         _ => Self::usage(error),
     }
     capture::Error {

@@ -7,6 +7,7 @@ mod call_messages;
 mod capture;
 mod clang_flags;
 mod common;
+mod compare;
 mod compile_flags;
 mod config;
 mod crashes;
@@ -18,9 +19,11 @@ mod interruption;
 mod jobs;
 mod manual;
 mod minimize;
+mod miopen_flags;
 mod prewarm;
 mod print;
 mod progress;
+mod project;
 mod run;
 mod server;
 mod settings;
@@ -55,6 +58,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Build(build::Build),
+    Compare(compare::Compare),
     Show(show::Show),
     Crashes(crashes::Crashes),
     Minimize(minimize::Minimize),
@@ -128,6 +132,7 @@ pub fn main() -> ExitCode {
     }
     let done = match command {
         Command::Build(build) => build.run(&common),
+        Command::Compare(compare) => compare.run(&common),
         Command::Show(show) => show.run(&common),
         Command::Crashes(crashes) => crashes.run(&common),
         Command::Minimize(minimize) => minimize.run(&common),

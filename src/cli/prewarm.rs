@@ -12,14 +12,13 @@ use std::path::PathBuf;
 
 use super::common::Common;
 use super::failure::{Exit, Failure};
-use super::progress::ProgressLine;
+use super::miopen_flags::{MiopenFlags, read_keys};
 use super::{describe, print};
-use crate::capture::Card;
 use crate::cluster::WorkDir;
-use crate::engine::{CompileOptions, EnginePool};
+use crate::engine::CompileOptions;
 use crate::job::Target;
-use crate::miopen::{GpuChoice, KernelPlanner, Keys, Miopen};
-use crate::prewarm::{self, InputOptions, PrewarmOptions, Progress};
+use crate::miopen::{KernelPlanner, Keys, Miopen};
+use crate::prewarm::{self, InputOptions, PrewarmOptions};
 use crate::util::parallel::available_cores;
 use crate::util::{Shard, Text, counted};
 use summary::Summary;
@@ -40,15 +39,11 @@ pub struct Prewarm {
     /// The directory to write MIOpen's cache into
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// libMIOpen, its installation, or MIOpen's source tree [default: the first library found]
-    #[arg(long, value_name = "LIB")]
-    miopen: Option<PathBuf>,
+    #[command(flatten)]
+    miopen: MiopenFlags,
     /// Build even with another compiler than the captured one, or the sources of another MIOpen
     #[arg(long)]
     allow_mismatch: bool,
-    /// The card, such as MI250X or MI300X, in place of --arch and --cus
-    #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with_all = ["arch", "cus"])]
-    gpu: Vec<Card>,
     /// Repeat each MIOpenDriver line for these batch sizes too
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "check")]
     batch: Vec<NonZeroU32>,
@@ -58,9 +53,6 @@ pub struct Prewarm {
     /// Build only this target's keys, with its features [default: those that the inputs name]
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     arch: Vec<Target>,
-    /// The GPU's compute units, as HIP counts them [default: from the inputs, else this machine]
-    #[arg(long, value_name = "N", value_delimiter = ',')]
-    cus: Vec<NonZeroU32>,
     /// Write a read-only system cache (.kdb), merged with the vendor's
     #[arg(long)]
     system: bool,
@@ -105,7 +97,7 @@ impl Prewarm {
             Some(shard) if self.slurm_task => return self.slurm_task(common, shard),
             _ => {}
         }
-        let keys = self.read_keys(common)?;
+        let keys = read_keys(common, &self.input_options(common), &self.inputs, self.threads())?;
         if self.list {
             // A key's shard depends on its source.
             let miopen = self.shard.map(|_| self.open_miopen(common, &keys)).transpose()?;
@@ -193,38 +185,10 @@ impl Prewarm {
     }
 
     fn input_options(&self, common: &Common) -> InputOptions<'_> {
-        let cards = self.gpu.iter().map(|card| card.device());
-        let choice = GpuChoice {
-            targets: self.arch.iter().cloned().chain(cards.clone().map(|it| it.target)).collect(),
-            cus: self.cus.iter().map(|cus| cus.get()).collect(),
-            cards: cards.map(|it| (it.target.processor, it.cus.get())).collect(),
-            asks_this_machine: !self.list,
-        };
-        InputOptions {
-            choice,
-            cards: &self.gpu,
-            batches: &self.batch,
-            searches: self.search,
-            miopen: self.miopen.as_deref(),
-            comgr: common.named_comgr(),
-            allows_mismatch: self.allow_mismatch,
-            calls: common.call_options(),
-        }
-    }
-
-    fn read_keys(&self, common: &Common) -> Result<Keys, Failure> {
-        let line = ProgressLine::new();
-        let new_pool = || Ok(EnginePool::new(common.open_store()?, self.threads()));
-        self.input_options(common).read_keys(&self.inputs, new_pool, &|progress| match progress {
-            Progress::Found(0) => {}
-            Progress::Found(count) => {
-                line.update(|| format!("{} found so far", counted(count, "kernel")))
-            }
-            Progress::Notice(notice) => {
-                line.clear();
-                print::notice(notice);
-            }
-        })
+        let mut options = self.miopen.input_options(common, &self.arch);
+        options.choice.asks_this_machine = !self.list;
+        let (batches, searches, allows_mismatch) = (&self.batch, self.search, self.allow_mismatch);
+        InputOptions { batches, searches, allows_mismatch, ..options }
     }
 
     fn open_miopen(&self, common: &Common, keys: &Keys) -> Result<Miopen, Failure> {

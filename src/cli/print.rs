@@ -34,11 +34,15 @@ pub fn json(parts: impl IntoIterator<Item = Value>) {
 }
 
 pub fn json_line(parts: impl IntoIterator<Item = Value>) -> Value {
-    let fields =
-        [json!({ "schema": SCHEMA })].into_iter().chain(parts).filter_map(|part| match part {
-            Value::Object(fields) => Some(fields),
-            _ => None,
-        });
+    merged([json!({ "schema": SCHEMA })].into_iter().chain(parts))
+}
+
+/// Of two fields with one name, the later is kept.
+pub fn merged(objects: impl IntoIterator<Item = Value>) -> Value {
+    let fields = objects.into_iter().filter_map(|part| match part {
+        Value::Object(fields) => Some(fields),
+        _ => None,
+    });
     Value::Object(fields.flatten().collect())
 }
 

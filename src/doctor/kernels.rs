@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use object::{Object, ObjectSection};
-
 use super::Warning;
 use crate::clang::offload_bundle;
 use crate::job::Target;
@@ -107,8 +105,8 @@ fn named_in(dir: &Path) -> BTreeSet<String> {
 /// `None` if it embeds no code, or keeps it in a form that is not known.
 fn embedded_in(library: &Path) -> Option<BTreeSet<String>> {
     let bytes = map_file(library).ok()?;
-    let section = object::File::parse(&*bytes).ok()?.section_by_name(".hip_fatbin")?.data().ok()?;
-    Some(offload_bundle::processors(section)).filter(|it| !it.is_empty())
+    Some(offload_bundle::processors(offload_bundle::in_host_file(&bytes)?))
+        .filter(|it| !it.is_empty())
 }
 
 /// MIOpen compiles the kernels that its system cache lacks.

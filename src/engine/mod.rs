@@ -13,6 +13,7 @@ mod manifest;
 mod overlay;
 mod pch;
 mod pool;
+mod port;
 mod probe;
 mod replay;
 mod request;
@@ -29,6 +30,7 @@ pub use overlay::Overlay;
 #[cfg(feature = "fuzzing")]
 pub use pch::patch::prepare as prepare_header;
 pub use pool::EnginePool;
+pub use port::Port;
 pub use probe::{digest_of, known_libraries, library_version};
 pub use replay::Replay;
 pub use request::{CompileOptions, Request};

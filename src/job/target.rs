@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 const TRIPLE: &str = "amdgcn-amd-amdhsa--";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Target {
     pub processor: String,

@@ -39,7 +39,7 @@ pub fn cache_files(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if files.is_empty() { Err(Error::bad_input(path, "holds no .ukdb or .kdb")) } else { Ok(files) }
 }
 
-fn is_named_as_cache(file: &Path) -> bool {
+pub fn is_named_as_cache(file: &Path) -> bool {
     file.extension().is_some_and(|extension| extension == "ukdb" || extension == "kdb")
 }
 

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Gpu, Key, Version};
-use crate::job::{ComgrVersion, Compiler, HipVersion, Job, Target};
+use crate::engine::Port;
+use crate::job::{Compiler, HipVersion, Job, Target};
 use crate::recording::{Chain, Recording, chains, is_placeholder};
 use crate::util::container::{BadHeader, Format, json_line, read_line};
 use crate::util::{Contents, Digest, Text, counted};
@@ -146,9 +147,10 @@ impl Capture {
     }
 
     /// The calls that MIOpen made for one of the keys, as one job.
-    pub(super) fn job(&self, key: &Key, comgr: ComgrVersion) -> Result<(Job, Contents), Error> {
-        let job = Chain::ending_in(&self.recording, self.steps[key]).job_for(comgr);
-        Ok((job, self.inputs(key)?))
+    pub(super) fn job(&self, key: &Key, port: &Port) -> Result<(Job, Contents), Error> {
+        let chain = Chain::ending_in(&self.recording, self.steps[key]);
+        let mut contents = self.inputs(key)?;
+        Ok((port.job(chain.job(), chain.compiler(), &mut contents)?, contents))
     }
 
     pub(super) fn inputs(&self, key: &Key) -> Result<Contents, Error> {

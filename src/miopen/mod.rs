@@ -20,7 +20,7 @@ mod worklist;
 
 use std::io;
 
-pub use audit::{Audit, cache_files};
+pub use audit::{Audit, cache_files, is_named_as_cache};
 pub use capture::{
     Capture, CapturedKey, CapturedMiopen, Description, FORMAT as CAPTURE_FORMAT, write_capture,
 };
@@ -29,7 +29,9 @@ pub use driver_line::{Convolution, DataType, DriverLines, Place, Search, Solutio
 pub use find::{FindCounts, FindSession, USER_DB_VARIABLE, user_db_dir};
 pub use gpu::{Gpu, SeenGpus};
 pub use inputs::manifest_line;
-pub use kern_db::{Defect, Row, check_target, written_objects};
+pub use kern_db::{
+    Defect, Row, SQLITE_MAGIC, check_target, each_row, open_to_read, written_objects,
+};
 pub use key::Key;
 pub use keys::{GpuChoice, Inputs, Keys};
 pub use planner::KernelPlanner;

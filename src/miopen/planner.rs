@@ -4,41 +4,37 @@ use std::collections::BTreeSet;
 
 use super::sources::KernelSource;
 use super::{Error, Gpu, Key, Miopen};
-use crate::engine::{CompileOptions, Engine, Request};
-use crate::job::{Environment, HipVersion, Input, Product, Target};
+use crate::engine::{CompileOptions, Engine, Port, Request};
+use crate::job::{Environment, Product, Target};
 use crate::recipe::miopen::{self, MiopenVersion};
 use crate::recipe::{Pipeline, hip_defaults, hiprtc_options};
 use crate::toolchain::{compiler_environment, library_hashes};
-use crate::util::{Contents, Text};
+use crate::util::Text;
 
 pub struct KernelPlanner<'a> {
     pub engine: &'a Engine,
     pub miopen: &'a Miopen,
     pub options: CompileOptions,
     environment: Environment,
-    builtin: Option<Builtin>,
-}
-
-struct Builtin {
-    input: Input,
-    contents: Contents,
-    version: HipVersion,
+    port: Port<'a>,
 }
 
 impl<'a> KernelPlanner<'a> {
     pub fn new(engine: &'a Engine, miopen: &'a Miopen, options: CompileOptions) -> Self {
-        let builtin = engine.hip().builtin.map(|header| {
-            let mut contents = Contents::default();
-            let input = engine.builtin_input(&header, &mut contents);
-            Builtin { input, contents, version: header.version }
-        });
         let environment = compiler_environment(engine.toolchain());
-        Self { engine, miopen, options, environment, builtin }
+        Self { engine, miopen, options, environment, port: Port::to(engine) }
+    }
+
+    /// Whether the kernels' sources were written for another ROCm release than this comgr's.
+    pub fn is_other_release(&self) -> bool {
+        let mut captured = self.miopen.captures.iter().flat_map(|capture| capture.compilers());
+        self.mismatch().is_some()
+            || captured.any(|then| self.port.is_other_release(then, self.miopen.hip))
     }
 
     /// Returns a warning if MIOpen and the compiler are from different ROCm releases.
     pub fn mismatch(&self) -> Option<String> {
-        let own = self.builtin.as_ref().filter(|_| self.miopen.has_sources())?.version;
+        let own = self.port.builtin().filter(|_| self.miopen.has_sources())?.version;
         let fits = match (self.miopen.hip, self.miopen.release()?) {
             (Some(hip), _) => hip.is_same_release(own),
             (None, release) if own.major == 6 => release == MiopenVersion::beside(own),
@@ -65,7 +61,7 @@ impl<'a> KernelPlanner<'a> {
     }
 
     pub fn release(&self) -> MiopenVersion {
-        let beside = self.builtin.as_ref().map(|builtin| MiopenVersion::beside(builtin.version));
+        let beside = self.port.builtin().map(|builtin| MiopenVersion::beside(builtin.version));
         self.miopen.release().or(beside).unwrap_or(MiopenVersion::ROCM_7_0)
     }
 
@@ -74,7 +70,7 @@ impl<'a> KernelPlanner<'a> {
         let KernelSource::Captured(capture) = self.miopen.source_of(key, gpu) else {
             return self.request(key.source_name(), &key.options(), &gpu.target);
         };
-        let (mut job, mut contents) = capture.job(key, self.engine.toolchain().compiler.comgr)?;
+        let (mut job, mut contents) = capture.job(key, &self.port)?;
         self.engine.stub_opencl_header_if_needed(&mut job, &mut contents)?;
         Ok(Some(Request::new(job, contents, "/", &self.options)))
     }
@@ -120,7 +116,7 @@ impl<'a> KernelPlanner<'a> {
         let optimize = Text::words("-O3");
         let (pipeline, options) = match name.rsplit_once('.').unwrap_or_default().1 {
             "cpp" => {
-                let builtin = self.builtin.as_ref().ok_or_else(|| {
+                let builtin = self.port.builtin().ok_or_else(|| {
                     Error::Missing("HIP kernels need hiprtc (libhiprtc), and none is installed with this comgr".into())
                 })?;
                 contents.extend(&builtin.contents);

@@ -37,7 +37,7 @@ fn chosen(options: &[(bool, &str)]) -> Vec<Text> {
 }
 
 pub fn hip_options(miopen: MiopenVersion, hip: HipVersion, target: &Target) -> Vec<Text> {
-    let flat = (hip.major * 1_000 + hip.minor) * 1_000_000 + hip.patch;
+    let flat = super::hip_version::flat(hip);
     let before_6_1 = miopen < MiopenVersion::ROCM_6_1;
     chosen(&[
         (true, "-Wno-everything -D__HIP_PLATFORM_AMD__=1"),

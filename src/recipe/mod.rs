@@ -1,5 +1,6 @@
 //! The actions and options that compile each language, on each version of comgr.
 
+pub mod hip_version;
 mod like_clang;
 pub mod miopen;
 pub mod opencl_header;

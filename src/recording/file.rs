@@ -22,7 +22,7 @@ use crate::util::container::{BadHeader, Format, json_line, read_line};
 use crate::util::write::PRIVATE_MODE;
 use crate::util::{Digest, Text};
 
-const FORMAT: Format = Format { magic: "comgr-sandbox recording ", version: 1 };
+pub const FORMAT: Format = Format { magic: "comgr-sandbox recording ", version: 1 };
 const MAX_LINE: u64 = 64 << 20;
 const MAX_BLOB: u64 = 2 << 30;
 

@@ -6,7 +6,7 @@ mod replay;
 
 use std::io;
 
-pub use file::{Answer, Recorder, Recording};
+pub use file::{Answer, FORMAT, Recorder, Recording};
 pub use placeholder::{is_placeholder, placeholder};
 pub use replay::{Chain, ReplayOptions, Replayed, chains, replay};
 

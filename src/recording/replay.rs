@@ -7,11 +7,10 @@ use std::path::Path;
 use super::Error;
 use super::file::{Recording, Step};
 use super::placeholder::is_placeholder;
-use crate::engine::{CompileOptions, Engine, Finished, Overlay, Request};
-use crate::job::{ComgrVersion, Input, Job, Output};
-use crate::recipe::Pipeline;
+use crate::engine::{CompileOptions, Engine, Finished, Overlay, Port, Request};
+use crate::job::{Compiler, Input, Job, Output};
 use crate::util::parallel::in_parallel;
-use crate::util::{Contents, Digest, Shard};
+use crate::util::{Contents, Digest, Shard, Text};
 
 pub struct ReplayOptions<'a> {
     /// Used for a call whose own working directory does not exist here.
@@ -40,10 +39,11 @@ pub fn replay<'a>(
     if let Some(shard) = options.shard {
         chains.retain(|chain| shard.holds(Digest::of_value(&chain.job())));
     }
+    let port = Port::to(engine);
     let replay_chain = |chain: Chain<'a>| Replayed {
         job: chain.job(),
         recorded_outcome: chain.steps.last().map_or("", |step| &step.outcome),
-        result: chain.replay(engine, options),
+        result: chain.replay(&port, options),
     };
     in_parallel(chains.into_iter(), options.threads, replay_chain, report);
 }
@@ -87,7 +87,7 @@ impl<'a> Chain<'a> {
     /// will: two compiles of one source give different bitcode.
     fn first_job(
         &self,
-        engine: &Engine,
+        port: &Port,
         options: &ReplayOptions,
         contents: &mut Contents,
     ) -> Result<Job, Error> {
@@ -98,8 +98,8 @@ impl<'a> Chain<'a> {
                     && matches!(&step.results[..], [only] if only.content == input.content)
             };
             let maker = self.recording.steps[..self.start].iter().rposition(made_it);
-            let remade = maker
-                .and_then(|at| Self::ending_in(self.recording, at).replay(engine, options).ok());
+            let remade =
+                maker.and_then(|at| Self::ending_in(self.recording, at).replay(port, options).ok());
             let is_same_kind =
                 |it: &Finished| it.record.results().all(|output| output.kind == input.kind);
             input.content = match remade.filter(is_same_kind).and_then(|finished| finished.result) {
@@ -120,15 +120,8 @@ impl<'a> Chain<'a> {
             .fold(self.steps[0].job.clone(), |job, step| job.followed_by(&step.job))
     }
 
-    /// As one job for this comgr. If that lacks an action, it gets those that its own hiprtc would use.
-    pub fn job_for(&self, comgr: ComgrVersion) -> Job {
-        let mut job = self.job();
-        if job.actions.iter().any(|action| !comgr.has(action.kind)) {
-            let options = job.first_reader().map(|first| job.actions[first].options.clone());
-            job.actions =
-                Pipeline::of(&job).actions(comgr, &job.target, &options.unwrap_or_default());
-        }
-        job
+    pub fn compiler(&self) -> Option<&'a Compiler> {
+        self.steps[0].compiler.as_ref()
     }
 
     /// Whether it needs the result of no other chain.
@@ -138,47 +131,70 @@ impl<'a> Chain<'a> {
         !self.steps[0].job.inputs.iter().any(|input| earlier.contains(&input.content))
     }
 
-    /// Returns the last call that ran. It counts as a hit only if every call was one.
-    fn replay(&self, engine: &Engine, options: &ReplayOptions) -> Result<Finished, Error> {
-        engine.toolchain().check(&self.job().target)?;
-        let mut contents = Contents::default();
-        let first = self.first_job(engine, options, &mut contents)?;
-        let compile = |step: &Step, mut job: Job, contents| {
-            // Variables that the program only inherited get this process's values, as they would if
-            // it ran here.
-            job.environment
-                .retain(|name, value| self.recording.environment.get(name) != Some(value));
-            let inherited = engine.toolchain().variables.among(&options.compile.variables);
-            job.environment = inherited.into_iter().chain(job.environment).collect();
-            let dir = Some(step.working_dir.as_path()).filter(|dir| dir.is_dir());
-            let request =
-                Request::new(job, contents, dir.unwrap_or(options.working_dir), options.compile);
-            match step
-                .overlay
-                .as_ref()
-                .filter(|it| dir.is_none() || !Overlay::is_real(it, &request))
-            {
-                Some(manifest) if options.is_dry_run => {
-                    engine.stored_with_overlay(&request, manifest)?.ok_or(Error::NotCached)
-                }
-                None if options.is_dry_run && !engine.is_cached(&request)? => Err(Error::NotCached),
-                Some(manifest) => {
-                    let mut overlay = Overlay { manifest: manifest.clone(), ..Overlay::default() };
-                    for (_, digest) in manifest.files() {
-                        overlay.contents.add(self.recording.blob(digest)?);
-                    }
-                    let request =
-                        Request { working_dir: step.working_dir.as_path().into(), ..request };
-                    Ok(engine.compile_with_overlay(&request, &mut overlay, |_, _| false)?)
-                }
-                None => Ok(engine.compile(&request)?),
+    /// As one job for the port's comgr, with its inputs.
+    fn ported(&self, port: &Port, options: &ReplayOptions) -> Result<(Job, Contents), Error> {
+        let (job, mut contents) = (self.job(), Contents::default());
+        port.engine.toolchain().check(&job.target)?;
+        let inputs = self.first_job(port, options, &mut contents)?.inputs;
+        Ok((port.job(Job { inputs, ..job }, self.compiler(), &mut contents)?, contents))
+    }
+
+    /// Compiles it as one job, with the options that are `added`.
+    pub fn compile_whole(
+        &self,
+        port: &Port,
+        options: &ReplayOptions,
+        added: &[Text],
+    ) -> Result<Finished, Error> {
+        let (job, contents) = self.ported(port, options)?;
+        self.compile(port.engine, options, self.steps[0], job.with_added_options(added), contents)
+    }
+
+    fn compile(
+        &self,
+        engine: &Engine,
+        options: &ReplayOptions,
+        step: &Step,
+        mut job: Job,
+        contents: Contents,
+    ) -> Result<Finished, Error> {
+        // Variables that the program only inherited get this process's values, as they would if
+        // it ran here.
+        job.environment.retain(|name, value| self.recording.environment.get(name) != Some(value));
+        let inherited = engine.toolchain().variables.among(&options.compile.variables);
+        job.environment = inherited.into_iter().chain(job.environment).collect();
+        let dir = Some(step.working_dir.as_path()).filter(|dir| dir.is_dir());
+        let request =
+            Request::new(job, contents, dir.unwrap_or(options.working_dir), options.compile);
+        match step.overlay.as_ref().filter(|it| dir.is_none() || !Overlay::is_real(it, &request)) {
+            Some(manifest) if options.is_dry_run => {
+                engine.stored_with_overlay(&request, manifest)?.ok_or(Error::NotCached)
             }
-        };
-        let whole =
-            Job { inputs: first.inputs.clone(), ..self.job_for(engine.toolchain().compiler.comgr) };
-        if whole.actions != self.job().actions {
+            None if options.is_dry_run && !engine.is_cached(&request)? => Err(Error::NotCached),
+            Some(manifest) => {
+                let mut overlay = Overlay { manifest: manifest.clone(), ..Overlay::default() };
+                for (_, digest) in manifest.files() {
+                    overlay.contents.add(self.recording.blob(digest)?);
+                }
+                let request = Request { working_dir: step.working_dir.as_path().into(), ..request };
+                Ok(engine.compile_with_overlay(&request, &mut overlay, |_, _| false)?)
+            }
+            None => Ok(engine.compile(&request)?),
+        }
+    }
+
+    /// Returns the last call that ran. It counts as a hit only if every call was one.
+    fn replay(&self, port: &Port, options: &ReplayOptions) -> Result<Finished, Error> {
+        let engine = port.engine;
+        let compile = |step, job, contents| self.compile(engine, options, step, job, contents);
+        let (mut whole, contents) = self.ported(port, options)?;
+        let recorded = self.steps.iter().map(|step| step.job.actions[0].kind);
+        if !whole.actions.iter().map(|action| action.kind).eq(recorded) {
             return compile(self.steps[0], whole, contents);
         }
+        whole.actions.truncate(1);
+        let first =
+            Job { actions: whole.actions, inputs: whole.inputs, ..self.steps[0].job.clone() };
         let mut finished = compile(self.steps[0], first, contents)?;
         for pair in self.steps.windows(2) {
             if finished.result.is_none() {

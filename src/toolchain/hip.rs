@@ -18,6 +18,8 @@ use crate::util::version_numbers;
 pub struct Hip {
     pub builtin: Option<BuiltinHeader>,
     pub system: Option<SystemHeaders>,
+    /// Whether they are in comgr's own installation.
+    pub is_beside: bool,
 }
 
 /// The one header that hiprtc compiles against, which is embedded in a library.
@@ -48,9 +50,10 @@ impl Hip {
         let within = |root: PathBuf| Self {
             builtin: BuiltinHeader::find(&root, &toolchain.compiler, list, ask),
             system: SystemHeaders::find(&root, toolchain.compiler.clang.major),
+            is_beside: root == own,
         };
         let found = roots.map(within).find(|hip| hip.builtin.is_some() || hip.system.is_some());
-        found.unwrap_or(Self { builtin: None, system: None })
+        found.unwrap_or(Self { builtin: None, system: None, is_beside: false })
     }
 }
 

@@ -32,12 +32,21 @@ impl Format {
         }
     }
 
+    /// The start of a regular file, as long as the magic at most.
+    fn start_of(&self, path: &Path) -> Option<Vec<u8>> {
+        let (mut start, length) = (Vec::new(), self.magic.len() as u64);
+        let file = path.is_file().then(|| File::open(path).ok())??;
+        file.take(length).read_to_end(&mut start).ok().map(|_| start)
+    }
+
+    pub fn is_of(&self, path: &Path) -> bool {
+        self.start_of(path).is_some_and(|start| start == self.magic.as_bytes())
+    }
+
     /// Whether the file is missing, empty or in this format, so that no other data is overwritten.
     pub fn may_replace(&self, path: &Path) -> bool {
-        let mut start = Vec::new();
-        let mut read = || File::open(path)?.take(self.magic.len() as u64).read_to_end(&mut start);
         !path.exists()
-            || (path.is_file() && read().is_ok() && self.magic.as_bytes().starts_with(&start))
+            || self.start_of(path).is_some_and(|it| self.magic.as_bytes().starts_with(&it))
     }
 }
 

@@ -21,15 +21,15 @@ pub fn code(text: &str) -> String {
     format!("{fence}{pad}{}{pad}{fence}", printable(text, &[]))
 }
 
-pub fn table(heading: [&str; 2], rows: impl IntoIterator<Item = [String; 2]>) -> String {
-    let row = |cells: [String; 2]| {
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let row = |cells: [String; N]| {
         format!("\n| {} |", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
     };
-    format!(
-        "| {} |\n|---|---|{}",
-        heading.join(" | "),
-        rows.into_iter().map(row).collect::<String>()
-    )
+    let rows = String::from_iter(rows.into_iter().map(row));
+    format!("| {} |\n|{}{rows}", heading.join(" | "), "---|".repeat(N))
 }
 
 #[cfg(test)]

@@ -92,6 +92,16 @@ pub fn write_output(path: &Path, bytes: &[u8]) -> Result<(), Unwritable> {
     write().map_err(|source| Unwritable { path: path.into(), source })
 }
 
+/// Fails as [`write_output`] would for a directory, or for a file whose directory cannot be written.
+pub fn check_output(path: &Path) -> Result<(), Unwritable> {
+    let checked = match fs::metadata(path) {
+        Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Ok(_) => Ok(()),
+        Err(_) => AtomicFile::create(path, DEFAULT_MODE).map(drop),
+    };
+    checked.map_err(|source| Unwritable { path: path.into(), source })
+}
+
 /// Creates the directory if needed, and checks that it is writable.
 pub fn prepare_dir(dir: &Path) -> Result<(), Unwritable> {
     let prepared = fs::create_dir_all(dir).and_then(|()| Ok(access(dir, Access::WRITE_OK)?));

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use crate::engine::Engine;
 use crate::job::{Job, Product};
-use crate::recipe::{BUILTIN_HEADER, Pipeline, optimize_once, optimizes_once};
+use crate::recipe::{BUILTIN_HEADER, Pipeline, hip_version, optimize_once, optimizes_once};
 use crate::toolchain::{compiler_environment, discover_all};
 use crate::util::{CancelToken, Contents};
 
@@ -22,18 +22,25 @@ pub fn other_engines(own: &Engine, cancel: &CancelToken) -> Vec<Engine> {
         .collect()
 }
 
-/// The job with that release's actions and its built-in header.
+/// The job with that release's actions, built-in header and version macros.
 pub fn ported(job: &Job, other: &Engine, contents: &mut Contents) -> Option<Job> {
     let toolchain = other.toolchain();
     toolchain.check(&job.target).ok().filter(|()| job.precompiled_header().is_none())?;
     let mut inputs = job.inputs.clone();
+    let mut options = job.actions[job.first_reader()?].plain_options().to_vec();
     if let Some(input) = inputs.iter_mut().find(|input| input.name == *BUILTIN_HEADER) {
-        *input = other.builtin_input(&other.hip().builtin?, contents);
+        let header = other.hip().builtin?;
+        *input = other.builtin_input(&header, contents);
+        options = hip_version::for_release(&options, header.version);
     }
-    let options = job.actions[job.first_reader()?].plain_options();
     let environment = compiler_environment(toolchain);
-    let mut whole =
-        Pipeline::of(job).job(toolchain.compiler.comgr, &job.target, options, inputs, &environment);
+    let mut whole = Pipeline::of(job).job(
+        toolchain.compiler.comgr,
+        &job.target,
+        &options,
+        inputs,
+        &environment,
+    );
     if optimizes_once(job) {
         whole = optimize_once(whole, toolchain.compiler.clang);
     }

@@ -1,15 +1,14 @@
 //! `build --compile-commands`.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::loaded::{Compiler, Loaded};
 use super::{Build, Emit, Work};
-use crate::build::{
-    Entry, Origin, Planner, Settings, Source, SourceKind, Unit, count_values, read_compile_commands,
-};
+use crate::build::{Entry, Planner, Settings, Source, Unit};
 use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
+use crate::cli::project;
 use crate::engine::Engine;
 use crate::job::{Product, Target};
 use crate::util::{Text, counted};
@@ -29,18 +28,12 @@ impl Build {
         own: &Settings,
         database: &Path,
     ) -> Result<Exit, Failure> {
-        let entries = self.selected(database)?;
+        let entries = project::entries(database, &self.files)?;
         let Compiler { engine, note, .. } = loaded.get()?;
         let (mut exit, mut prepared, mut skipped) = (Exit::Done, Vec::new(), 0_u64);
         let mut notes = BTreeSet::from_iter(note.clone());
         for entry in &entries {
-            let ask = |words: &[Text]| count_values(engine, words);
-            let options = entry.device_options(engine.toolchain().compiler.comgr, &ask);
-            let options = options.map_err(Failure::from).transpose();
-            let prepare = |options: Vec<Text>| {
-                self.prepare(engine, own, &entry.directory, &entry.file, &options, &mut notes)
-            };
-            match options.map(|options| options.and_then(prepare)) {
+            match self.prepare(engine, own, entry, &mut notes).transpose() {
                 Some(Ok(entry)) => prepared.push(entry),
                 Some(Err(failure)) => {
                     exit = exit.max(failure.about(&Text::from(&entry.file).to_string()).report())
@@ -78,57 +71,24 @@ impl Build {
         Ok(exit.max(self.build_all(common, engine, own, work)?))
     }
 
-    /// The entries of the files that were named, or else all.
-    fn selected(&self, database: &Path) -> Result<Vec<Entry>, Failure> {
-        let mut entries = read_compile_commands(database)?;
-        if self.files.is_empty() {
-            return Ok(entries);
-        }
-        let wanted = Vec::from_iter(self.files.iter().map(|file| file.canonicalize().ok()));
-        let is_wanted: HashSet<&PathBuf> = wanted.iter().flatten().collect();
-        let mut found = HashSet::new();
-        entries.retain(|entry| {
-            let path = entry.path().canonicalize().ok().filter(|it| is_wanted.contains(it));
-            path.map(|path| found.insert(path)).is_some()
-        });
-        match self
-            .files
-            .iter()
-            .zip(&wanted)
-            .find(|(_, it)| it.as_ref().is_none_or(|it| !found.contains(it)))
-        {
-            Some((file, _)) => {
-                let (file, database) = (Text::from(&**file), Text::from(database));
-                Err(Failure::usage(format!("{database} has no entry for {file}")))
-            }
-            None => Ok(entries),
-        }
-    }
-
+    /// `None` for an entry with no HIP device code.
     fn prepare(
         &self,
         engine: &Engine,
         own: &Settings,
-        dir: &Path,
-        file: &Path,
-        options: &[Text],
+        entry: &Entry,
         notes: &mut BTreeSet<String>,
-    ) -> Result<Prepared, Failure> {
-        let flags = self.compile.with_defaults(options, None);
-        let ask = |words: &[Text]| Ok(count_values(engine, words)?);
-        let (mut settings, _) =
-            flags.settings_in(dir.into(), own.emit, own.options.clone(), &ask)?;
-        settings.origin = Origin::Entry;
-        if flags.names_targets() || !own.flags.targets.is_empty() {
-            settings.flags.targets = own.flags.targets.clone();
-        }
+    ) -> Result<Option<Prepared>, Failure> {
+        let Some(mut settings) = project::settings(entry, engine, &self.compile, own)? else {
+            return Ok(None);
+        };
         // Its symbols may be defined in other entries.
         if settings.flags.has_rdc() && self.emit == Emit::CodeObject {
             settings.emit = Product::Object;
         }
-        let (targets, about_targets) = flags.targets(&settings, engine.toolchain())?;
+        let (targets, about_targets) = self.compile.targets(&settings, engine.toolchain())?;
         notes.extend(about_targets);
-        let source = Source::read_in(dir, file, Some(SourceKind::Hip))?;
-        Ok(Prepared { path: dir.join(file), source, settings, targets })
+        let (path, source) = (entry.directory.join(&entry.file), project::source(entry)?);
+        Ok(Some(Prepared { path, source, settings, targets }))
     }
 }

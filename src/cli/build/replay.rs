@@ -12,19 +12,25 @@ use crate::job::{Job, Outcome};
 use crate::recording::{self, Recording, ReplayOptions, Replayed};
 use crate::util::Text;
 
-pub fn replay(common: &Common, path: &Path, options: &ReplayOptions) -> Result<Exit, Failure> {
+pub fn open_recording(path: &Path) -> Result<Recording, Failure> {
     let recording = Recording::open(path)?;
     if recording.is_cut_off {
         print::warning(format!("{} is cut off; what comes before is replayed", Text::from(path)));
     } else if recording.steps.is_empty() {
         print::note(format!("{} holds no calls", Text::from(path)));
     }
+    Ok(recording)
+}
+
+pub fn replay(common: &Common, path: &Path, options: &ReplayOptions) -> Result<Exit, Failure> {
+    let recording = open_recording(path)?;
     let store = common.open_store()?;
     let engine = common.announced_engine(&store, None)?;
     let mut compilers = recording.steps.iter().flat_map(|step| &step.compiler);
     if let Some(then) = compilers.find(|then| then.content != engine.toolchain().compiler.content) {
         print::note(format!(
-            "it was recorded with another comgr ({}, {}); to fill a store for that one, give it as --comgr",
+            "it was recorded with another comgr ({}, {}); to fill a store for that one, give it as --comgr, or to \
+             see what changes, as --old-comgr to `compare`",
             then.comgr, then.library
         ));
     }

@@ -34,7 +34,7 @@ impl Prewarm {
         let count = cluster::run_shard(ShardOptions {
             shard,
             inputs: &self.inputs,
-            miopen: self.miopen.as_deref(),
+            miopen: self.miopen.library.as_deref(),
             comgr: &common.named_comgr().unwrap_or_default(),
             store: common.store_settings(),
             remote: common.settings.remote.clone(),
