@@ -123,7 +123,8 @@ pub fn of_action(log: &[u8], action: usize) -> Vec<u8> {
 /// A one-line reason why a job produced no result.
 pub fn reason(outcome: &Outcome, log: &[u8]) -> String {
     let said = last_diagnostics(log);
-    let first_error = said.lines().find(|line| line.contains("error")).or(said.lines().next());
+    let with = |word| said.lines().find(|line| line.contains(word));
+    let first_error = with("error: ").or(with("error")).or(said.lines().next());
     let reason = outcome.crash().map(|crash| &*crash.signature).or(first_error);
     Text::from(reason.unwrap_or("the compiler gave no reason")).to_string()
 }

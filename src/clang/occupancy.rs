@@ -24,10 +24,8 @@ enum Rule {
     OneSimd,
     /// Up to clang 19.
     LargestGroup,
-    /// Up to clang 21: the size of work-group that gives the most waves.
+    /// The size of work-group that gives the most waves.
     BestGroup,
-    /// As the former, with LDS rounded up to the hardware's blocks.
-    BestGroupInBlocks,
 }
 
 /// What a kernel asks of the GPU.
@@ -48,20 +46,13 @@ struct Simd {
     vgprs: u64,
     vgpr_block: u64,
     lds_bytes: u64,
-    lds_block: u64,
     is_rdna: bool,
 }
 
-const GCN: Simd = Simd {
-    max_waves: 10,
-    vgprs: 256,
-    vgpr_block: 4,
-    lds_bytes: 64 << 10,
-    lds_block: 512,
-    is_rdna: false,
-};
+const GCN: Simd =
+    Simd { max_waves: 10, vgprs: 256, vgpr_block: 4, lds_bytes: 64 << 10, is_rdna: false };
 const CDNA2: Simd = Simd { max_waves: 8, vgprs: 512, vgpr_block: 8, ..GCN };
-const CDNA4: Simd = Simd { lds_bytes: 160 << 10, lds_block: 1280, ..CDNA2 };
+const CDNA4: Simd = Simd { lds_bytes: 160 << 10, ..CDNA2 };
 const RDNA1: Simd = Simd { max_waves: 20, vgprs: 512, is_rdna: true, ..GCN };
 const RDNA2: Simd = Simd { max_waves: 16, vgpr_block: 8, ..RDNA1 };
 const LARGE_RDNA3: Simd = Simd { vgprs: 768, vgpr_block: 12, ..RDNA2 };
@@ -94,14 +85,13 @@ impl Simd {
         (self.vgprs * scale / given.next_multiple_of(self.vgpr_block * scale)).min(by_sgprs)
     }
 
-    fn waves_by_work_groups(self, needs: &Needs, rule: Rule, rounds_lds: bool) -> u64 {
+    fn waves_by_work_groups(self, needs: &Needs, rule: Rule) -> u64 {
         let compute_units = if self.is_rdna && needs.rsrc1 & WGP_MODE != 0 { 2 } else { 1 };
         let simds = if self.is_rdna { 2 * compute_units } else { 4 };
         let (slots, barriers) = (simds * self.max_waves, 16 * compute_units);
         let lanes = if needs.is_wave32 { 32 } else { 64 };
         let size = needs.max_work_group.clamp(1, MAX_WORK_GROUP).div_ceil(lanes);
-        let block = if rounds_lds { self.lds_block } else { 1 };
-        let lds = needs.lds_bytes.min(u32::MAX.into()).next_multiple_of(block).max(1);
+        let lds = needs.lds_bytes.max(1);
         // A group of one wave needs no barrier.
         let fitting = |slots: u64, barriers: u64| match size {
             1 => slots,
@@ -128,18 +118,13 @@ impl Occupancy {
         let rule = match clang_major {
             Some(..=15) => Rule::OneSimd,
             Some(..=19) => Rule::LargestGroup,
-            Some(..=21) => Rule::BestGroup,
-            _ => Rule::BestGroupInBlocks,
+            _ => Rule::BestGroup,
         };
-        let waves = |rule, rounds_lds| {
-            let by_work_groups = simd.waves_by_work_groups(needs, rule, rounds_lds);
+        let waves = |rule| {
+            let by_work_groups = simd.waves_by_work_groups(needs, rule);
             simd.waves_by_registers(needs).min(by_work_groups).clamp(1, simd.max_waves)
         };
-        Some(Self {
-            waves: waves(rule, rule == Rule::BestGroupInBlocks),
-            rule,
-            neutral_waves: waves(Rule::LargestGroup, true),
-        })
+        Some(Self { waves: waves(rule), rule, neutral_waves: waves(Rule::LargestGroup) })
     }
 
     /// The waves of both by one rule, so that a change in clang's counting is not taken for a change

@@ -57,6 +57,8 @@ pub struct Chain<'a> {
     steps: Vec<&'a Step>,
 }
 
+type Remake<'a> = &'a dyn Fn(Chain) -> Result<Finished, Error>;
+
 /// The longest first.
 pub fn chains(recording: &Recording) -> Vec<Chain<'_>> {
     let steps = &recording.steps;
@@ -83,23 +85,17 @@ impl<'a> Chain<'a> {
         }
     }
 
-    /// The first step. A link gets the new results of the calls that made its inputs, as the program
+    /// The first step's. A link gets the new results of the calls that made its inputs, as the program
     /// will: two compiles of one source give different bitcode.
-    fn first_job(
-        &self,
-        port: &Port,
-        options: &ReplayOptions,
-        contents: &mut Contents,
-    ) -> Result<Job, Error> {
-        let mut job = self.steps[0].job.clone();
-        for input in &mut job.inputs {
+    fn inputs(&self, remake: Remake, contents: &mut Contents) -> Result<Vec<Input>, Error> {
+        let mut inputs = self.steps[0].job.inputs.clone();
+        for input in &mut inputs {
             let made_it = |step: &Step| {
                 step.job.actions[0].kind.output().is_some()
                     && matches!(&step.results[..], [only] if only.content == input.content)
             };
             let maker = self.recording.steps[..self.start].iter().rposition(made_it);
-            let remade =
-                maker.and_then(|at| Self::ending_in(self.recording, at).replay(port, options).ok());
+            let remade = maker.and_then(|at| remake(Self::ending_in(self.recording, at)).ok());
             let is_same_kind =
                 |it: &Finished| it.record.results().all(|output| output.kind == input.kind);
             input.content = match remade.filter(is_same_kind).and_then(|finished| finished.result) {
@@ -110,7 +106,7 @@ impl<'a> Chain<'a> {
                 },
             };
         }
-        Ok(job)
+        Ok(inputs)
     }
 
     /// As one job.
@@ -132,10 +128,10 @@ impl<'a> Chain<'a> {
     }
 
     /// As one job for the port's comgr, with its inputs.
-    fn ported(&self, port: &Port, options: &ReplayOptions) -> Result<(Job, Contents), Error> {
+    fn ported(&self, port: &Port, remake: Remake) -> Result<(Job, Contents), Error> {
         let (job, mut contents) = (self.job(), Contents::default());
         port.engine.toolchain().check(&job.target)?;
-        let inputs = self.first_job(port, options, &mut contents)?.inputs;
+        let inputs = self.inputs(remake, &mut contents)?;
         Ok((port.job(Job { inputs, ..job }, self.compiler(), &mut contents)?, contents))
     }
 
@@ -146,7 +142,8 @@ impl<'a> Chain<'a> {
         options: &ReplayOptions,
         added: &[Text],
     ) -> Result<Finished, Error> {
-        let (job, contents) = self.ported(port, options)?;
+        let remake = |maker: Chain| maker.compile_whole(port, options, added);
+        let (job, contents) = self.ported(port, &remake)?;
         self.compile(port.engine, options, self.steps[0], job.with_added_options(added), contents)
     }
 
@@ -187,7 +184,7 @@ impl<'a> Chain<'a> {
     fn replay(&self, port: &Port, options: &ReplayOptions) -> Result<Finished, Error> {
         let engine = port.engine;
         let compile = |step, job, contents| self.compile(engine, options, step, job, contents);
-        let (mut whole, contents) = self.ported(port, options)?;
+        let (mut whole, contents) = self.ported(port, &|maker| maker.replay(port, options))?;
         let recorded = self.steps.iter().map(|step| step.job.actions[0].kind);
         if !whole.actions.iter().map(|action| action.kind).eq(recorded) {
             return compile(self.steps[0], whole, contents);

@@ -90,7 +90,8 @@ pub fn minimize_arguments(finding: &Finding) -> Option<String> {
         return Some(format!("minimize {id} --out crash-{id:.6}"));
     }
     // Without the place, which changes as the source shrinks.
-    let words = message.as_ref()?.split_once("error: ")?.1;
+    let message = message.as_deref()?;
+    let words = message.split_once("error: ").map_or(message, |(_, words)| words);
     let pattern = Text::from(regex_lite::escape(words)).shell_word();
     Some(format!("minimize {id} --match={pattern} --out error-{id:.6}"))
 }

@@ -13,6 +13,7 @@ pub mod reduction;
 pub mod servers;
 pub mod session;
 pub mod slurm;
+pub mod spills;
 pub mod tree;
 
 use std::path::{Path, PathBuf};
