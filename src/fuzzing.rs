@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::build::parse_compile_commands;
-use crate::clang::{ObjectTarget, code_object, log, pch, scan};
+use crate::clang::{ObjectTarget, code_object, log, offload_bundle, pch, scan};
 use crate::job::{Record, Target, normalize};
 use crate::minimize::inputs::CrashScript;
 use crate::miopen::{GpuChoice, Inputs};
@@ -51,6 +51,7 @@ pub fn parse(name: &str, bytes: &[u8]) {
                 normalize(&text),
             );
             let _ = (code_object::kernels(bytes), ObjectTarget::of(bytes), pch::clang_major(bytes));
+            offload_bundle::processors(bytes);
             crate::engine::prepare_header(&mut bytes.to_vec());
         }
         _ => panic!("no parser is named {name}"),

@@ -3,6 +3,7 @@
 //! `cargo bench -- NAME...` runs the benchmarks whose names begin so; with no name, all but C-Vise.
 
 mod always_on;
+mod built;
 mod minimize;
 mod prewarm;
 mod speed;
@@ -33,6 +34,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("prewarm-mixed", prewarm::mixed),
     ("prewarm-resnet50", prewarm::resnet50),
     ("capture", prewarm::capture),
+    ("compare", built::ten_thousand_kernels),
     ("team", team::resnet50),
     ("cvise", minimize::against_cvise),
 ];

@@ -5,14 +5,13 @@ use std::path::PathBuf;
 
 use super::common::Common;
 use super::failure::Failure;
-use super::print;
 use super::progress::ProgressLine;
 use crate::capture::Card;
 use crate::engine::EnginePool;
 use crate::job::Target;
 use crate::miopen::{GpuChoice, Keys};
 use crate::prewarm::{InputOptions, Progress};
-use crate::util::counted;
+use crate::util::{Notice, counted};
 
 #[derive(clap::Args)]
 pub struct MiopenFlags {
@@ -58,6 +57,7 @@ pub fn read_keys(
     options: &InputOptions,
     paths: &[PathBuf],
     threads: NonZeroUsize,
+    notify: fn(Notice),
 ) -> Result<Keys, Failure> {
     let line = ProgressLine::new();
     let new_pool = || Ok(EnginePool::new(common.open_store()?, threads));
@@ -68,7 +68,7 @@ pub fn read_keys(
         }
         Progress::Notice(notice) => {
             line.clear();
-            print::notice(notice);
+            notify(notice);
         }
     })
 }

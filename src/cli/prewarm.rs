@@ -97,7 +97,13 @@ impl Prewarm {
             Some(shard) if self.slurm_task => return self.slurm_task(common, shard),
             _ => {}
         }
-        let keys = read_keys(common, &self.input_options(common), &self.inputs, self.threads())?;
+        let keys = read_keys(
+            common,
+            &self.input_options(common),
+            &self.inputs,
+            self.threads(),
+            print::notice,
+        )?;
         if self.list {
             // A key's shard depends on its source.
             let miopen = self.shard.map(|_| self.open_miopen(common, &keys)).transpose()?;

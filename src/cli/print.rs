@@ -75,6 +75,6 @@ pub fn error(text: impl Display) {
 pub fn notice(notice: Notice) {
     match notice {
         Notice::Note(text) => note(text),
-        Notice::Warning(text) => warning(text),
+        Notice::Warning(text) | Notice::Miss(text) => warning(text),
     }
 }

@@ -41,7 +41,7 @@ impl Input<'_> {
         let (source, args, arch) = match self {
             Self::Source { name, target, .. } => (name.clone(), None, (*target).clone()),
             Self::Key { key, gpu, .. } => {
-                (key.source_name().into(), Some(key.args.clone()), gpu.target.clone())
+                (key.source_name().into(), Some(key.stable_args()), gpu.target.clone())
             }
             Self::Chain(chain) => (chain.job().source_name(), None, chain.job().target),
         };

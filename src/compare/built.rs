@@ -127,7 +127,7 @@ fn read_cache(path: &Path) -> Result<Option<Vec<Listed>>, Error> {
     let read_row = |row: &Row| {
         let object = row.object().map_err(|defect| defect.to_string());
         let source = Text::from(row.key.source_name());
-        let read = |object: Vec<u8>| Ok(read_code(&object, &source, Some(&row.key.args))?);
+        let read = |object: Vec<u8>| Ok(read_code(&object, &source, Some(&row.key.stable_args()))?);
         object.and_then(read).map_err(|defect| {
             bad(path, format!("has a bad row for {source} ({defect}); see `prewarm --check`"))
         })

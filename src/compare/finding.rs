@@ -23,9 +23,9 @@ pub enum Verdict {
     Skipped,
     Removed,
     Added,
-    Changed,
-    Better,
     Fixed,
+    Better,
+    Changed,
     Same,
 }
 
@@ -64,7 +64,7 @@ pub enum Misfit {
 }
 
 /// Options that have cured a regression, and where that is told.
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize)]
 pub struct KnownFlags {
     pub flags: &'static str,
     pub reference: &'static str,
@@ -127,6 +127,10 @@ impl Finding {
         self.usage.both().into_iter().flat_map(changes)
     }
 
+    pub fn names(&self) -> (&Text, &Target, Option<&str>) {
+        (&self.subject.source, &self.subject.arch, self.kernel.as_deref())
+    }
+
     /// Within a verdict, the greater comes first: a kernel that begins to spill, then the losses or
     /// gains from the gravest figure on, and then the other figures' growth in thousandths.
     fn weight(&self) -> (bool, [i128; Figure::ALL.len()]) {
@@ -143,7 +147,7 @@ impl Finding {
 
 impl Comparison {
     pub fn new(mut findings: Vec<Finding>, subjects: Vec<Arc<Subject>>) -> Self {
-        findings.sort_by(|one, other| one.subject.source.cmp(&other.subject.source));
+        findings.sort_by(|one, other| one.names().cmp(&other.names()));
         findings.sort_by_cached_key(|it| (it.verdict, Reverse(it.weight())));
         Self { findings, subjects }
     }
@@ -164,9 +168,9 @@ mod tests {
             (usage(5, 20, 9), usage(0, 800, 9), Verdict::Worse),
             (usage(0, 0, 9), None, Verdict::Removed),
             (None, usage(3, 12, 9), Verdict::Added),
+            (usage(5, 20, 9), usage(0, 0, 99), Verdict::Better),
             (usage(0, 0, 9), usage(0, 0, 18), Verdict::Changed),
             (usage(0, 0, 50), usage(0, 0, 60), Verdict::Changed),
-            (usage(5, 20, 9), usage(0, 0, 99), Verdict::Better),
             (usage(5, 20, 9), usage(5, 20, 9), Verdict::Same),
         ];
         let (source, args, compiles) = Default::default();

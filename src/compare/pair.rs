@@ -1,6 +1,6 @@
 //! One value for each side of a comparison.
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Pair<T> {
     pub old: T,
     pub new: T,

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::job::Target;
 use crate::util::Text;
 
+const UNSET_NUMBERS: [&str; 2] = ["-DMIO_BN_N_ELEMENTS=", "-DMIO_BN_GRP0_FINAL="];
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
     /// The source's file name, and `.o`, or `.obj` on Windows.
@@ -42,11 +44,18 @@ impl Key {
     /// MIOpen 7.2 sets two of batch norm's numbers only for variant 2. Later releases start both at 1.
     pub fn is_unstable(&self) -> bool {
         let value = |name| self.args.split_whitespace().find_map(|word| word.strip_prefix(name));
-        let numbers = ["-DMIO_BN_N_ELEMENTS=", "-DMIO_BN_GRP0_FINAL="].map(value);
+        let numbers = UNSET_NUMBERS.map(value);
         self.name.starts_with("MIOpenBatchNorm")
             && value("-DMIO_BN_VARIANT=").is_some_and(|variant| variant != "2")
             && numbers[0].is_some()
             && numbers.into_iter().flatten().any(|number| number != "1")
+    }
+
+    /// The options, without those that change from run to run.
+    pub fn stable_args(&self) -> String {
+        let unstable = if self.is_unstable() { &UNSET_NUMBERS[..] } else { &[] };
+        let is_stable = |word: &&str| !unstable.iter().any(|start| word.starts_with(start));
+        Vec::from_iter(self.args.split(' ').filter(is_stable)).join(" ")
     }
 
     /// Whether MIOpen makes the source at run time: with MLIR, or from a string that it names by hash.

@@ -55,6 +55,7 @@ impl Inputs {
         for path in paths {
             let info = read_input(path, &inputs.worklist, &mut inputs.seen)?;
             info.warnings.into_iter().map(Notice::Warning).for_each(notify);
+            info.unstable_warning.into_iter().map(Notice::Miss).for_each(notify);
             // Driver lines hold for any MIOpen.
             inputs.consumers.extend(info.writers.into_iter().filter(|_| info.has_keys));
             let lines = if info.has_keys {
@@ -78,7 +79,7 @@ impl Inputs {
             self.consumers.push(Consumer { place, version: version.clone(), hip: *hip });
         }
         if let Some(warning) = capture.description.unstable_warning() {
-            notify(Notice::Warning(format!("{}: {warning}", capture.path)));
+            notify(Notice::Miss(format!("{}: {warning}", capture.path)));
         }
         self.captures.push(capture.into());
         Ok(())

@@ -64,4 +64,6 @@ pub fn cannot(what: &'static str) -> impl Fn(io::Error) -> Cannot {
 pub enum Notice {
     Note(String),
     Warning(String),
+    /// A warning that a cache will miss.
+    Miss(String),
 }

@@ -142,6 +142,9 @@ fn resnet50_has_no_finding_against_itself_and_a_planted_spill_comes_first() {
     assert_eq!(ran.verdicts()[0], format!("worse {victim}"));
     assert!(ran.rows()[0]["new"]["vgpr_spills"] != 0);
 
-    let caches = project.run("compare old old --json").exits(0).rows();
-    assert!(caches.len() == rows.len() && caches.iter().all(|it| it["args"].is_string()));
+    // Some of MIOpen's keys are other ones in each run.
+    capture(&project, &workload("resnet50.txt"));
+    project.run("prewarm a.capture --out new").exits(0);
+    let caches = project.run("compare old new --json").exits(0).rows();
+    assert!(caches.len() == rows.len() && caches.iter().all(|it| it["verdict"] == "same"));
 }

@@ -3,12 +3,13 @@
 use crate::support::{Comgr, Project, elf};
 
 #[test]
-fn build_show_and_cache() {
+fn build_show_compare_and_cache() {
     let Some(project) = Project::any() else { return };
     project.kernel("k.hip", "#define VALUE 111111");
     assert!(elf::stores(&project.built("k.hip", false), 111111));
     let id = project.build("k.hip").id();
     project.run(&format!("show {id} --temps temps")).exits(0).prints("temps/k.s");
+    project.run("compare out out --check").exits(0).prints("1 same");
     project.run("cache export all.bundle").exits(0);
     project.run("cache import all.bundle --store other").exits(0);
     project.built("k.hip --store other", true);

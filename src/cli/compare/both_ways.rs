@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::inputs::{Inputs, Side, unlinked_if_rdc};
 use super::{Compare, Compared};
@@ -13,7 +14,7 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::progress::ProgressLine;
 use crate::cli::{describe, print};
 use crate::compare::{Builder, Comparison, Input, Misfit, Pair, Verdict, Way, find_flags};
-use crate::engine::{CompileOptions, Engine, Port};
+use crate::engine::{Engine, Port};
 use crate::job::{Compiler, Product, Target};
 use crate::miopen::{self, KernelPlanner};
 use crate::recording::{ReplayOptions, chains};
@@ -48,9 +49,9 @@ impl Compare {
             },
         };
         let line = ProgressLine::new();
-        let total = 2 * inputs.len();
+        let (started, total) = (Instant::now(), 2 * inputs.len());
         let progress = |ended| {
-            if total > 2 {
+            if started.elapsed().as_secs() > 0 {
                 line.update(|| format!("{ended} of {total} compiles"));
             }
         };
@@ -90,8 +91,7 @@ impl Compare {
         let old = Engine::new(store, &old.library)?;
         let side = |engine: Engine, flags: CompileFlags| {
             let ask = |words: &[Text]| Ok(count_values(&engine, words)?);
-            let options =
-                CompileOptions { is_one_of_many: true, ..common.compile_options(self.retry) };
+            let options = common.compile_options(self.retry);
             let (settings, files) =
                 flags.settings_in(current_dir()?, Product::CodeObject, options, &ask)?;
             Ok::<_, Failure>((Side { settings: unlinked_if_rdc(settings), engine, flags }, files))

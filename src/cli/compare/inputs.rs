@@ -17,7 +17,7 @@ use crate::job::{Product, Target};
 use crate::miopen::{CAPTURE_FORMAT, Keys, Miopen};
 use crate::prewarm::InputOptions;
 use crate::recording::{self, Recording};
-use crate::util::Text;
+use crate::util::{Notice, Text};
 
 /// One side's compiler, with its flags as they were given and as they were parsed.
 pub struct Side {
@@ -77,7 +77,11 @@ impl Compare {
             let options = self.miopen.input_options(common, flags.named_targets());
             // Both sides get the same sources, whichever MIOpen wrote a log.
             let options = InputOptions { allows_mismatch: true, ..options };
-            let keys = read_keys(common, &options, &of_miopen, self.threads())?;
+            let notify = |notice| match notice {
+                Notice::Miss(_) => {}
+                other => print::notice(other),
+            };
+            let keys = read_keys(common, &options, &of_miopen, self.threads(), notify)?;
             let miopen = options.open_miopen(&keys, &print::notice)?;
             inputs.miopen = Some((keys, miopen));
         }

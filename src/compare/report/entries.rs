@@ -40,12 +40,11 @@ impl<'a> Report<'a> {
     pub fn entries(&self) -> impl Iterator<Item = Entry<'a>> {
         let findings = &self.comparison.findings;
         let common = common_options(findings);
-        // MIOpen compiles one source in many variants, which all fail alike.
+        // MIOpen compiles one source in many variants, which often fare alike.
         let are_alike = |one: &Finding, other: &Finding| {
-            let key = |it: &Finding| (it.verdict, it.subject.arch.clone(), it.reason.clone());
-            one.verdict == Verdict::Skipped
-                && one.subject.source == other.subject.source
-                && key(one) == key(other)
+            one.verdict != Verdict::Broken
+                && (one.names(), &one.reason) == (other.names(), &other.reason)
+                && (one.usage, &one.restored_by) == (other.usage, &other.restored_by)
         };
         let groups = findings.chunk_by(are_alike);
         groups.filter(|it| it[0].verdict != Verdict::Same || it[0].reason.is_some()).map(
@@ -54,7 +53,7 @@ impl<'a> Report<'a> {
                 let subject = &*finding.subject;
                 let variant = match group.len() {
                     1 => variant(subject, &common),
-                    count => Some(counted(count, "compile")),
+                    count => Some(counted(count, "variant")),
                 };
                 let name = finding.kernel.as_ref().or(finding.kernel_names.first());
                 let failed = [&subject.compiles.new, &subject.compiles.old].into_iter().flatten();

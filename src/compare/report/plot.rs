@@ -5,7 +5,7 @@ use quick_xml::escape::escape;
 use super::entries::{CAVEAT, Entry, Report, shortened};
 use super::summary::counts;
 use crate::compare::figures::{Change, Figure};
-use crate::compare::finding::Verdict;
+use crate::compare::finding::{Subject, Verdict};
 
 const MAX_ROWS: usize = 25;
 const MARGIN: usize = 16;
@@ -98,7 +98,7 @@ pub fn plot(report: &Report) -> String {
         canvas.text((column_start(at), 94), INK, true, &format!("{figure}{unit}"));
     }
     let mut y = 102;
-    for (at, Entry { finding, kernel, place, change, .. }) in rows.iter().enumerate() {
+    for (at, Entry { finding, kernel, change, .. }) in rows.iter().enumerate() {
         if at % 2 == 0 {
             canvas.bar((MARGIN / 2, y), (width - MARGIN, ROW_HEIGHT), "#f3f5f7");
         }
@@ -108,7 +108,9 @@ pub fn plot(report: &Report) -> String {
             _ => GREY,
         };
         canvas.text((MARGIN, y + 17), color, true, &finding.verdict.to_string());
-        let names = [(17, INK, kernel.as_deref().unwrap_or_default()), (32, GREY, place)];
+        let Subject { source, arch, .. } = &*finding.subject;
+        let place = format!("{source} [{}]", arch.processor);
+        let names = [(17, INK, kernel.as_deref().unwrap_or_default()), (32, GREY, &place)];
         for (down, color, name) in names {
             canvas.text(
                 (MARGIN + VERDICT_WIDTH, y + down),

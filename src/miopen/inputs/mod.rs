@@ -27,6 +27,7 @@ pub struct InputInfo {
     /// The builds of MIOpen that wrote a log.
     pub writers: Vec<Consumer>,
     pub warnings: Vec<String>,
+    pub unstable_warning: Option<String>,
     pub capture: Option<Capture>,
     pub driver_lines: DriverLines,
     pub has_keys: bool,
@@ -79,13 +80,13 @@ pub fn read_input(
     if reader.generated > 0 {
         reader.warn("leaving out the kernels whose source MIOpen makes at run time");
     }
-    if reader.unstable > 0 {
-        reader.warn(
-            "its batch-norm keys hold an uninitialised number (MIO_BN_N_ELEMENTS) that changes from run to \
-             run, so those will miss and MIOpen will compile them again; releases after ROCm 7.2 fix that",
-        );
-    }
-    Ok(InputInfo { has_keys: reader.keys > 0, ..reader.remarks })
+    let unstable_warning = (reader.unstable > 0).then(|| {
+        format!(
+            "{name}: its batch-norm keys hold an uninitialised number (MIO_BN_N_ELEMENTS) that changes from run to \
+             run, so those will miss and MIOpen will compile them again; releases after ROCm 7.2 fix that"
+        )
+    });
+    Ok(InputInfo { has_keys: reader.keys > 0, unstable_warning, ..reader.remarks })
 }
 
 impl Reader<'_> {
