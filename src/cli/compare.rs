@@ -33,6 +33,7 @@ use crate::util::write::{check_output, write_output};
     comgr-sandbox compare main-build/ build/ --check --markdown kernels.md"
 )]
 pub struct Compare {
+    /// What to build both ways, or else OLD and NEW
     #[arg(required_unless_present_any = ["compile_commands", "clang_options"], value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// The comgr to compare --comgr with, or its installation
@@ -62,7 +63,7 @@ pub struct Compare {
     /// How many jobs to run at once [default: one for each core]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    #[command(flatten, next_help_heading = "When building both ways")]
+    #[command(flatten, next_help_heading = "Targets, and how to build")]
     compile: CompileFlags,
     #[command(flatten)]
     miopen: MiopenFlags,
@@ -98,8 +99,15 @@ impl Compare {
         if let Some(path) = &self.plot {
             write_output(path, report::plot(&report).as_bytes())?;
         }
-        let fails = self.check && findings.iter().any(|it| it.verdict.is_regression());
-        Ok(exit.max(if fails { Exit::Rejected } else { Exit::Done }))
+        if findings.iter().all(|it| it.usage.both().is_none() && it.verdict != Verdict::Broken) {
+            print::warning("no kernel is on both sides, with the same name and processor");
+        }
+        let checked = findings.iter().filter(|_| self.check).map(|finding| match finding.verdict {
+            Verdict::Broken | Verdict::Worse => Exit::Rejected,
+            _ if finding.subject.hit_limits() => Exit::Limit,
+            _ => Exit::Done,
+        });
+        Ok(checked.fold(exit, Exit::max))
     }
 
     /// Before a long build is wasted.
@@ -118,13 +126,20 @@ impl Compare {
     }
 
     fn built(&self) -> Result<Compared, Failure> {
-        let needs_compiler = self.find_flags
-            || self.compile_commands.is_some()
-            || self.compile.are_given_beside_targets()
-            || self.miopen.are_given();
-        let ([old, new], false) = (&self.inputs[..], needs_compiler) else {
+        let needing_a_compiler = [
+            (self.find_flags, "--find-flags needs"),
+            (self.compile_commands.is_some(), "--compile-commands needs"),
+            (self.compile.are_given_beside_targets(), "flags for the compiler need"),
+            (self.miopen.are_given(), "--miopen, --gpu and --cus need"),
+        ];
+        if let Some((_, what)) = needing_a_compiler.iter().find(|it| it.0) {
+            return Err(Failure::usage(format!(
+                "{what} inputs to build, and --old-comgr or --old-flags"
+            )));
+        }
+        let [old, new] = &self.inputs[..] else {
             return Err(Failure::usage(
-                "give --old-comgr or --old-flags to build both ways, or else only OLD and NEW that are built already",
+                "give --old-comgr or --old-flags to build both ways, or else OLD and NEW that are built already",
             ));
         };
         let paths = Pair::<&Path> { old, new };
@@ -132,10 +147,6 @@ impl Compare {
         let targets = self.compile.named_targets();
         if !targets.is_empty() {
             comparison.findings.retain(|it| targets.iter().any(|gpu| it.subject.arch.runs_on(gpu)));
-        }
-        let is_unpaired = |verdict| matches!(verdict, Verdict::Added | Verdict::Removed);
-        if comparison.findings.iter().all(|it| is_unpaired(it.verdict)) {
-            print::warning("no kernel is in both, with the same name and processor");
         }
         Ok(Compared {
             comparison,

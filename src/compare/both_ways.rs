@@ -7,7 +7,7 @@ use super::pairing::{Listed, pair_up};
 use super::{Error, Pair};
 use crate::build::{Planner, Source, as_under_clang};
 use crate::clang::code_object::{self, Kernel, demangle};
-use crate::clang::log;
+use crate::clang::{ObjectTarget, log};
 use crate::engine::{Finished, Port};
 use crate::job::{Job, Outcome, Stage, Target};
 use crate::miopen::{self, Gpu, KernelPlanner, Key};
@@ -24,8 +24,19 @@ pub struct Way<'a> {
 }
 
 pub enum Input<'a> {
-    Source { name: Text, source: &'a Source, target: &'a Target, planners: Box<Pair<Planner<'a>>> },
-    Key { key: Key, has_siblings: bool, gpu: &'a Gpu, planners: &'a Pair<KernelPlanner<'a>> },
+    Source {
+        name: Text,
+        args: Option<String>,
+        source: &'a Source,
+        target: &'a Target,
+        planners: Box<Pair<Planner<'a>>>,
+    },
+    Key {
+        key: Key,
+        has_siblings: bool,
+        gpu: &'a Gpu,
+        planners: &'a Pair<KernelPlanner<'a>>,
+    },
     Chain(Chain<'a>),
 }
 
@@ -37,13 +48,19 @@ pub struct Builder<'a> {
 type Built = (Compile, Vec<Kernel>);
 
 impl Input<'_> {
-    fn subject(&self) -> Subject {
+    pub fn subject(&self) -> Subject {
         let (source, args, arch) = match self {
-            Self::Source { name, target, .. } => (name.clone(), None, (*target).clone()),
+            Self::Source { name, args, target, .. } => {
+                (name.clone(), args.clone(), (*target).clone())
+            }
             Self::Key { key, gpu, .. } => {
                 (key.source_name().into(), Some(key.stable_args()), gpu.target.clone())
             }
-            Self::Chain(chain) => (chain.job().source_name(), None, chain.job().target),
+            Self::Chain(chain) => {
+                let job = chain.job();
+                let options = job.first_reader().map(|first| joined(&job.actions[first].options));
+                (job.source_name(), options, job.target)
+            }
         };
         Subject { source, args, arch, compiles: Pair::default() }
     }
@@ -108,11 +125,22 @@ impl Builder<'_> {
             }
         };
         let Finished { id, record, result, .. } = &finished;
-        let message = result.is_none().then(|| first_error(&finished));
-        let kernels = result.as_deref().and_then(code_object::kernels).unwrap_or_default();
+        let is_limit = record.outcome.crash().is_some_and(|crash| crash.kind.is_limit());
+        let message = (result.is_none() && !is_limit).then(|| first_error(&finished));
+        let object =
+            result.as_deref().filter(|it| ObjectTarget::of(it) != ObjectTarget::NotCodeObject);
+        let kernels = object.map_or(Some(Vec::new()), code_object::kernels);
+        let lacks_metadata = kernels.is_none();
         let (outcome, duration) = (record.outcome.clone(), record.duration);
-        Ok((Compile { id: *id, outcome, duration, message, misfit }, kernels))
+        Ok((
+            Compile { id: *id, outcome, duration, message, misfit, lacks_metadata },
+            kernels.unwrap_or_default(),
+        ))
     }
+}
+
+pub fn joined(options: &[Text]) -> String {
+    Vec::from_iter(options.iter().map(Text::lossy)).join(" ")
 }
 
 fn first_error(finished: &Finished) -> String {
@@ -200,7 +228,14 @@ fn failure(subject: &Subject) -> Option<(Verdict, String)> {
         }
     }
     match (&compiles.old.outcome, &compiles.new.outcome) {
-        (Outcome::Ok, Outcome::Ok) => None,
+        (Outcome::Ok, Outcome::Ok) => (compiles.old.lacks_metadata || compiles.new.lacks_metadata)
+            .then(|| {
+                (Verdict::Skipped, "has no metadata of code object version 3 or later".into())
+            }),
+        (_, new) if subject.hit_limits() => Some((
+            Verdict::Skipped,
+            format!("hit a limit on both sides ({new}); raise --timeout or --memory"),
+        )),
         (Outcome::Ok, new) => Some((Verdict::Broken, format!("no longer compiles: {new}"))),
         (old, Outcome::Ok) => Some((Verdict::Fixed, format!("compiles now; before: {old}"))),
         (_, new) => Some((Verdict::Same, format!("compiles neither way: {new}"))),

@@ -5,6 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use object::FileKind;
+use object::read::archive::ArchiveFile;
 use walkdir::WalkDir;
 
 use super::finding::{Comparison, Subject};
@@ -24,17 +26,21 @@ const BATCH: usize = 64;
 const KINDS: &str = "code object, offload bundle, HIP library or MIOpen cache";
 
 pub fn compare_built(paths: Pair<&Path>) -> Result<Comparison, Error> {
-    // Two files are one subject, whatever their names.
-    let name = [paths.new, paths.old].into_iter().find(|it| !it.is_dir()).and_then(Path::file_name);
-    let kernels = paths.try_map(|path| match path.is_dir() {
-        true => read_dir(path),
-        false => read_file(path, Path::new(name.unwrap_or_default()))?.ok_or_else(|| {
-            bad(
-                path,
-                format!("is no {KINDS}; to build it both ways, give --old-comgr or --old-flags"),
-            )
-        }),
-    })?;
+    let read_alone = |path: &Path| {
+        let mut kernels = read_file(path, path.file_name().unwrap_or_default().as_ref())?
+            .ok_or_else(|| {
+                bad(
+                    path,
+                    format!(
+                        "is no {KINDS}; to build it both ways, give --old-comgr or --old-flags"
+                    ),
+                )
+            })?;
+        kernels.iter_mut().for_each(|it| it.is_alone = it.subject.args.is_none());
+        Ok(kernels)
+    };
+    let kernels =
+        paths.try_map(|path| if path.is_dir() { read_dir(path) } else { read_alone(path) })?;
     Ok(Comparison::new(pair_up(kernels).collect(), Vec::new()))
 }
 
@@ -82,12 +88,26 @@ fn read_file(path: &Path, name: &Path) -> Result<Option<Vec<Listed>>, Error> {
     }
     let bytes = map_file(path).map_err(unreadable)?;
     if bytes.starts_with(SQLITE_MAGIC) {
-        read_cache(path)
-    } else if holds_code(&bytes) {
-        read_code(&bytes, &name.into(), None).map(Some).map_err(|defect| bad(path, defect))
-    } else {
-        Ok(None)
+        return read_cache(path);
     }
+    let damaged = |_| bad(path, "is truncated or damaged");
+    let members = match FileKind::parse(&*bytes) {
+        Ok(FileKind::Archive) => {
+            let members = ArchiveFile::parse(&*bytes).map_err(damaged)?.members();
+            members.map(|it| it?.data(&*bytes)).collect::<Result<_, _>>().map_err(damaged)?
+        }
+        // It may have held kernels.
+        Ok(FileKind::Elf64) => {
+            object::File::parse(&*bytes).map(|_| vec![&*bytes]).map_err(damaged)?
+        }
+        _ => vec![&*bytes],
+    };
+    let mut kernels = None::<Vec<Listed>>;
+    for member in members.into_iter().filter(|it| holds_code(it)) {
+        let found = read_code(member, &name.into(), None).map_err(|defect| bad(path, defect))?;
+        kernels.get_or_insert_default().extend(found);
+    }
+    Ok(kernels)
 }
 
 fn read_code(bytes: &[u8], source: &Text, args: Option<&str>) -> Result<Vec<Listed>, &'static str> {

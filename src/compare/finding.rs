@@ -21,10 +21,10 @@ pub enum Verdict {
     Broken,
     Worse,
     Skipped,
-    Removed,
-    Added,
     Fixed,
     Better,
+    Removed,
+    Added,
     Changed,
     Same,
 }
@@ -33,7 +33,7 @@ pub enum Verdict {
 #[derive(Debug)]
 pub struct Subject {
     pub source: Text,
-    /// The options of MIOpen's key.
+    /// The options of MIOpen's key, or those that a program or a compilation database gave.
     pub args: Option<String>,
     pub arch: Target,
     /// `None` for what was built already, and where the comgr does not know the target.
@@ -48,6 +48,8 @@ pub struct Compile {
     /// The compiler's first error.
     pub message: Option<String>,
     pub misfit: Option<Misfit>,
+    /// Whether it gave a code object whose kernels cannot be read.
+    pub lacks_metadata: bool,
 }
 
 /// Why an error in a source would say nothing about the compiler.
@@ -57,7 +59,7 @@ pub enum Misfit {
     MiopenSource,
     #[display("no hiprtc is installed with it, so it got another release's header")]
     NoHiprtc,
-    #[display("HIP's headers are not installed with it, so it got hiprtc's")]
+    #[display("HIP's headers are not installed with it; install them and its clang's")]
     NoSystemHeaders,
     #[display("the precompiled header is another clang's")]
     PrecompiledHeader,
@@ -116,6 +118,14 @@ impl Verdict {
     }
 }
 
+impl Subject {
+    /// Whether a limit stopped both compiles, so that nothing is known.
+    pub fn hit_limits(&self) -> bool {
+        let is_limit = |it: &Compile| it.outcome.crash().is_some_and(|crash| crash.kind.is_limit());
+        [&self.compiles.old, &self.compiles.new].iter().all(|it| it.as_ref().is_some_and(is_limit))
+    }
+}
+
 impl Finding {
     pub fn of_kernel(subject: Arc<Subject>, name: String, usage: Pair<Option<Usage>>) -> Self {
         let (kernel_names, reason, restored_by) = Default::default();
@@ -134,11 +144,13 @@ impl Finding {
     /// Within a verdict, the greater comes first: a kernel that begins to spill, then the losses or
     /// gains from the gravest figure on, and then the other figures' growth in thousandths.
     fn weight(&self) -> (bool, [i128; Figure::ALL.len()]) {
-        let Some(usage) = self.usage.both() else { return Default::default() };
-        let weigh = |change: Change| match self.verdict {
-            Verdict::Worse => change.loss().max(0),
-            Verdict::Better => -change.loss(),
-            _ => i128::from(change.new.abs_diff(change.old)) * 1000 / i128::from(change.old.max(1)),
+        let usage = self.usage.map(Option::unwrap_or_default);
+        let weigh = |change: Change| match (change.loss(), self.verdict) {
+            (0, _) => {
+                i128::from(change.new.abs_diff(change.old)) * 1000 / i128::from(change.old.max(1))
+            }
+            (loss, Verdict::Worse) => loss.max(0),
+            (loss, _) => loss.abs(),
         };
         let begins_to_spill = usage.old.vgpr_spills == 0 && usage.new.vgpr_spills > 0;
         (begins_to_spill, Figure::ALL.map(|figure| figure.of(usage).map_or(0, weigh)))
@@ -166,9 +178,9 @@ mod tests {
             (usage(0, 0, 9), usage(1, 8, 9), Verdict::Worse),
             (usage(5, 20, 9), usage(90, 360, 9), Verdict::Worse),
             (usage(5, 20, 9), usage(0, 800, 9), Verdict::Worse),
+            (usage(5, 20, 9), usage(0, 0, 99), Verdict::Better),
             (usage(0, 0, 9), None, Verdict::Removed),
             (None, usage(3, 12, 9), Verdict::Added),
-            (usage(5, 20, 9), usage(0, 0, 99), Verdict::Better),
             (usage(0, 0, 9), usage(0, 0, 18), Verdict::Changed),
             (usage(0, 0, 50), usage(0, 0, 60), Verdict::Changed),
             (usage(5, 20, 9), usage(5, 20, 9), Verdict::Same),

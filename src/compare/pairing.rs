@@ -1,6 +1,6 @@
 //! Finds each old kernel among the new ones.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -9,26 +9,44 @@ use bstr::ByteSlice;
 use super::Pair;
 use super::finding::{Finding, Subject};
 use crate::clang::code_object::{Kernel, Usage, demangle};
+use crate::util::Digest;
 
 pub struct Listed {
     pub subject: Arc<Subject>,
     /// Demangled, since clang's releases mangle some templates differently.
     pub name: String,
     pub usage: Usage,
+    /// Whether its file is all of one side, so that the file's name does not matter.
+    pub is_alone: bool,
 }
 
 impl Listed {
     pub fn new(subject: &Arc<Subject>, kernel: &Kernel) -> Self {
         // With -fgpu-rdc, a static kernel's name ends in a hash of the command.
         let symbol = kernel.name.split_once(".intern.").map_or(&*kernel.name, |(name, _)| name);
-        Self { subject: subject.clone(), name: demangle(symbol), usage: kernel.usage }
+        let (subject, name) = (subject.clone(), demangle(symbol));
+        Self { subject, name, usage: kernel.usage, is_alone: false }
     }
 
     /// All that names it but the target. A library's version is left out.
     fn place(&self) -> (&[u8], Option<&str>, &str) {
         let Subject { source, args, .. } = &*self.subject;
         let source = source.rfind(".so.").map_or(&source[..], |at| &source[..at + ".so".len()]);
-        (source, args.as_deref(), &self.name)
+        (if self.is_alone { &[] } else { source }, args.as_deref(), &self.name)
+    }
+
+    /// MIOpen's options, each after its name.
+    fn options(&self) -> impl Iterator<Item = (&str, &str)> {
+        let words = self.subject.args.iter().flat_map(|args| args.split_whitespace());
+        words.map(|word| (word.split_once('=').map_or(word, |(name, _)| name), word))
+    }
+
+    /// The name without the numbers among its template arguments.
+    fn template(&self) -> String {
+        let (start, rest) = self.name.split_at(self.name.find('<').unwrap_or(self.name.len()));
+        let words = rest.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_');
+        let is_number = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
+        [start].into_iter().chain(words.filter(|word| !is_number(word))).collect()
     }
 }
 
@@ -57,9 +75,11 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// The same, for keys that no other kernel of either side has. One of MIOpen's kernels with other
-    /// options is for another problem, and so is left out.
+    /// The same, for keys that no other kernel of either side has.
     fn pair_unique_by<K: Hash + Eq>(&mut self, key: impl Fn(&'a Listed) -> K) {
+        if self.is_taken.iter().all(|it| *it) {
+            return;
+        }
         let counts = self.kernels.map(|kernels| {
             let mut counts = HashMap::<K, usize>::new();
             kernels.iter().for_each(|kernel| *counts.entry(key(kernel)).or_default() += 1);
@@ -67,7 +87,7 @@ impl<'a> Matcher<'a> {
         });
         let is_unique =
             |key: &K| counts.old.get(key) == Some(&1) && counts.new.get(key) == Some(&1);
-        self.pair_by(|it| Some(key(it)).filter(|key| it.subject.args.is_none() && is_unique(key)));
+        self.pair_by(|it| Some(key(it)).filter(|key| is_unique(key)));
     }
 }
 
@@ -81,9 +101,24 @@ pub fn pair_up(kernels: Pair<Vec<Listed>>) -> impl Iterator<Item = Finding> {
     matcher.pair_by(|it| Some((it.place(), &it.subject.arch, it.usage)));
     matcher.pair_by(|it| Some((it.place(), &it.subject.arch)));
     matcher.pair_by(|it| Some((it.place(), &it.subject.arch.processor)));
-    // Files are renamed, and caches name them by a hash.
-    matcher.pair_unique_by(|it| (&it.name, &it.subject.arch));
-    matcher.pair_unique_by(|it| (&it.name, &it.subject.arch.processor));
+    // Files are renamed, and caches name them by a hash. Another release of MIOpen adds and drops
+    // options, but another value of an option means another problem.
+    let known = matcher.kernels.map(|side| {
+        let names = side.iter().flat_map(|it| it.options().map(|(name, _)| (&it.name, name)));
+        HashSet::<_>::from_iter(names)
+    });
+    let shared_options = |it: &Listed| {
+        let is_shared =
+            |name| [&known.old, &known.new].iter().all(|side| side.contains(&(&it.name, name)));
+        let shared = it.options().filter(|(name, _)| is_shared(name)).map(|(_, word)| word);
+        Digest::of_value(&BTreeSet::from_iter(shared))
+    };
+    matcher.pair_unique_by(|it| (&it.name, &it.subject.arch, shared_options(it)));
+    matcher.pair_unique_by(|it| (&it.name, &it.subject.arch.processor, shared_options(it)));
+    // In one source, a macro or the compiler may choose a size.
+    if kernels.new.first().is_some_and(|it| it.subject.compiles.new.is_some()) {
+        matcher.pair_unique_by(Listed::template);
+    }
 
     let Matcher { partners, is_taken, .. } = matcher;
     let before = Vec::from_iter(partners.iter().map(|at| at.map(|at| kernels.old[at].usage)));
@@ -118,7 +153,13 @@ mod tests {
     fn a_kernel_is_followed_only_where_its_name_leaves_no_doubt() {
         use Verdict::*;
         assert_eq!(verdicts(&[("a", "", "k", 0)], &[("b", "", "k", 1)]), [Worse]);
-        assert_eq!(verdicts(&[("a", "-DA", "k", 0)], &[("a", "-DB", "k", 1)]), [Added, Removed]);
+        assert_eq!(
+            verdicts(&[("a", "-DA=1", "k", 0)], &[("a", "-DA=2", "k", 1)]),
+            [Added, Removed]
+        );
+        let old = [("a.cl", "-DA=1", "k", 0), ("a.cl", "-DA=2", "k", 1)];
+        let new = [("a.cpp", "-DB -DA=2", "k", 1), ("a.cpp", "-DB -DA=1", "k", 2)];
+        assert_eq!(verdicts(&old, &new), [Same, Worse]);
         let twice = |one, other| [(one, "", "k", 0), (other, "", "k", 1)];
         assert_eq!(verdicts(&twice("a", "b"), &twice("a", "c")), [Same, Added, Removed]);
         assert_eq!(verdicts(&twice("x.so.1", "x.so.1"), &twice("x.so.2", "x.so.2")), [Same; 2]);

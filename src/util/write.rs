@@ -97,7 +97,7 @@ pub fn check_output(path: &Path) -> Result<(), Unwritable> {
     let checked = match fs::metadata(path) {
         Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
         Ok(_) => Ok(()),
-        Err(_) => AtomicFile::create(path, DEFAULT_MODE).map(drop),
+        Err(_) => access(dir_of(path), Access::WRITE_OK).map_err(Into::into),
     };
     checked.map_err(|source| Unwritable { path: path.into(), source })
 }

@@ -118,6 +118,25 @@ fn a_compilation_database_and_a_recording_keep_their_own_flags() {
 }
 
 #[test]
+fn a_template_whose_size_changes_is_still_one_kernel() {
+    let Some(project) = Project::any() else { return };
+    project.write("k.hip", PRESSURE.replace("<class T>", "<class T, int = N>"));
+    let verdicts = compare(&project, "-DN=4", "k.hip -DN=200 --json").verdicts();
+    assert_eq!(verdicts, ["worse void hot<float, 200>(float volatile*)", "same calm"]);
+}
+
+#[test]
+fn what_cannot_be_told_is_skipped_and_a_limit_fails_the_check() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    project.write("k.hip", PRESSURE);
+    let ran = compare(&project, "-DN=4", "k.hip -DN=4 --timeout 0.001 --check --json");
+    assert_eq!(ran.exits(4).says("no kernel is on both sides").verdicts(), ["skipped k.hip"]);
+    let ran =
+        project.run("compare k.hip --arch gfx906 --old-flags=-DN=4 -DN=4 -mcode-object-version=2");
+    ran.exits(0).prints("has no metadata of code object version 3");
+}
+
+#[test]
 fn names_stay_text_in_markdown_and_in_the_plot() {
     let Some(project) = Project::any() else { return };
     let name = "a|b`<script>&\u{1b}.hip";
@@ -154,6 +173,9 @@ fn bad_usage_gets_one_message_before_anything_is_compiled() {
         ("", "k.hip gone.hip", "cannot read gone.hip"),
         ("", "k.hip --markdown k.hip", "would be overwritten"),
         ("", "k.hip --plot none/k.svg", "cannot write none/k.svg"),
+        ("-fbogus", "k.hip", "the old flags fail even on an empty source"),
+        ("", "k.hip -mllvm -bogus", "the new flags fail"),
+        ("", "compile_commands.json", "as --compile-commands"),
         ("", ". ..", "give only OLD and NEW"),
     ] {
         compare(&project, old_flags, rest).refuses(2, words);

@@ -39,15 +39,16 @@ fn objects_bundles_and_directories_are_compared() {
     let verdicts = compare(&project, "old new --check").exits(1).verdicts();
     assert_eq!(verdicts, [0, 0, 0, 1, 1, 1].map(|at| one[at].clone()));
 
-    let apart =
-        compare(&project, "old/k.bundle new/k.hsaco --check").exits(0).says("no kernel is in both");
+    let apart = compare(&project, "old/k.bundle new/k.hsaco --check")
+        .exits(0)
+        .says("no kernel is on both sides");
     let rows = apart.rows();
     assert!(rows[0]["verdict"] == "removed" && rows[0]["new"].is_null());
     assert!(rows[5]["verdict"] == "added" && rows[5]["old"].is_null());
 }
 
 #[test]
-fn the_compressed_bundles_of_a_library_are_read() {
+fn libraries_and_their_compressed_bundles_are_read() {
     let Some(project) = Project::with(Comgr::Rocm7_2) else { return };
     project.write("a.hip", format!("#include <hip/hip_runtime.h>\n{PRESSURE}"));
     project
@@ -59,6 +60,12 @@ fn the_compressed_bundles_of_a_library_are_read() {
     }
     let expected = [format!("worse {HOT}"), "same calm".into(), "same other(int*)".into()];
     assert_eq!(compare(&project, "libk.so.1 libk.so.2").exits(0).verdicts(), expected);
+    for line in ["hipcc -c --offload-arch=gfx90a -DN=200 a.hip b.hip", "ar rc libk.a a.o b.o"] {
+        Ran::of(&mut project.plain(line)).exits(0);
+    }
+    assert_eq!(compare(&project, "libk.so.1 libk.a").exits(0).verdicts(), expected);
+    project.write("dir/a.o", &project.read("a.o")[..9000]);
+    compare(&project, "libk.a dir").refuses(2, "dir/a.o is truncated");
 }
 
 #[test]
@@ -104,7 +111,7 @@ fn a_file_that_is_no_whole_code_object_is_refused() {
         ("empty", "empty holds no code object"),
         ("gone", "cannot read gone"),
         ("/dev/zero", "is not a regular file"),
-        ("cut/k.hsaco", "cut/k.hsaco has a code object that is truncated"),
+        ("cut/k.hsaco", "cut/k.hsaco is truncated"),
         ("cut/k.bundle", "cut/k.bundle has an offload bundle that is truncated"),
         ("cut", "is truncated"),
         ("bad.ukdb", "bad.ukdb cannot be read"),

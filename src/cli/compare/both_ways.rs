@@ -1,5 +1,6 @@
 //! `compare --old-comgr` and `--old-flags`.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,13 +8,14 @@ use std::time::Instant;
 
 use super::inputs::{Inputs, Side, unlinked_if_rdc};
 use super::{Compare, Compared};
-use crate::build::{Planner, count_values};
+use crate::build::{Planner, Settings, Source, SourceKind, count_values};
+use crate::clang::log;
 use crate::cli::common::Common;
 use crate::cli::compile_flags::{CompileFlags, current_dir};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::progress::ProgressLine;
 use crate::cli::{describe, print};
-use crate::compare::{Builder, Comparison, Input, Misfit, Pair, Verdict, Way, find_flags};
+use crate::compare::{Builder, Comparison, Input, Misfit, Pair, Verdict, Way, find_flags, joined};
 use crate::engine::{Engine, Port};
 use crate::job::{Compiler, Product, Target};
 use crate::miopen::{self, KernelPlanner};
@@ -32,10 +34,8 @@ impl Compare {
             sides.as_ref().map(|it| KernelPlanner::new(&it.engine, miopen, options.clone()))
         });
         let inputs = listed(&read, &sides, planners.as_ref())?;
-        if inputs.is_empty() {
-            return Err(Failure::usage(
-                "the inputs have nothing to compile for a GPU, or for that --arch",
-            ));
+        if self.old_flags.is_some() {
+            check_flags(&sides, &inputs[0].subject().arch)?;
         }
         let builder = Builder {
             ways: (sides.as_ref())
@@ -118,11 +118,13 @@ impl Compare {
                 "both sides have the same compiler and flags; name the new comgr with --comgr",
             );
         }
-        let has_other_headers = comparison.subjects.iter().any(|subject| {
-            let compiles = subject.compiles.as_ref().map(Option::as_ref).both();
-            let lacks = compiles.map(|it| it.map(|it| it.misfit == Some(Misfit::NoSystemHeaders)));
-            lacks.is_some_and(|it| it.old != it.new)
-        });
+        let has_other_headers =
+            comparison.findings.iter().filter(|it| it.kernel.is_some()).any(|it| {
+                let compiles = it.subject.compiles.as_ref().map(Option::as_ref).both();
+                let lacks =
+                    compiles.map(|it| it.map(|it| it.misfit == Some(Misfit::NoSystemHeaders)));
+                lacks.is_some_and(|it| it.old != it.new)
+            });
         if has_other_headers {
             print::note(
                 "only one comgr has HIP's headers installed, and the other used hiprtc's; --headers builtin gives both the same kind",
@@ -137,6 +139,31 @@ impl Compare {
     }
 }
 
+/// A mistyped flag on one side must not pass for a source that was broken or fixed.
+fn check_flags(sides: &Pair<Side>, target: &Target) -> Result<(), Failure> {
+    let empty = Source { path: "empty.hip".into(), kind: SourceKind::Hip, bytes: (*b"\n").into() };
+    let complaint = |engine: &Engine, settings: &Settings| {
+        let request = Planner::new(engine, settings).ok()?.plan(&empty, target).ok()?.request;
+        // A header may need the real source's macros.
+        let job = request
+            .job
+            .with_options(|it| !["-include", "-imacros"].iter().any(|name| it.flag() == *name));
+        let run =
+            engine.trial(&request.working_dir, &job, &request.contents, &request.options).ok()?;
+        run.result().is_none().then(|| log::reason(&run.outcome, &run.log))
+    };
+    for (name, side, other) in [("old", &sides.old, &sides.new), ("new", &sides.new, &sides.old)] {
+        if let Some(reason) = complaint(&side.engine, &side.settings)
+            && complaint(&side.engine, &other.settings).is_none()
+        {
+            return Err(Failure::usage(format!(
+                "the {name} flags fail even on an empty source: {reason}"
+            )));
+        }
+    }
+    Ok(())
+}
+
 fn listed<'a>(
     read: &'a Inputs,
     sides: &'a Pair<Side>,
@@ -149,6 +176,7 @@ fn listed<'a>(
         let settings = own.unwrap_or(sides.as_ref().map(|it| &it.settings));
         inputs.extend(unit.targets.iter().map(|target| Input::Source {
             name: unit.name.clone(),
+            args: own.map(|it| joined(&it.new.flags.words())),
             source: &unit.source,
             target,
             planners:
@@ -167,7 +195,13 @@ fn listed<'a>(
     }
     let wanted = [sides.new.flags.named_targets(), &sides.new.settings.flags.targets].concat();
     let is_wanted = |own: Target| wanted.is_empty() || wanted.iter().any(|gpu| own.runs_on(gpu));
+    let seen = BTreeSet::from_iter(calls.iter().map(|it| it.job().target.to_string()));
     inputs.extend(calls.into_iter().filter(|it| is_wanted(it.job().target)).map(Input::Chain));
+    if inputs.is_empty() {
+        let seen = Vec::from_iter(seen).join(", ");
+        let but = if seen.is_empty() { seen } else { format!(" for that target, only for {seen}") };
+        return Err(Failure::usage(format!("the inputs have nothing to compile{but}")));
+    }
     Ok(inputs)
 }
 

@@ -14,7 +14,7 @@ use crate::cli::{print, project};
 use crate::compare::{Pair, is_built};
 use crate::engine::Engine;
 use crate::job::{Product, Target};
-use crate::miopen::{CAPTURE_FORMAT, Keys, Miopen};
+use crate::miopen::{CAPTURE_FORMAT, Keys, Miopen, cache_files};
 use crate::prewarm::InputOptions;
 use crate::recording::{self, Recording};
 use crate::util::{Notice, Text};
@@ -59,6 +59,13 @@ impl Compare {
             let kind = settings.flags.language.or(SourceKind::of_extension(path));
             if recording::FORMAT.is_of(path) {
                 inputs.recordings.push(open_recording(path)?);
+            } else if path.ends_with("compile_commands.json") {
+                return Err(Failure::usage(format!(
+                    "give {} as --compile-commands",
+                    Text::from(path)
+                )));
+            } else if let Some(Ok(caches)) = path.is_dir().then(|| cache_files(path)) {
+                of_miopen.extend(caches);
             } else if is_built(path) || path.is_dir() {
                 return Err(Failure::usage(format!(
                     "{} is not a source, a recording or a capture; to compare what is built already, give only OLD and NEW",

@@ -8,7 +8,7 @@ use crate::job::Outcome;
 use crate::util::{Text, counted};
 
 pub const CAVEAT: &str = "These figures name suspects and measure no speed: no kernel was run.";
-/// Of the options that tell one of MIOpen's variants from the others.
+/// Of the options that tell one compile of a source from the others.
 const MAX_VARIANT: usize = 120;
 
 pub struct Report<'a> {
@@ -22,7 +22,7 @@ pub struct Report<'a> {
 /// A finding that is listed. No text has a control character.
 pub struct Entry<'a> {
     pub finding: &'a Finding,
-    /// The kernel, or a source's first kernel.
+    /// The kernel, or a source's kernels.
     pub kernel: Option<String>,
     /// `gemm.hip [gfx90a]`.
     pub place: String,
@@ -55,11 +55,15 @@ impl<'a> Report<'a> {
                     1 => variant(subject, &common),
                     count => Some(counted(count, "variant")),
                 };
-                let name = finding.kernel.as_ref().or(finding.kernel_names.first());
+                let name = finding.kernel.clone().or(match &finding.kernel_names[..] {
+                    [] => None,
+                    [only] => Some(only.clone()),
+                    [first, rest @ ..] => Some(format!("{first} and {} more", rest.len())),
+                });
                 let failed = [&subject.compiles.new, &subject.compiles.old].into_iter().flatten();
                 Entry {
                     finding,
-                    kernel: name.map(|name| Text::from(&**name).to_string()),
+                    kernel: name.map(|name| Text::from(name).to_string()),
                     place: format!("{} [{}]", subject.source, subject.arch),
                     variant,
                     change: finding.reason.clone().unwrap_or_else(|| figures(finding)),
@@ -97,7 +101,7 @@ pub fn minimize_arguments(finding: &Finding) -> Option<String> {
 
 type Options<'a> = HashMap<&'a Text, HashSet<&'a str>>;
 
-/// For each of MIOpen's sources, the options that all its keys have.
+/// For each source, the options that all its compiles have.
 fn common_options(findings: &[Finding]) -> Options<'_> {
     let mut common = Options::new();
     for Subject { source, args, .. } in findings.iter().map(|it| &*it.subject) {

@@ -1,6 +1,7 @@
 //! An SVG chart of the kernels that changed: a row for each, and a column for each figure that changed.
 
 use quick_xml::escape::escape;
+use regex_lite::Regex;
 
 use super::entries::{CAVEAT, Entry, Report, shortened};
 use super::summary::counts;
@@ -97,6 +98,9 @@ pub fn plot(report: &Report) -> String {
         let unit = if figure.is_in_bytes() { " (B)" } else { "" };
         canvas.text((column_start(at), 94), INK, true, &format!("{figure}{unit}"));
     }
+    // The return type, namespaces and parameters.
+    let untelling =
+        Regex::new(r"^void |(\w+|\(anonymous namespace\))::|\([^()]*\)$").expect("it is valid");
     let mut y = 102;
     for (at, Entry { finding, kernel, change, .. }) in rows.iter().enumerate() {
         if at % 2 == 0 {
@@ -110,7 +114,8 @@ pub fn plot(report: &Report) -> String {
         canvas.text((MARGIN, y + 17), color, true, &finding.verdict.to_string());
         let Subject { source, arch, .. } = &*finding.subject;
         let place = format!("{source} [{}]", arch.processor);
-        let names = [(17, INK, kernel.as_deref().unwrap_or_default()), (32, GREY, &place)];
+        let kernel = untelling.replace_all(kernel.as_deref().unwrap_or_default(), "");
+        let names = [(17, INK, &*kernel), (32, GREY, &place)];
         for (down, color, name) in names {
             canvas.text(
                 (MARGIN + VERDICT_WIDTH, y + down),

@@ -1,18 +1,26 @@
 //! The report for a terminal.
 
+use std::collections::BTreeMap;
+
 use super::entries::{CAVEAT, Entry, Report};
 use super::summary::{Time, counts, times};
-use crate::compare::finding::KnownFlags;
+use crate::compare::finding::{KnownFlags, Verdict};
+
+/// For each verdict that is no regression.
+const MAX_OTHERS: usize = 200;
 
 pub fn text(report: &Report, mut line: impl FnMut(String)) {
     line(format!("old: {}\nnew: {}", report.sides.old, report.sides.new));
-    for (at, entry) in report.entries().enumerate() {
-        let gap = if at == 0 { "\n" } else { "" };
-        line(format!(
-            "{gap}{:8}{}",
-            entry.finding.verdict.to_string(),
-            lines(entry).join("\n        ")
-        ));
+    let mut listed = BTreeMap::<Verdict, usize>::new();
+    for entry in report.entries() {
+        let (verdict, gap) = (entry.finding.verdict, if listed.is_empty() { "\n" } else { "" });
+        let count = listed.entry(verdict).or_default();
+        *count += 1;
+        if verdict.is_regression() || *count <= MAX_OTHERS {
+            line(format!("{gap}{:8}{}", verdict.to_string(), lines(entry).join("\n        ")));
+        } else if *count == MAX_OTHERS + 1 {
+            line(format!("{:8}and more, which --json lists", verdict.to_string()));
+        }
     }
     for (at, Time { source, compiles, seconds }) in times(report.comparison).iter().enumerate() {
         let heading = if at == 0 { "\nSeconds to compile:\n" } else { "" };
@@ -24,7 +32,11 @@ pub fn text(report: &Report, mut line: impl FnMut(String)) {
 }
 
 fn lines(Entry { finding, kernel, place, variant, change, message, next }: Entry) -> Vec<String> {
-    let mut lines = vec![kernel.map_or(place.clone(), |kernel| format!("{kernel} in {place}"))];
+    let mut lines = vec![match kernel {
+        Some(kernel) if finding.kernel.is_some() => format!("{kernel} in {place}"),
+        Some(kernels) => format!("{place}, which has {kernels}"),
+        None => place,
+    }];
     lines.extend(variant.map(|it| format!("({it})")));
     lines.push(change);
     lines.extend(message.map(String::from));
