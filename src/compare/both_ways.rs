@@ -131,6 +131,9 @@ impl Builder<'_> {
             result.as_deref().filter(|it| ObjectTarget::of(it) != ObjectTarget::NotCodeObject);
         let kernels = object.map_or(Some(Vec::new()), code_object::kernels);
         let lacks_metadata = kernels.is_none();
+        // One compiler fits a source as well on one side as on the other.
+        let compilers = self.ways.as_ref().map(|it| it.port.engine.toolchain().compiler.content);
+        let misfit = misfit.filter(|_| compilers.old != compilers.new);
         let (outcome, duration) = (record.outcome.clone(), record.duration);
         Ok((
             Compile { id: *id, outcome, duration, message, misfit, lacks_metadata },
@@ -220,7 +223,11 @@ fn failure(subject: &Subject) -> Option<(Verdict, String)> {
         };
         return Some((verdict, format!("the {side} comgr does not know {}", subject.arch)));
     };
-    for (side, compile) in [("new", compiles.new), ("old", compiles.old)] {
+    let has_same_headers = compiles.old.misfit == Some(Misfit::NoSystemHeaders)
+        && compiles.new.misfit == compiles.old.misfit;
+    let may_be_misfit = !has_same_headers && compiles.new.outcome.crash().is_none();
+    let sides = [("new", compiles.new), ("old", compiles.old)];
+    for (side, compile) in sides.into_iter().filter(|_| may_be_misfit) {
         if let Compile { outcome: Outcome::Error(Stage::Compile), misfit: Some(misfit), .. } =
             compile
         {

@@ -97,6 +97,12 @@ fn a_comgr_that_lacks_the_header_or_the_target_is_not_blamed() {
         .run(&format!("compare {program} --arch gfx90a {old} --check"))
         .exits(0)
         .prints("does not fit the new comgr: HIP's headers are not installed");
+    project
+        .write("k.hip", "#include <hip/hip_runtime.h>\n__global__ void k(int *p) { *p = VALUE; }");
+    project
+        .run("compare k.hip --arch gfx90a --old-flags=-DVALUE=1 --check")
+        .exits(1)
+        .prints("1 broken");
 }
 
 fn capture(project: &Project, workload: &str) {
