@@ -148,7 +148,7 @@ fn examine(
     let is_for_source = |it: &Group| {
         it.macro_name().is_some()
             || it.search_dir().is_some()
-            || ["-include", "-imacros"].iter().any(|name| it.flag() == *name)
+            || it.forces_header()
             || ["-fplugin", "-fpass-plugin"].iter().any(|name| it.flag().starts_with_str(name))
             || it.is_for_linker()
     };

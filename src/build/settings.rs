@@ -41,3 +41,10 @@ pub struct Settings {
     pub hermetic: bool,
     pub options: CompileOptions,
 }
+
+impl Settings {
+    /// With `-fgpu-rdc`, a source's symbols may be defined in others.
+    pub fn unlinked_if_rdc(self) -> Self {
+        Self { emit: if self.flags.has_rdc() { Product::Object } else { self.emit }, ..self }
+    }
+}

@@ -183,13 +183,18 @@ impl KernelMetadata {
     }
 }
 
+pub fn is_code_object(bytes: &[u8]) -> bool {
+    ObjectTarget::of(bytes) != ObjectTarget::NotCodeObject
+}
+
 pub fn kernels(bytes: &[u8]) -> Option<Vec<Kernel>> {
     CodeObject::read(bytes).map(|object| object.kernels)
 }
 
 /// Demangled.
 pub fn kernel_names(bytes: &[u8]) -> Vec<String> {
-    kernels(bytes).unwrap_or_default().iter().map(|kernel| demangle(&kernel.name)).collect()
+    let notes = Elf::parse(bytes).ok().and_then(|elf| metadata(&elf)).unwrap_or_default();
+    notes.iter().flat_map(|note| &note.kernels).map(|kernel| demangle(&kernel.name)).collect()
 }
 
 /// Demangles a C++ name. Other names are returned unchanged.

@@ -81,6 +81,10 @@ impl<'a> Group<'a> {
     }
 
     /// Whether it writes intermediate files, whose names no option gives.
+    pub fn forces_header(self) -> bool {
+        ["-include", "-imacros"].iter().any(|name| self.flag() == *name)
+    }
+
     pub fn saves_temps(self) -> bool {
         ["-save-temps", "--save-temps"].iter().any(|name| self.flag().starts_with_str(name))
             || self.is_llvm_option("ir-dump-directory")

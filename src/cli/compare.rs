@@ -26,7 +26,6 @@ use crate::util::write::{check_output, write_output};
 ///
 /// The figures name suspects, and measure no speed.
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("both_ways").multiple(true))]
 #[command(
     after_help = "Examples:\n  comgr-sandbox compare train.capture --old-comgr /opt/rocm-6.4 --comgr /opt/rocm-7.2\n  \
     comgr-sandbox compare gemm.hip --arch gfx90a --old-flags '-DTILE=16' -DTILE=32\n  \
@@ -37,10 +36,10 @@ pub struct Compare {
     #[arg(required_unless_present_any = ["compile_commands", "clang_options"], value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// The comgr to compare --comgr with, or its installation
-    #[arg(long, value_name = "LIB", group = "both_ways")]
+    #[arg(long, value_name = "LIB")]
     old_comgr: Option<PathBuf>,
     /// The old side's clang flags, in place of those on this command line
-    #[arg(long, value_name = "FLAGS", group = "both_ways", allow_hyphen_values = true)]
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
     old_flags: Option<String>,
     /// Exit with 1 if anything is broken or worse
     #[arg(long)]

@@ -7,7 +7,7 @@ use super::pairing::{Listed, pair_up};
 use super::{Error, Pair};
 use crate::build::{Planner, Source, as_under_clang};
 use crate::clang::code_object::{self, Kernel, demangle};
-use crate::clang::{ObjectTarget, log};
+use crate::clang::log;
 use crate::engine::{Finished, Port};
 use crate::job::{Job, Outcome, Stage, Target};
 use crate::miopen::{self, Gpu, KernelPlanner, Key};
@@ -58,7 +58,8 @@ impl Input<'_> {
             }
             Self::Chain(chain) => {
                 let job = chain.job();
-                let options = job.first_reader().map(|first| joined(&job.actions[first].options));
+                let options =
+                    job.first_reader().map(|first| Text::joined(&job.actions[first].options));
                 (job.source_name(), options, job.target)
             }
         };
@@ -125,10 +126,9 @@ impl Builder<'_> {
             }
         };
         let Finished { id, record, result, .. } = &finished;
-        let is_limit = record.outcome.crash().is_some_and(|crash| crash.kind.is_limit());
-        let message = (result.is_none() && !is_limit).then(|| first_error(&finished));
-        let object =
-            result.as_deref().filter(|it| ObjectTarget::of(it) != ObjectTarget::NotCodeObject);
+        let message =
+            (result.is_none() && !record.outcome.is_limit()).then(|| first_error(&finished));
+        let object = result.as_deref().filter(|it| code_object::is_code_object(it));
         let kernels = object.map_or(Some(Vec::new()), code_object::kernels);
         let lacks_metadata = kernels.is_none();
         // One compiler fits a source as well on one side as on the other.
@@ -140,10 +140,6 @@ impl Builder<'_> {
             kernels.unwrap_or_default(),
         ))
     }
-}
-
-pub fn joined(options: &[Text]) -> String {
-    Vec::from_iter(options.iter().map(Text::lossy)).join(" ")
 }
 
 fn first_error(finished: &Finished) -> String {

@@ -12,8 +12,8 @@ use walkdir::WalkDir;
 use super::finding::{Comparison, Subject};
 use super::pairing::{Listed, pair_up};
 use super::{Error, Pair};
-use crate::clang::code_object::CodeObject;
-use crate::clang::{ObjectTarget, offload_bundle};
+use crate::clang::code_object::{CodeObject, is_code_object};
+use crate::clang::offload_bundle;
 use crate::job::Target;
 use crate::miopen::{Row, SQLITE_MAGIC, each_row, is_named_as_cache, open_to_read};
 use crate::util::Text;
@@ -50,7 +50,7 @@ pub fn is_built(path: &Path) -> bool {
 }
 
 fn holds_code(bytes: &[u8]) -> bool {
-    ObjectTarget::of(bytes) != ObjectTarget::NotCodeObject || bundles_in(bytes).is_some()
+    is_code_object(bytes) || bundles_in(bytes).is_some()
 }
 
 fn bundles_in(bytes: &[u8]) -> Option<&[u8]> {
@@ -115,7 +115,7 @@ fn read_code(bytes: &[u8], source: &Text, args: Option<&str>) -> Result<Vec<List
     match bundles_in(bytes) {
         // The other entries are the host's, or bitcode.
         Some(bundles) => offload_bundle::each_entry(bundles, |entry| {
-            if ObjectTarget::of(entry) != ObjectTarget::NotCodeObject {
+            if is_code_object(entry) {
                 objects.push(CodeObject::read(entry));
             }
         })

@@ -121,7 +121,7 @@ impl Verdict {
 impl Subject {
     /// Whether a limit stopped both compiles, so that nothing is known.
     pub fn hit_limits(&self) -> bool {
-        let is_limit = |it: &Compile| it.outcome.crash().is_some_and(|crash| crash.kind.is_limit());
+        let is_limit = |it: &Compile| it.outcome.is_limit();
         [&self.compiles.old, &self.compiles.new].iter().all(|it| it.as_ref().is_some_and(is_limit))
     }
 }

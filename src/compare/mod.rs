@@ -11,7 +11,7 @@ pub mod report;
 
 use std::io;
 
-pub use both_ways::{Builder, Input, Way, joined};
+pub use both_ways::{Builder, Input, Way};
 pub use built::{compare_built, is_built};
 pub use finding::{Comparison, Compile, Finding, Misfit, Verdict};
 pub use known_flags::find_flags;

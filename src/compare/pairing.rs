@@ -77,9 +77,6 @@ impl<'a> Matcher<'a> {
 
     /// The same, for keys that no other kernel of either side has.
     fn pair_unique_by<K: Hash + Eq>(&mut self, key: impl Fn(&'a Listed) -> K) {
-        if self.is_taken.iter().all(|it| *it) {
-            return;
-        }
         let counts = self.kernels.map(|kernels| {
             let mut counts = HashMap::<K, usize>::new();
             kernels.iter().for_each(|kernel| *counts.entry(key(kernel)).or_default() += 1);
@@ -88,6 +85,27 @@ impl<'a> Matcher<'a> {
         let is_unique =
             |key: &K| counts.old.get(key) == Some(&1) && counts.new.get(key) == Some(&1);
         self.pair_by(|it| Some(key(it)).filter(|key| is_unique(key)));
+    }
+
+    /// Files are renamed, and caches name them by a hash.
+    fn pair_renamed(&mut self) {
+        // Another release of MIOpen adds and drops options, but another value means another problem.
+        let known = self.kernels.map(|side| {
+            let names = side.iter().flat_map(|it| it.options().map(|(name, _)| (&it.name, name)));
+            HashSet::<_>::from_iter(names)
+        });
+        let shared_options = |it: &Listed| {
+            let is_shared =
+                |name| [&known.old, &known.new].iter().all(|side| side.contains(&(&it.name, name)));
+            let shared = it.options().filter(|(name, _)| is_shared(name)).map(|(_, word)| word);
+            Digest::of_value(&BTreeSet::from_iter(shared))
+        };
+        self.pair_unique_by(|it| (&it.name, &it.subject.arch, shared_options(it)));
+        self.pair_unique_by(|it| (&it.name, &it.subject.arch.processor, shared_options(it)));
+        // In one source, a macro or the compiler may choose a size.
+        if self.kernels.new.first().is_some_and(|it| it.subject.compiles.new.is_some()) {
+            self.pair_unique_by(Listed::template);
+        }
     }
 }
 
@@ -101,23 +119,8 @@ pub fn pair_up(kernels: Pair<Vec<Listed>>) -> impl Iterator<Item = Finding> {
     matcher.pair_by(|it| Some((it.place(), &it.subject.arch, it.usage)));
     matcher.pair_by(|it| Some((it.place(), &it.subject.arch)));
     matcher.pair_by(|it| Some((it.place(), &it.subject.arch.processor)));
-    // Files are renamed, and caches name them by a hash. Another release of MIOpen adds and drops
-    // options, but another value of an option means another problem.
-    let known = matcher.kernels.map(|side| {
-        let names = side.iter().flat_map(|it| it.options().map(|(name, _)| (&it.name, name)));
-        HashSet::<_>::from_iter(names)
-    });
-    let shared_options = |it: &Listed| {
-        let is_shared =
-            |name| [&known.old, &known.new].iter().all(|side| side.contains(&(&it.name, name)));
-        let shared = it.options().filter(|(name, _)| is_shared(name)).map(|(_, word)| word);
-        Digest::of_value(&BTreeSet::from_iter(shared))
-    };
-    matcher.pair_unique_by(|it| (&it.name, &it.subject.arch, shared_options(it)));
-    matcher.pair_unique_by(|it| (&it.name, &it.subject.arch.processor, shared_options(it)));
-    // In one source, a macro or the compiler may choose a size.
-    if kernels.new.first().is_some_and(|it| it.subject.compiles.new.is_some()) {
-        matcher.pair_unique_by(Listed::template);
+    if matcher.is_taken.contains(&false) {
+        matcher.pair_renamed();
     }
 
     let Matcher { partners, is_taken, .. } = matcher;

@@ -155,7 +155,7 @@ impl Cache {
         }
         let Some((candidate, record)) = latest_failure else { return Ok(None) };
         // A single failure may be flaky.
-        let hit_limit = record.outcome.crash().is_some_and(|crash| crash.kind.is_limit());
+        let hit_limit = record.outcome.is_limit();
         if failures < 2 && !options.trusts_first_crash && !(has_waited && hit_limit) {
             reject(&record, "it has failed only once");
             return Ok(None);

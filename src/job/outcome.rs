@@ -81,6 +81,10 @@ impl Outcome {
         }
     }
 
+    pub fn is_limit(&self) -> bool {
+        self.crash().is_some_and(|crash| crash.kind.is_limit())
+    }
+
     pub fn crash(&self) -> Option<&Crash> {
         match self {
             Self::Crashed(crash) => Some(crash),

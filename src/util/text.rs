@@ -41,6 +41,11 @@ impl Text {
         }
     }
 
+    /// With spaces between them, for people to read.
+    pub fn joined(words: &[Self]) -> String {
+        Vec::from_iter(words.iter().map(Self::lossy)).join(" ")
+    }
+
     /// Splits a fixed list of options at white space.
     pub fn words(list: &str) -> Vec<Self> {
         list.split_whitespace().map(Self::from).collect()

@@ -20,7 +20,7 @@ use crate::util::Text;
 #[serde(rename_all = "kebab-case")]
 pub enum Change {
     /// They go after the job's own.
-    #[display("{}", Vec::from_iter(_0.iter().map(Text::lossy)).join(" "))]
+    #[display("{}", Text::joined(_0))]
     Options(Vec<Text>),
     #[display("comgr {} (clang {})", _0.comgr, _0.clang)]
     Comgr(Compiler),

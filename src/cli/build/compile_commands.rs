@@ -10,7 +10,7 @@ use crate::cli::common::Common;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::project;
 use crate::engine::Engine;
-use crate::job::{Product, Target};
+use crate::job::Target;
 use crate::util::{Text, counted};
 
 struct Prepared {
@@ -82,9 +82,8 @@ impl Build {
         let Some(mut settings) = project::settings(entry, engine, &self.compile, own)? else {
             return Ok(None);
         };
-        // Its symbols may be defined in other entries.
-        if settings.flags.has_rdc() && self.emit == Emit::CodeObject {
-            settings.emit = Product::Object;
+        if self.emit == Emit::CodeObject {
+            settings = settings.unlinked_if_rdc();
         }
         let (targets, about_targets) = self.compile.targets(&settings, engine.toolchain())?;
         notes.extend(about_targets);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::inputs::{Inputs, Side, unlinked_if_rdc};
+use super::inputs::{Inputs, Side};
 use super::{Compare, Compared};
 use crate::build::{Planner, Settings, Source, SourceKind, count_values};
 use crate::clang::log;
@@ -15,7 +15,7 @@ use crate::cli::compile_flags::{CompileFlags, current_dir};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::progress::ProgressLine;
 use crate::cli::{describe, print};
-use crate::compare::{Builder, Comparison, Input, Misfit, Pair, Verdict, Way, find_flags, joined};
+use crate::compare::{Builder, Comparison, Input, Misfit, Pair, Verdict, Way, find_flags};
 use crate::engine::{Engine, Port};
 use crate::job::{Compiler, Product, Target};
 use crate::miopen::{self, KernelPlanner};
@@ -94,7 +94,7 @@ impl Compare {
             let options = common.compile_options(self.retry);
             let (settings, files) =
                 flags.settings_in(current_dir()?, Product::CodeObject, options, &ask)?;
-            Ok::<_, Failure>((Side { settings: unlinked_if_rdc(settings), engine, flags }, files))
+            Ok::<_, Failure>((Side { settings: settings.unlinked_if_rdc(), engine, flags }, files))
         };
         let (new, files) = side(new, self.compile.clone())?;
         let (old, strays) = side(old, old_flags.clone().unwrap_or(self.compile.clone()))?;
@@ -145,9 +145,7 @@ fn check_flags(sides: &Pair<Side>, target: &Target) -> Result<(), Failure> {
     let complaint = |engine: &Engine, settings: &Settings| {
         let request = Planner::new(engine, settings).ok()?.plan(&empty, target).ok()?.request;
         // A header may need the real source's macros.
-        let job = request
-            .job
-            .with_options(|it| !["-include", "-imacros"].iter().any(|name| it.flag() == *name));
+        let job = request.job.with_options(|it| !it.forces_header());
         let run =
             engine.trial(&request.working_dir, &job, &request.contents, &request.options).ok()?;
         run.result().is_none().then(|| log::reason(&run.outcome, &run.log))
@@ -176,7 +174,7 @@ fn listed<'a>(
         let settings = own.unwrap_or(sides.as_ref().map(|it| &it.settings));
         inputs.extend(unit.targets.iter().map(|target| Input::Source {
             name: unit.name.clone(),
-            args: own.map(|it| joined(&it.new.flags.words())),
+            args: own.map(|it| Text::joined(&it.new.flags.words())),
             source: &unit.source,
             target,
             planners:

@@ -13,7 +13,7 @@ use crate::cli::miopen_flags::read_keys;
 use crate::cli::{print, project};
 use crate::compare::{Pair, is_built};
 use crate::engine::Engine;
-use crate::job::{Product, Target};
+use crate::job::Target;
 use crate::miopen::{CAPTURE_FORMAT, Keys, Miopen, cache_files};
 use crate::prewarm::InputOptions;
 use crate::recording::{self, Recording};
@@ -113,17 +113,14 @@ fn entries(
                 sides.new.flags.targets(&settings.new, sides.new.engine.toolchain())?;
             notes.extend(about);
             let (name, source) = (Text::from(&entry.file), project::source(&entry)?);
-            Ok(Some(Unit { name, source, targets, settings: Some(settings.map(unlinked_if_rdc)) }))
+            Ok(Some(Unit {
+                name,
+                source,
+                targets,
+                settings: Some(settings.map(Settings::unlinked_if_rdc)),
+            }))
         };
         units.extend(read().map_err(|it: Failure| it.about(&Text::from(&entry.file).to_string()))?);
     }
     Ok(units)
-}
-
-/// Its symbols may be defined in other sources.
-pub fn unlinked_if_rdc(settings: Settings) -> Settings {
-    Settings {
-        emit: if settings.flags.has_rdc() { Product::Object } else { settings.emit },
-        ..settings
-    }
 }

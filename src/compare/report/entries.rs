@@ -1,6 +1,7 @@
 //! What every form of the report says about a finding.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use crate::compare::finding::{Comparison, Compile, Finding, Subject, Verdict};
 use crate::compare::pair::Pair;
@@ -104,7 +105,10 @@ type Options<'a> = HashMap<&'a Text, HashSet<&'a str>>;
 /// For each source, the options that all its compiles have.
 fn common_options(findings: &[Finding]) -> Options<'_> {
     let mut common = Options::new();
-    for Subject { source, args, .. } in findings.iter().map(|it| &*it.subject) {
+    // A subject may have hundreds of kernels, and as many options.
+    let mut seen = HashSet::new();
+    let subjects = findings.iter().map(|it| &it.subject).filter(|it| seen.insert(Arc::as_ptr(it)));
+    for Subject { source, args, .. } in subjects.map(Arc::as_ref) {
         let Some(args) = args else { continue };
         let own = HashSet::from_iter(args.split_whitespace());
         common.entry(source).and_modify(|it| it.retain(|word| own.contains(word))).or_insert(own);
