@@ -2,6 +2,7 @@
 
 mod edit;
 mod history;
+pub mod ir;
 pub mod passes;
 mod scheduler;
 pub mod syntax;

@@ -1,4 +1,4 @@
-//! Passes for assembly, IR and lists of options, where each token is a line.
+//! Passes for assembly and lists of options, where each token is a line.
 
 use super::super::edit::{Edit, runs};
 use super::super::syntax::Syntax;

@@ -41,6 +41,10 @@ impl Token {
         Self { text: text.into(), kind, id: 0, is_spaced, is_system: false }.renewed()
     }
 
+    pub(crate) fn line(text: &str) -> Self {
+        Self::new(text, TokenKind::Line, true)
+    }
+
     /// A token like this one, with an identity of its own.
     pub fn renewed(&self) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
@@ -66,7 +70,7 @@ fn is_word_part(c: char) -> bool {
 /// One token for each line that is not blank.
 pub fn lines(text: &str) -> Vec<Token> {
     let lines = text.lines().map(str::trim_end).filter(|line| !line.is_empty());
-    lines.map(|line| Token::new(line, TokenKind::Line, true)).collect()
+    lines.map(Token::line).collect()
 }
 
 /// The size reported to users, in which a line token counts as the tokens in it.

@@ -1,0 +1,117 @@
+//! Reduces LLVM IR, with one token for each line.
+//!
+//! The passes mostly delete lines, which is what the scheduler merges and infers from best. [`render`]
+//! then makes a valid module of whatever is left.
+
+mod flow;
+mod function;
+mod line;
+mod passes;
+
+use std::collections::{HashMap, HashSet};
+
+use crate::syntax::{Span, Token};
+pub use passes::FOR_IR;
+
+/// Without comments, and with the names that LLVM leaves out: those of arguments and entry blocks.
+pub fn lex(text: &str) -> Vec<Token> {
+    let mut lines: Vec<String> = Vec::new();
+    for line in text.lines().map(line::without_comment) {
+        match lines.last_mut() {
+            _ if line.is_empty() || line.starts_with("source_filename") => {}
+            Some(last) if line::is_continued(last) => last.extend([" ", line]),
+            _ => lines.push(line.into()),
+        }
+    }
+    let mut tokens = Vec::new();
+    for (at, line) in lines.iter().enumerate() {
+        let Some((head, unnamed)) = function::with_named_arguments(line) else {
+            tokens.push(Token::line(line));
+            continue;
+        };
+        tokens.push(Token::line(&head));
+        if lines.get(at + 1).is_some_and(|next| line::label(next).is_none()) {
+            tokens.push(Token::line(&format!("{unnamed}:")));
+        }
+    }
+    tokens
+}
+
+/// The lines between each `define` and its closing brace.
+fn bodies(tokens: &[Token]) -> Vec<Span> {
+    let mut start = None;
+    let body = |(at, token): (usize, &Token)| {
+        if token.text.starts_with("define ") {
+            start = Some(at + 1);
+        }
+        start.take_if(|_| &*token.text == "}").map(|start| start..at)
+    };
+    tokens.iter().enumerate().filter_map(body).collect()
+}
+
+/// The lines that are no part of a function's definition.
+fn outside_functions(tokens: &[Token]) -> Vec<usize> {
+    let (mut outside, mut at) = (Vec::new(), 0);
+    for body in bodies(tokens) {
+        outside.extend(at..body.start - 1);
+        at = body.end + 1;
+    }
+    outside.extend(at..tokens.len());
+    outside
+}
+
+/// A function with no body left is declared. What only describes something else goes with it.
+pub fn render(tokens: &[Token]) -> String {
+    let outside = outside_functions(tokens);
+    let types = outside.iter().filter_map(|at| line::result(&tokens[*at].text)).collect();
+    let mut items = Vec::from_iter(outside.iter().map(|at| (*at, tokens[*at].text.to_string())));
+    for body in bodies(tokens) {
+        let lines = Vec::from_iter(tokens[body.clone()].iter().map(|token| &*token.text));
+        items.push((body.start, function::render(&tokens[body.start - 1].text, &lines, &types)));
+    }
+    items.sort_by_key(|(at, _)| *at);
+    let items = Vec::from_iter(items.iter().map(|(_, item)| item.as_str()));
+    used(&items).flat_map(|item| [item, "\n"]).collect()
+}
+
+/// The name of a declaration, a type, a comdat, an attribute group or a numbered metadata node.
+fn description(item: &str) -> Option<&str> {
+    let first = || line::symbols(item).next().map(|span| &item[span]);
+    match item.as_bytes() {
+        [b'%' | b'$', ..] | [b'!', b'0'..=b'9', ..] => first(),
+        _ if item.starts_with("attributes ") => first(),
+        _ if item.starts_with("declare ") => line::global(item),
+        _ => None,
+    }
+}
+
+fn used<'a>(items: &'a [&'a str]) -> impl Iterator<Item = &'a str> {
+    let mut unused: HashMap<&str, &str> =
+        items.iter().filter_map(|item| Some((description(item)?, *item))).collect();
+    let mut pending = Vec::from_iter(items.iter().copied().filter(|it| description(it).is_none()));
+    while let Some(item) = pending.pop() {
+        pending.extend(line::symbols(item).filter_map(|span| unused.remove(&item[span])));
+        // A bare `comdat` has the name of its global.
+        if let Some(name) = line::global(item).filter(|_| item.contains(" comdat")) {
+            unused.remove(&*format!("${}", &name[1..]));
+        }
+    }
+    let unused = HashSet::<&str>::from_iter(unused.into_keys());
+    items
+        .iter()
+        .copied()
+        .filter(move |item| description(item).is_none_or(|it| !unused.contains(it)))
+}
+
+/// As `llvm-extract` does: every other function loses its body.
+pub fn only_function(tokens: &[Token], name: &str) -> Vec<Token> {
+    let is_other = |body: &Span| {
+        line::global(&tokens[body.start - 1].text)
+            .is_none_or(|it| it[1..].trim_matches('"') != name)
+    };
+    let others = bodies(tokens).into_iter().filter(is_other).map(crate::Edit::delete);
+    crate::Edit::from_iter(others).applied_to(tokens, 0..tokens.len())
+}
+
+#[cfg(test)]
+mod tests;
