@@ -4,7 +4,7 @@ use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::bug::{Bug, Rate};
-use super::cc1::{Cc1, shell_line};
+use super::command::{ToolCommand, shell_line};
 use super::tools::Ending;
 use crate::workaround::{Change, RunningPass};
 
@@ -34,7 +34,7 @@ pub struct Findings {
 /// The crash outside comgr.
 pub struct Reproducer {
     pub clang_name: String,
-    pub command: Cc1,
+    pub command: ToolCommand,
     /// clang may need heap poisoning where comgr does not.
     pub bug: Bug,
     /// The command's input, if the bug needs the device libraries: the source's IR, linked with them.

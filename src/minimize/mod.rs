@@ -1,13 +1,12 @@
 //! From a recorded crash to a small reproducer and a report: confirm, isolate, reduce, write up.
 
 mod bug;
-mod cc1;
+mod command;
 mod findings;
 mod first_failure;
 pub mod inputs;
 pub mod interestingness;
 mod oracle;
-mod original;
 mod preprocessed;
 mod report;
 mod scrub;
@@ -16,6 +15,7 @@ mod setup;
 mod stages;
 mod state;
 mod tools;
+mod users_files;
 
 pub use first_failure::first_failure;
 pub use session::{Done, Options, Progress, Session};

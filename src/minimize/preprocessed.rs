@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use reduce::syntax::{Token, lex};
 
-use super::original::is_users_header;
+use super::users_files::is_users_header;
 
 /// The file and the flags of a line such as `# 12 "a.h" 1 3`.
 pub fn line_marker(line: &str) -> Option<(&str, &str)> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{bad, unreadable};
 use crate::job::{Target, is_amdgpu_triple};
 use crate::minimize::Error;
-use crate::minimize::cc1::{Flag, flags_of};
+use crate::minimize::command::{Flag, flags_of};
 use crate::util::lines::Stream;
 use crate::util::write::dir_of;
 use crate::util::{Text, version_numbers};

@@ -9,10 +9,10 @@ use super::Report;
 use crate::engine::{Engine, Error};
 use crate::job::{Compiler, Crash, Record, Stage};
 use crate::minimize::findings::{Component, Effect, Findings, Reproducer};
-use crate::minimize::original;
 use crate::minimize::scrub::Scrubber;
 use crate::minimize::stages::{ir, reproducer::LINKED_IR};
 use crate::minimize::state::{Minimized, State};
+use crate::minimize::users_files;
 use crate::util::write::{dir_of, prepare_dir, write_output};
 
 pub fn render(
@@ -73,7 +73,7 @@ pub fn write_files(
     dir: &Path,
 ) -> Result<(), Error> {
     prepare_dir(dir)?;
-    for (name, bytes) in original::files(record, engine.toolchain(), engine.store())? {
+    for (name, bytes) in users_files::files(record, engine.toolchain(), engine.store())? {
         let path = dir.join("original").join(name);
         prepare_dir(dir_of(&path))?;
         write_output(&path, &bytes)?;

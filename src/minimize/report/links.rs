@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::job::{Crash, CrashKind};
 use crate::minimize::bug::Bug;
-use crate::minimize::cc1::shell_line;
+use crate::minimize::command::shell_line;
 use crate::minimize::findings::Ir;
 use crate::minimize::scrub::Scrubber;
 use crate::minimize::state::State;

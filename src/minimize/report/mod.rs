@@ -6,7 +6,7 @@ mod links;
 pub use files::{render, write_files};
 
 use super::bug::Symptom;
-use super::cc1::shell_line;
+use super::command::shell_line;
 use super::findings::{Attempt, Check, Component, Effect, Findings, Ir, Reproducer, Variant};
 use super::scrub::Scrubber;
 use super::state::State;

@@ -8,7 +8,7 @@ use regex_lite::Regex;
 
 use crate::job::{Limits, Product};
 use crate::minimize::bug::{Bug, Symptom};
-use crate::minimize::cc1::shell_line;
+use crate::minimize::command::shell_line;
 use crate::minimize::findings::{Check, Component, Ir};
 use crate::minimize::oracle::Oracle;
 use crate::minimize::setup::{Depth, NO_OPTIMIZER, Setup};

@@ -5,13 +5,13 @@ use std::path::Path;
 use super::{ir, standalone};
 use crate::job::{CrashKind, Stage};
 use crate::minimize::Error;
-use crate::minimize::cc1::{Cc1, shell_line};
+use crate::minimize::command::{ToolCommand, shell_line};
 use crate::minimize::findings::Reproducer;
 use crate::minimize::oracle::Oracle;
-use crate::minimize::original::PRECOMPILED_HEADER;
 use crate::minimize::setup::{Depth, NO_OPTIMIZER, Setup};
 use crate::minimize::state::State;
 use crate::minimize::tools::{Program, Tools};
+use crate::minimize::users_files::PRECOMPILED_HEADER;
 use crate::util::CancelToken;
 
 pub const LINKED_IR: &str = "linked.ll";
@@ -30,8 +30,9 @@ pub fn reproducer(
     // The command does not depend on the source, and an empty one is quick enough never to cancel.
     let logged = oracle.until(&CancelToken::default()).run(&one_step, "\n");
     oracle.check()?;
-    let mut full =
-        logged.and_then(|run| Cc1::from_log(&run.log, &one_step)).ok_or(Error::NoCommand)?;
+    let mut full = logged
+        .and_then(|run| ToolCommand::from_log(&run.log, &one_step))
+        .ok_or(Error::NoCommand)?;
     let linked_ir = linked.map(|(_, ir)| ir);
     if let Some(ir) = &linked_ir {
         full.input = LINKED_IR;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use reduce::{Verdict, shortest_list};
 
-use crate::minimize::cc1::{Cc1, Flag};
+use crate::minimize::command::{Flag, ToolCommand};
 use crate::minimize::findings::Attempt;
 use crate::minimize::setup::Setup;
 use crate::minimize::tools::{Ending, Program, Tools};
@@ -16,12 +16,12 @@ use crate::toolchain::llvm_programs;
 pub fn fewest_flags(
     tools: &Tools,
     clang: &Program,
-    full: &Cc1,
+    full: &ToolCommand,
     setup: &Setup,
     attempts: u32,
     threads: NonZeroUsize,
-) -> Option<Cc1> {
-    let ending = |command: &Cc1| {
+) -> Option<ToolCommand> {
+    let ending = |command: &ToolCommand| {
         let runs =
             (0..attempts).filter_map(|_| tools.ending(&clang.path, &command.arguments()).ok());
         // Without some flags, clang may find errors first and crash in recovering from them.

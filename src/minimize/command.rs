@@ -1,8 +1,8 @@
 //! Converts comgr's logged `clang -cc1` line into a portable command.
 
 use super::bug::Bug;
-use super::original::PRECOMPILED_HEADER;
 use super::setup::Setup;
+use super::users_files::PRECOMPILED_HEADER;
 use crate::clang::log;
 use crate::util::Text;
 
@@ -49,7 +49,7 @@ const LIKELY: [&str; 17] = [
 ];
 
 #[derive(Clone, Debug)]
-pub struct Cc1 {
+pub struct ToolCommand {
     /// `-cc1` or `-cc1as`, and the triple.
     pub head: Vec<String>,
     pub flags: Vec<Flag>,
@@ -72,7 +72,7 @@ pub fn flags_of<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Vec<Flag> {
     flags
 }
 
-impl Cc1 {
+impl ToolCommand {
     /// The first command in the log of a run of `setup`.
     pub fn from_log(log: &[u8], setup: &Setup) -> Option<Self> {
         let line = log::commands(log).into_iter().next()?;
