@@ -7,9 +7,17 @@ use clap::Command;
 
 use crate::clang::options::{Group, has_known_form, takes_separate_value};
 
-/// clang's options with two dashes. Any other is treated as a typo of one of ours.
-const LONG_FLAGS: [&str; 15] = [
-    "--amdgpu-target",
+/// The options of clang, llc and opt with two dashes. Any other is treated as a typo of one of ours.
+const LONG_FLAGS: [&str; 23] = [
+    "--amdgpu-",
+    "--filetype",
+    "--global-isel",
+    "--march",
+    "--mattr",
+    "--mcpu",
+    "--mtriple",
+    "--passes",
+    "--verify-",
     "--coverage",
     "--gcc-",
     "--no-gpu-",

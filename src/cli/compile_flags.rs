@@ -37,6 +37,10 @@ impl CompileFlags {
         &self.arch
     }
 
+    pub fn clang_options(&self) -> Vec<String> {
+        self.clang_options.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+    }
+
     pub fn with_clang_options(&self, words: Vec<String>) -> Self {
         Self { clang_options: words.into_iter().map(Into::into).collect(), ..self.clone() }
     }

@@ -94,6 +94,10 @@ failures! { error:
     minimize::Error {
         minimize::Error::Engine(error) => error.into(),
         minimize::Error::StoppedEarly => Self::new(Exit::Limit, error),
+        minimize::Error::Rejected { ref log, .. } => {
+            print::diagnostics(log);
+            Self::new(Exit::Rejected, error)
+        }
         minimize::Error::NoCommand => Self::environment(error),
         _ => Self::usage(error),
     }

@@ -100,6 +100,7 @@ pub fn main() -> ExitCode {
     crate::sandbox::serve_if_asked();
     crate::capture::serve_if_asked();
     crate::intercept::witness_if_asked();
+    crate::minimize::test_if_asked();
     crate::util::process::reset_signals();
     let mut cli = Cli::command();
     let arguments = clang_flags::move_behind_separator(std::env::args_os().collect(), &cli);

@@ -18,6 +18,6 @@ pub use product::Product;
 pub use record::{Compiler, Origin, Output, Printed, Record, same_data};
 pub use shortcut::{Shortcut, Shortcuts};
 pub use side_output::{SideOutput, SidePlace};
-pub use signature::{normalize, signature};
+pub use signature::{normalize, signature, stack_digest};
 pub use target::{Target, is_amdgpu_triple};
 pub use version::{ClangVersion, ComgrVersion, HipVersion};

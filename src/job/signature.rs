@@ -28,10 +28,10 @@ const VARIABLE_PARTS: &[(&str, &str)] = &[
     (r"(%[\w.-]*)(?:\x22[^\x22]*\x22|`[^`]*`)", "${1}_"),
     (r"(^|[\s(!])(?:'[^']*'|\x22[^\x22]*\x22)", "$1'_'"),
     (r"(^|\s)\$?[\w.]*(?:/[\w.+-]+)+", "${1}_"),
+    (r"[@%](llvm\.[\w.]+)", "$1"),
     (r"@(?:\x22[^\x22]*\x22|[\w.$]+)", "@_"),
     (r"\b_Z\w+", "_"),
     (r"0x[0-9a-f]+", "_"),
-    (r"%(llvm\.[\w.]+)", "$1"),
     (r"%[\w.-]+", "%_"),
     (r"\b([sva]gpr|[sva])\d+(?:_[sva]gpr\d+)*\b", "${1}N"),
     // An instruction's opcode is a number too, and is kept by joining it to its label.
@@ -48,9 +48,26 @@ pub fn signature(
     match (kind, message) {
         (CrashKind::FatalError, Some(message)) => normalize(message),
         (CrashKind::Exit(_), Some(message)) => format!("{kind}: {}", normalize(message)),
-        (CrashKind::StackOverflow, _) => by_frames(kind, stage, &repeating_frames(backtrace)),
-        (CrashKind::Signal(_), _) => by_frames(kind, stage, &top_frames(backtrace)),
-        _ => format!("{kind} in {stage}"),
+        _ => match telling_frames(kind, backtrace).first() {
+            Some(first) => {
+                format!("{kind} at {} [{}]", first.place(), stack_digest(kind, backtrace))
+            }
+            None => format!("{kind} in {stage}"),
+        },
+    }
+}
+
+/// Equal for two stacks of one bug in one build of the compiler.
+pub fn stack_digest(kind: CrashKind, backtrace: &[Frame]) -> String {
+    let places = Vec::from_iter(telling_frames(kind, backtrace).iter().map(|frame| frame.place()));
+    Digest::of_value(&places).short()[..8].into()
+}
+
+fn telling_frames(kind: CrashKind, backtrace: &[Frame]) -> Vec<&Frame> {
+    match kind {
+        CrashKind::StackOverflow => repeating_frames(backtrace),
+        CrashKind::Signal(_) => top_frames(backtrace),
+        _ => Vec::new(),
     }
 }
 
@@ -92,12 +109,6 @@ fn repeating_frames(backtrace: &[Frame]) -> Vec<&Frame> {
         *counts.entry(frame).or_insert(0) += 1;
     }
     counts.into_iter().filter(|(_, count)| *count > 1).map(|(frame, _)| frame).collect()
-}
-
-fn by_frames(kind: CrashKind, stage: Stage, frames: &[&Frame]) -> String {
-    let Some(first) = frames.first() else { return format!("{kind} in {stage}") };
-    let places: Vec<String> = frames.iter().map(|frame| frame.place()).collect();
-    format!("{kind} at {} [{}]", first.place(), &Digest::of_value(&places).short()[..8])
 }
 
 #[cfg(test)]
@@ -163,6 +174,10 @@ mod tests {
             ("Cannot select: 0x1: i64 = stacksave 0x2", "Cannot select: 0x1: i64 = fcbrt 0x2"),
             ("Cannot select: 0x1: v2i16 = mul 0x2", "Cannot select: 0x1: v4i16 = mul 0x2"),
             ("Cannot select: intrinsic %llvm.amdgcn.a", "Cannot select: intrinsic %llvm.amdgcn.b"),
+            (
+                "legalize: G_INTRINSIC intrinsic(@llvm.a)",
+                "legalize: G_INTRINSIC intrinsic(@llvm.b)",
+            ),
             ("Not supported instr: <MCInst 1926>", "Not supported instr: <MCInst 77>"),
         ] {
             assert_ne!(normalize(one), normalize(other));

@@ -17,6 +17,9 @@ pub struct Bug {
     pub symptom: Symptom,
     pub stage: Stage,
     pub signature: String,
+    /// Of the same job's other runs. A bug that reads freed memory strikes at several places.
+    #[serde(default)]
+    pub other_signatures: BTreeSet<String>,
     /// The original's errors, which may be part of the bug.
     errors: BTreeSet<String>,
     /// The limits under which it was confirmed.
@@ -54,18 +57,8 @@ pub enum Validity {
     Verifier,
 }
 
-/// What the back end rightly rejects: bad assembly, and kernels that exceed the hardware.
-const USERS_ERRORS: [&str; 9] = [
-    "<inline asm>",
-    "inline asm",
-    "instantiated into assembly",
-    "constraint",
-    "exceeds limit",
-    "limit exceeded",
-    "unsupported",
-    "not supported on",
-    "requires target feature",
-];
+/// Where the assembler places an error in the user's own instructions.
+const INLINE_ASSEMBLY: &str = "<inline asm>:";
 
 /// Makes glibc fill new and freed memory with a pattern. A crash that reads such memory then
 /// reproduces every time.
@@ -85,6 +78,7 @@ impl Bug {
             symptom,
             stage,
             signature,
+            other_signatures: BTreeSet::new(),
             errors: errors(&diagnostics(log)).collect(),
             limits,
             needs_poison: false,
@@ -97,13 +91,10 @@ impl Bug {
         Self::new(Symptom::Crash(crash.kind), crash.stage, crash.current_signature(), log, limits)
     }
 
-    /// `None` if the error looks like the user's.
+    /// `None` if the linker or the assembler rejected the code, since they judge what the user wrote.
     pub fn of_error(stage: Stage, log: &[u8], limits: Limits) -> Option<Self> {
         let said = diagnostics(log);
-        let mut reported =
-            said.lines().filter(|line| line.contains("error: ") || line.contains("note: "));
-        let is_users = stage == Stage::Link
-            || reported.any(|line| USERS_ERRORS.iter().any(|it| line.contains(it)));
+        let is_users = stage == Stage::Link || said.contains(INLINE_ASSEMBLY);
         let signature = errors(&said).next().filter(|_| !is_users)?;
         Some(Self::new(Symptom::BackEndError, stage, signature, log, limits))
     }
@@ -139,6 +130,11 @@ impl Bug {
         self.kind().is_some_and(CrashKind::is_limit)
     }
 
+    /// Whether its signature is made of what the compiler prints.
+    pub fn has_message(&self) -> bool {
+        matches!(self.kind(), None | Some(CrashKind::FatalError))
+    }
+
     pub fn is_signal(&self) -> bool {
         matches!(self.kind(), Some(CrashKind::Signal(_)))
     }
@@ -161,11 +157,13 @@ impl Bug {
 
     pub fn prepared(&self, mut job: Job) -> Job {
         job.environment.extend(self.variable().map(|(name, value)| (name.into(), value.into())));
-        match self.symptom {
-            // The pattern must not match a quoted line of the source.
-            Symptom::Diagnostic => job.with_added_options(&["-fno-caret-diagnostics".into()]),
-            _ => job,
-        }
+        job.with_added_options(&self.options())
+    }
+
+    /// The options that clang must be run with.
+    pub fn options(&self) -> Vec<Text> {
+        // The pattern must not match a quoted line of the source.
+        Text::words(if self.symptom == Symptom::Diagnostic { "-fno-caret-diagnostics" } else { "" })
     }
 
     fn is(&self, crash: &Crash) -> bool {
@@ -176,6 +174,7 @@ impl Bug {
         let stageless =
             |signature: &str, stage| signature.trim_end_matches(&format!(" in {stage}")).to_owned();
         stageless(&crash.signature, crash.stage) == stageless(&self.signature, self.stage)
+            || self.other_signatures.contains(&crash.signature)
     }
 
     /// Whether a compiler's output has this bug's error or diagnostic. A crash has none.
@@ -212,20 +211,23 @@ fn diagnostics(log: &[u8]) -> String {
     String::from_utf8_lossy(&log::diagnostics(log)).into_owned()
 }
 
-/// The error messages, without their locations.
+/// The signatures of the error messages.
 fn errors(diagnostics: &str) -> impl Iterator<Item = String> {
-    let message = |line: &str| {
+    // The linker's location names a section, which `normalize` removes.
+    error_messages(diagnostics).map(|message| normalize(&format!("error: {message}")))
+}
+
+/// As they were printed, without their locations.
+pub fn error_messages(diagnostics: &str) -> impl Iterator<Item = &str> {
+    diagnostics.lines().filter_map(|line| {
         let (place, message) = line.split_once("error: ")?;
         // A quoted source line has a margin, or no location before the word.
         let is_diagnostic = !place.starts_with(' ')
             && (place.is_empty() || place.ends_with(": ") || place.ends_with("fatal "));
         // The back end may name a function and its type where it has no line to give.
-        let message =
-            if message.contains("in function ") { message.rsplit(": ").next()? } else { message };
-        // The linker's location names a section, which `normalize` removes.
-        is_diagnostic.then(|| normalize(&format!("error: {message}")))
-    };
-    diagnostics.lines().filter_map(message)
+        let typed = message.split_once("in function ").and_then(|(_, it)| it.split_once("): "));
+        is_diagnostic.then(|| typed.map_or(message, |(_, message)| message))
+    })
 }
 
 impl Rate {

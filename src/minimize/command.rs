@@ -1,10 +1,13 @@
-//! Converts comgr's logged `clang -cc1` line into a portable command.
+//! A command of clang, llc or opt that names no file of this machine's but its input.
+
+use derive_more::Display;
 
 use super::bug::Bug;
-use super::setup::Setup;
+use super::setup::{Depth, Setup};
 use super::users_files::PRECOMPILED_HEADER;
 use crate::clang::log;
 use crate::util::Text;
+use crate::workaround;
 
 /// An option with its value.
 pub type Flag = Vec<String>;
@@ -28,7 +31,8 @@ const LOCAL: [&str; 14] = [
 ];
 const ACTIONS: [&str; 4] = ["-emit-llvm", "-emit-llvm-bc", "-emit-obj", "-fsyntax-only"];
 /// These flags are nearly always enough, which saves searching about a hundred others.
-const LIKELY: [&str; 17] = [
+const LIKELY: [&str; 18] = [
+    "-S",
     "-target-",
     "-fcuda-is-device",
     "-emit-",
@@ -48,20 +52,58 @@ const LIKELY: [&str; 17] = [
     "-mcode-object-version",
 ];
 
+#[derive(Clone, Copy, Debug, PartialEq, Display)]
+#[display(rename_all = "lowercase")]
+pub enum Tool {
+    Clang,
+    Llc,
+    Opt,
+}
+
 #[derive(Clone, Debug)]
 pub struct ToolCommand {
-    /// `-cc1` or `-cc1as`, and the triple.
+    pub tool: Tool,
+    /// `-cc1` or `-cc1as`, and the target.
     pub head: Vec<String>,
     pub flags: Vec<Flag>,
     pub input: &'static str,
+}
+
+impl Tool {
+    /// From a program's path, such as `/usr/bin/llc-22`. Only `llc` and `opt` can be told by name.
+    pub fn named(program: &str) -> Option<Self> {
+        let name = program.rsplit('/').next()?.trim_start_matches('%');
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || "-.".contains(c));
+        [Self::Llc, Self::Opt].into_iter().find(|tool| tool.to_string() == stem)
+    }
+
+    /// How far it compiles. `llc` and `opt` each run one part of the compiler.
+    pub fn depth(self) -> Depth {
+        if self == Self::Opt { Depth::Optimizer } else { Depth::Object }
+    }
+
+    /// The options that make its pass managers say what they run.
+    pub fn tracing(self) -> &'static str {
+        match self {
+            Self::Clang => workaround::TRACING,
+            Self::Llc => "-debug-pass=Executions",
+            Self::Opt => "-debug-pass-manager",
+        }
+    }
+
+    /// The variable with which `repro.sh` takes another program.
+    pub fn variable(self) -> String {
+        self.to_string().to_uppercase()
+    }
 }
 
 /// Groups each option with the values that follow it.
 pub fn flags_of<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Vec<Flag> {
     let mut flags: Vec<Flag> = Vec::new();
     for argument in arguments {
-        let takes_dashed =
-            |flag: &Flag| flag.len() == 1 && ["-mllvm", "-target-feature"].contains(&&*flag[0]);
+        let takes_dashed = |flag: &Flag| {
+            flag.len() == 1 && ["-mllvm", "-target-feature", "-mattr"].contains(&&*flag[0])
+        };
         match flags.last_mut() {
             Some(flag) if !argument.starts_with('-') || takes_dashed(flag) => {
                 flag.push(argument.into())
@@ -82,7 +124,9 @@ impl ToolCommand {
 
         let mut flags = flags_of(arguments);
         let head = flags
-            .extract_if(.., |flag| ["-cc1", "-cc1as", "-triple"].contains(&&*flag[0]))
+            .extract_if(.., |flag| {
+                ["-cc1", "-cc1as", "-triple", "-target-cpu"].contains(&&*flag[0])
+            })
             .flatten()
             .collect();
         let action = flags.extract_if(.., |flag| ACTIONS.contains(&&*flag[0])).last();
@@ -100,11 +144,11 @@ impl ToolCommand {
                     .map(|flag| vec![flag.into()]),
             );
         }
-        Some(Self { head, flags, input: setup.file_name() })
+        Some(Self { tool: Tool::Clang, head, flags, input: setup.file_name() })
     }
 
     pub fn with(&self, flags: &[Flag]) -> Self {
-        Self { head: self.head.clone(), flags: flags.to_vec(), input: self.input }
+        Self { flags: flags.to_vec(), ..self.clone() }
     }
 
     /// With only the usual flags, and those that the user gave.
@@ -123,8 +167,9 @@ impl ToolCommand {
 
     /// To be run in the directory of the reduced source.
     pub fn arguments(&self) -> Vec<String> {
+        let is_action = |flag: &Flag| flag[0].starts_with("-emit-") || flag[0] == "-S";
         let writes =
-            self.head[0] == "-cc1as" || self.flags.iter().any(|flag| flag[0].starts_with("-emit-"));
+            self.head.first().is_none_or(|it| it != "-cc1") || self.flags.iter().any(is_action);
         let output = ["-o", "/dev/null"]
             .into_iter()
             .filter(|_| writes)
@@ -134,7 +179,7 @@ impl ToolCommand {
     }
 
     /// A script that runs from any directory.
-    pub fn script(&self, bug: &Bug, default_clang: &str, remark: &str) -> String {
+    pub fn script(&self, bug: &Bug, default_program: &str, remark: &str) -> String {
         let word =
             |argument: &String| match argument == self.input || argument.starts_with("original/") {
                 true => format!("\"$(dirname \"$0\")\"/{}", shell_line([argument])),
@@ -148,7 +193,8 @@ impl ToolCommand {
             String::new()
         };
         format!(
-            "#!/bin/sh\n{remark}{export}exec \"${{CLANG:-{default_clang}}}\" {}\n",
+            "#!/bin/sh\n{remark}{export}exec \"${{{}:-{default_program}}}\" {}\n",
+            self.tool.variable(),
             words.join(" ")
         )
     }

@@ -4,7 +4,8 @@ use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::bug::{Bug, Rate};
-use super::command::{ToolCommand, shell_line};
+use super::command::{Tool, ToolCommand, shell_line};
+use super::setup::Setup;
 use super::tools::Ending;
 use crate::workaround::{Change, RunningPass};
 
@@ -14,12 +15,16 @@ pub struct Findings {
     /// Of the reduced source, if the crash is flaky.
     pub rate: Option<Rate>,
     pub reproducer: Reproducer,
-    pub comgr_command: String,
-    /// With the clang that matches comgr.
+    /// `None` if only the user's own tool shows the bug.
+    pub comgr_command: Option<String>,
+    /// With the user's own program, or the clang that matches comgr.
     pub attempt: Option<Attempt>,
     /// With the clang that the user named.
     pub retest: Option<Attempt>,
-    pub ir: Option<Ir>,
+    /// With each newer version that is installed.
+    pub newer: Vec<Attempt>,
+    pub as_host: Option<AsHost>,
+    pub place: Option<Place>,
     /// In the original job.
     pub pass: Option<RunningPass>,
     /// Each change that was tried on the original job.
@@ -33,7 +38,7 @@ pub struct Findings {
 
 /// The crash outside comgr.
 pub struct Reproducer {
-    pub clang_name: String,
+    pub program_name: String,
     pub command: ToolCommand,
     /// clang may need heap poisoning where comgr does not.
     pub bug: Bug,
@@ -67,25 +72,48 @@ pub struct Location {
     pub invalid_ir: Option<String>,
 }
 
-#[derive(Clone)]
+/// In the user's files.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Display)]
+#[display("{file}:{line}")]
+pub struct Place {
+    pub file: String,
+    pub line: usize,
+}
+
+/// What the front end does with the reduced source as C++ for the host.
+pub struct AsHost {
+    pub command: ToolCommand,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Ir {
     pub text: String,
+    /// Under which the oracle shows the bug with it.
+    pub setup: Setup,
+    pub component: Component,
+    /// In the IR before it was reduced.
+    pub pass: Option<RunningPass>,
+    pub is_finished: bool,
     /// `opt` or `llc`, with its arguments.
     pub command: Vec<String>,
     pub check: Check,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// What the command did with the IR.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Check {
     NoTool,
+    NotRun,
     DoesNotReproduce,
     Reproduces,
-    ReducedFurther,
 }
 
 /// One run of `repro.sh`.
 pub struct Attempt {
-    pub version: String,
+    /// Such as `clang 15.0.6`.
+    pub program: String,
     pub ending: Ending,
     pub is_same: bool,
     pub output: String,
@@ -106,7 +134,17 @@ pub enum Effect {
     Rejected(String),
 }
 
+impl AsHost {
+    pub fn crashes(&self) -> bool {
+        !matches!(self.ending, Ending::Exit(_))
+    }
+}
+
 impl Ir {
+    pub fn tool(&self) -> Tool {
+        Tool::named(&self.command[0]).unwrap_or(Tool::Llc)
+    }
+
     /// The options, without the file names.
     pub fn options(&self) -> impl Iterator<Item = &String> {
         self.command[1..].iter().filter(|word| word.starts_with('-') && *word != "-o")

@@ -1,4 +1,4 @@
-//! From a recorded crash to a small reproducer and a report: confirm, isolate, reduce, write up.
+//! From a failed compile to a small reproducer and a report: confirm, isolate, reduce, write up.
 
 mod bug;
 mod command;
@@ -7,18 +7,26 @@ mod first_failure;
 pub mod inputs;
 pub mod interestingness;
 mod oracle;
+mod original;
+mod own_tool;
 mod preprocessed;
 mod report;
 mod scrub;
 mod session;
 mod setup;
+mod stack_dump;
 mod stages;
 mod state;
+mod subject;
 mod tools;
 mod users_files;
 
+pub use command::Tool;
 pub use first_failure::first_failure;
 pub use session::{Done, Options, Progress, Session};
+pub use stages::llvm_reduce::test_if_asked;
+pub use subject::Subject;
+pub use tools::Program;
 
 use crate::util::Text;
 use crate::{engine, sandbox, store};
@@ -33,6 +41,14 @@ pub enum Error {
     UnknownOption,
     #[error("there is no crash to minimize")]
     NoBug,
+    #[error("the command succeeds, so there is no crash to minimize")]
+    Succeeds,
+    #[error("{program} reports errors, and does not crash")]
+    Rejected { program: Text, log: Vec<u8> },
+    #[error(
+        "{0} crashes, but clang, llc and opt do not on what it was given; --test reduces with any command"
+    )]
+    NotIsolated(Text),
     #[error("no diagnostic matches --match")]
     NoMatch,
     #[error("{path} {problem}")]
@@ -55,6 +71,9 @@ impl From<store::Error> for Error {
 
 impl From<sandbox::Error> for Error {
     fn from(error: sandbox::Error) -> Self {
-        Self::Engine(error.into())
+        match error {
+            sandbox::Error::Cancelled => Self::StoppedEarly,
+            _ => Self::Engine(error.into()),
+        }
     }
 }

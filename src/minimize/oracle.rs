@@ -1,4 +1,4 @@
-//! Compiles candidates in the sandbox, and reports whether they still have the bug.
+//! Compiles candidates, and reports whether they still have the bug.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -8,18 +8,28 @@ use parking_lot::Mutex;
 use reduce::Verdict;
 
 use super::bug::{Bug, Rate, Validity};
-use super::setup::{Depth, Setup};
+use super::command::{Tool, ToolCommand};
+use super::own_tool::{Conditions, OwnTool};
+use super::setup::{Depth, Setup, VERIFY};
 use crate::clang::log;
 use crate::engine::{self, CompileOptions, Engine, unless_cancelled};
-use crate::job::{Action, ActionKind, Job, Limits, Outcome};
-use crate::recipe::Pipeline;
+use crate::job::{Action, ActionKind, Job, Limits, Outcome, Product};
 use crate::sandbox::Run;
 use crate::util::parallel::map_in_parallel;
-use crate::util::{CancelToken, Contents, Text};
+use crate::util::{CancelToken, Contents, Digest, Text};
+
+/// The first clang whose driver has [`VERIFY`].
+const HAS_VERIFY: u32 = 17;
+
+#[derive(Clone, Copy)]
+pub enum Backend<'a> {
+    Comgr(&'a Engine),
+    Tool(&'a OwnTool),
+}
 
 #[derive(Clone)]
 pub struct Oracle<'a> {
-    pub engine: &'a Engine,
+    pub backend: Backend<'a>,
     pub bug: Bug,
     pub threads: NonZeroUsize,
     /// How often to run a candidate that compiles, in case the crash is flaky.
@@ -33,30 +43,52 @@ pub struct Oracle<'a> {
     fault: Arc<Mutex<Option<engine::Error>>>,
 }
 
+impl Backend<'_> {
+    pub fn tool(self) -> Tool {
+        match self {
+            Self::Comgr(_) => Tool::Clang,
+            Self::Tool(own) => own.tool,
+        }
+    }
+
+    /// The content of the library.
+    pub fn comgr(self) -> Option<Digest> {
+        match self {
+            Self::Comgr(engine) => Some(engine.toolchain().compiler.content),
+            Self::Tool(_) => None,
+        }
+    }
+}
+
 impl<'a> Oracle<'a> {
     pub fn new(
-        engine: &'a Engine,
+        backend: Backend<'a>,
         bug: Bug,
-        rate: Rate,
         threads: NonZeroUsize,
         contents: Contents,
         options: CompileOptions,
     ) -> Self {
-        Self {
-            engine,
-            attempts: if bug.needs_poison { 1 } else { rate.attempts() },
-            bug,
-            threads,
-            contents,
-            options,
-            tests: Arc::default(),
-            fault: Arc::default(),
-        }
+        let (tests, fault) = Default::default();
+        Self { backend, bug, threads, attempts: 1, contents, options, tests, fault }
     }
 
     /// The two count their tests together.
     pub fn with_bug(&self, bug: Bug) -> Self {
         Self { bug, ..self.clone() }
+    }
+
+    pub fn with_rate(&self, rate: Rate) -> Self {
+        Self { attempts: if self.bug.needs_poison { 1 } else { rate.attempts() }, ..self.clone() }
+    }
+
+    pub fn with_backend(&self, backend: Backend<'a>) -> Self {
+        Self { backend, ..self.clone() }
+    }
+
+    pub fn with_validity(&self, validity: Validity) -> Self {
+        let mut oracle = self.clone();
+        oracle.bug.validity = validity;
+        oracle
     }
 
     pub fn until(&self, cancel: &CancelToken) -> Self {
@@ -82,38 +114,89 @@ impl<'a> Oracle<'a> {
         self.fault.lock().take().map_or(Ok(()), Err)
     }
 
-    /// Runs the setup's job, as `alter` makes it, with any comgr.
-    pub fn run_with(
+    /// The depths at which this compiler can stop for the setup, shallowest first.
+    pub fn depths(&self, setup: &Setup) -> Vec<Depth> {
+        match self.backend {
+            Backend::Tool(own) if own.tool != Tool::Clang => vec![own.tool.depth()],
+            _ => setup.depths().into(),
+        }
+    }
+
+    fn counted<T>(&self, result: Result<T, impl Into<engine::Error>>) -> Option<T> {
+        let result = unless_cancelled(result.map_err(Into::<engine::Error>::into));
+        let value = result.map_err(|error| _ = self.fault.lock().get_or_insert(error)).ok()??;
+        self.tests.fetch_add(1, Ordering::Relaxed);
+        Some(value)
+    }
+
+    fn conditions(&self, limits: Limits) -> Conditions<'_> {
+        Conditions { limits, variable: self.bug.variable(), cancel: self.cancel() }
+    }
+
+    /// Runs the setup's job, as `alter` makes it.
+    fn run_job(
         &self,
         engine: &Engine,
-        setup: &Setup,
-        text: &str,
+        (setup, source): (&Setup, &[u8]),
         limits: Limits,
         alter: impl FnOnce(Job) -> Option<Job>,
     ) -> Option<Run> {
         let mut contents = self.contents.clone();
-        let job = alter(setup.job(contents.add(text.as_bytes()), &engine.toolchain().compiler))?;
+        let job = alter(setup.job(contents.add(source), &engine.toolchain().compiler)?)?;
         let options = CompileOptions { limits, ..self.options.clone() };
-        let run = unless_cancelled(engine.trial("/", &self.bug.prepared(job), &contents, &options));
-        let run = run.map_err(|error| _ = self.fault.lock().get_or_insert(error)).ok()??;
-        self.tests.fetch_add(1, Ordering::Relaxed);
-        Some(run)
+        self.counted(engine.trial("/", &self.bug.prepared(job), &contents, &options))
+    }
+
+    fn run_under(&self, limits: Limits, setup: &Setup, text: &str) -> Option<Run> {
+        match self.backend {
+            Backend::Comgr(engine) => self.run_job(engine, (setup, text.as_bytes()), limits, Some),
+            Backend::Tool(own) => {
+                let setup = setup.with_options(self.bug.options());
+                self.counted(own.run(&setup, text, &self.conditions(limits)))
+            }
+        }
     }
 
     pub fn run(&self, setup: &Setup, text: &str) -> Option<Run> {
-        self.run_with(self.engine, setup, text, self.bug.limits, Some)
+        self.run_under(self.bug.limits, setup, text)
+    }
+
+    /// The whole command that compiles the setup's file outside comgr.
+    pub fn command(&self, setup: &Setup) -> Option<ToolCommand> {
+        match self.backend {
+            // The command does not depend on the source, and an empty one is quick enough never to cancel.
+            Backend::Comgr(_) => ToolCommand::from_log(
+                &self.until(&CancelToken::default()).run(setup, "\n")?.log,
+                setup,
+            ),
+            Backend::Tool(own) => Some(own.command(setup)),
+        }
+    }
+
+    /// The IR where the setup stops, or before its back end. comgr also takes bitcode as the source.
+    pub fn ir(&self, setup: &Setup, source: &[u8]) -> Option<String> {
+        match self.backend {
+            Backend::Comgr(engine) => {
+                let run = self.run_job(engine, (setup, source), self.bug.limits, |job| {
+                    if setup.has_front_end() { job.stopping_at(Product::Ir) } else { Some(job) }
+                })?;
+                Some(String::from_utf8_lossy(run.result()?).into_owned())
+            }
+            Backend::Tool(own) => {
+                let text = String::from_utf8_lossy(source);
+                self.counted(own.ir(setup, &text, &self.conditions(self.bug.limits)))?
+            }
+        }
     }
 
     pub fn verdict_under(&self, limits: Limits, setup: &Setup, text: &str) -> Verdict {
-        let checked = |job: Job| match &self.bug.validity {
-            Validity::Options(options) => Some(job.with_added_options(options)),
-            _ => Some(job),
+        let checked = match &self.bug.validity {
+            Validity::Options(options) => setup.with_options(options.clone()),
+            _ => setup.clone(),
         };
         let mut verdict = Verdict::Stop;
         for _ in 0..self.attempts {
-            let Some(run) = self.run_with(self.engine, setup, text, limits, checked) else {
-                return Verdict::Stop;
-            };
+            let Some(run) = self.run_under(limits, &checked, text) else { return Verdict::Stop };
             verdict = self.bug.verdict(&run);
             // A compile error is deterministic, but a flaky crash may occur at another location.
             if verdict == Verdict::Crashes
@@ -132,24 +215,41 @@ impl<'a> Oracle<'a> {
         }
     }
 
-    /// What the verifier says of the IR at the setup's depth. comgr turns it off in its compiles, but
-    /// runs it on the bitcode that it links.
+    /// What the verifier says of the IR at the setup's depth. comgr and clang's driver turn it off.
     pub fn invalid_ir(&self, setup: &Setup, text: &str) -> Option<String> {
-        // Use text, since the bitcode reader silently repairs some invalid IR.
+        let run = match self.backend {
+            Backend::Comgr(engine) if engine.toolchain().compiler.clang.major < HAS_VERIFY => {
+                self.linked(engine, setup, text)?
+            }
+            // llc and opt verify their input themselves.
+            backend if backend.tool() != Tool::Clang => return None,
+            _ => {
+                let run = self.run(&setup.with_option(VERIFY).with_option("-w"), text)?;
+                let message = run.outcome.crash().and_then(|crash| crash.message.as_deref());
+                let is_broken = message.is_some_and(|it| it.starts_with("LLVM ERROR: Broken "));
+                let is_unread = setup.is_ir() && matches!(run.outcome, Outcome::Error(_));
+                (is_broken || is_unread).then_some(run)?
+            }
+        };
+        (run.outcome != Outcome::Ok)
+            .then(|| Vec::from_iter(log::last_diagnostics(&run.log).lines().take(3)).join("\n"))
+    }
+
+    /// comgr verifies the IR that it links.
+    fn linked(&self, engine: &Engine, setup: &Setup, text: &str) -> Option<Run> {
+        // Use text, since the bitcode reader silently repairs some invalid IR. Ordering the uses of a
+        // null operand would crash.
         let as_text = |mut job: Job| {
             if setup.has_front_end() {
-                job.actions.last_mut()?.options.extend(Text::words("-Xclang -emit-llvm"));
+                let options = "-Xclang -emit-llvm -Xclang -no-emit-llvm-uselists";
+                job.actions.last_mut()?.options.extend(Text::words(options));
             }
             Some(job)
         };
-        let written = self.run_with(self.engine, setup, text, self.bug.limits, as_text)?;
-        let ir = String::from_utf8_lossy(written.result()?);
+        let written = self.run_job(engine, (setup, text.as_bytes()), self.bug.limits, as_text)?;
         let link =
             |job| Some(Job { actions: vec![Action::new(ActionKind::LinkBitcode, &[])], ..job });
-        let linker = Setup { pipeline: Pipeline::Ir, precompiled_header: None, ..setup.clone() };
-        let linked = self.run_with(self.engine, &linker, &ir, self.bug.limits, link)?;
-        (linked.outcome != Outcome::Ok)
-            .then(|| Vec::from_iter(log::last_diagnostics(&linked.log).lines().take(3)).join("\n"))
+        self.run_job(engine, (&setup.for_ir(), written.result()?), self.bug.limits, link)
     }
 
     pub fn verdict(&self, setup: &Setup, text: &str) -> Verdict {

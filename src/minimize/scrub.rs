@@ -1,64 +1,53 @@
-//! Removes home directories and user names from files that are meant to be published.
+//! Hides the user's directories in files that are meant to be published.
 
-use regex_lite::Regex;
+use std::path::Path;
 
-use crate::job::Record;
+use regex_lite::{Captures, Regex};
 
-pub struct Scrubber {
-    dirs: Regex,
-    names: Option<Regex>,
-}
-
-/// These identify nobody, and are ordinary words in code.
-const IMPERSONAL: [&str; 7] = ["root", "user", "admin", "build", "runner", "test", "home"];
+/// Only paths change. A user's name may also be a word of the code or of a command, as `dev` is.
+pub struct Scrubber(Regex);
 
 impl Scrubber {
-    /// For the user who runs this, and the one whose directories the job names.
-    pub fn new(record: &Record) -> Self {
+    /// Hides every home directory, and these directories.
+    pub fn new(dirs: &[&Path]) -> Self {
         let variable = |name| std::env::var(name).ok();
-        let paths = [&record.working_dir, &record.job.source_name(), &record.compiler.library]
-            .map(|path| path.lossy().into_owned());
-        Self::of(
-            variable("HOME"),
-            ["USER", "LOGNAME"].into_iter().filter_map(variable).collect(),
-            &paths,
-        )
+        let names = Vec::from_iter(["USER", "LOGNAME"].into_iter().filter_map(variable));
+        Self::of(variable("HOME"), &names, dirs)
     }
 
-    fn of(home: Option<String>, mut names: Vec<String>, paths: &[String]) -> Self {
-        let home =
-            home.map(|home| home.trim_end_matches('/').to_owned()).filter(|home| home.len() > 1);
-        let owner = |path: &str| Some(path.split_once("/home/")?.1.split('/').next()?.to_owned());
-        names.extend(
-            paths
-                .iter()
-                .filter_map(|path| owner(path))
-                .chain(home.iter().filter_map(|home| home.rsplit('/').next().map(String::from))),
-        );
-        names.retain(|name| name.len() > 2 && !IMPERSONAL.contains(&&**name));
-        let any_of = |words: &[String]| {
-            words.iter().map(|word| regex_lite::escape(word)).collect::<Vec<_>>().join("|")
-        };
-        let own_home = home.map(|home| any_of(&[home]) + r"\b|").unwrap_or_default();
-        let compile = |pattern: String| Regex::new(&pattern).expect("the words in it are escaped");
-        Self {
-            dirs: compile(format!(
-                r#"{own_home}(?:/[\w.-]+)*/(?:home|Users)/[^/\s"':]+|\B/root\b"#
-            )),
-            // An underscore does not hide a name, so `\b` will not do.
-            names: (!names.is_empty()).then(|| {
-                compile(format!("(^|[^A-Za-z0-9])(?:{})($|[^A-Za-z0-9])", any_of(&names)))
-            }),
-        }
+    fn of(home: Option<String>, names: &[String], dirs: &[&Path]) -> Self {
+        const STEP: &str = r"/[\w.+@-]+";
+        // `/tmp` and `/src` say nothing.
+        let telling = dirs.iter().filter(|dir| dir.is_absolute() && dir.components().count() > 2);
+        let mut known =
+            Vec::from_iter(telling.map(|dir| dir.to_string_lossy().into_owned()).chain(home));
+        known.iter_mut().for_each(|dir| dir.truncate(dir.trim_end_matches('/').len()));
+        known.retain(|dir| !dir.is_empty());
+        // Of two that match, the first counts.
+        known.sort_by_key(|dir| std::cmp::Reverse(dir.len()));
+        let names = names.iter().filter(|name| !name.is_empty() && *name != "null");
+        let patterns = (known.iter().map(|dir| regex_lite::escape(dir)))
+            .chain([format!("(?:{STEP})*/(?:home|Users){STEP}"), "/root".into()])
+            .chain(names.map(|name| format!("(?:{STEP})+/{}", regex_lite::escape(name))));
+        // A path follows a mark or an option, such as `-I`. It does not follow a word, or the `//` of a URL.
+        let start = r"(?:^|[^\w/.]|\.\.|-[A-Za-z]+|file://|\\[0-9A-Fa-f]{2})";
+        let pattern =
+            format!(r"(?m)({start})({})(/|[^\w.+@-]|\.?$)", Vec::from_iter(patterns).join("|"));
+        Self(Regex::new(&pattern).expect("the words in it are escaped"))
     }
 
+    /// The text keeps its length, on which the type of a string in IR depends.
     pub fn scrub(&self, text: &str) -> String {
-        let mut text = self.dirs.replace_all(text, "~").into_owned();
-        // Replace twice, since two names separated by one character share that character.
-        for names in self.names.iter().cycle().take(2) {
-            text = names.replace_all(&text, "${1}user${2}").into_owned();
-        }
-        text
+        let masked = |found: &Captures| {
+            let mask = found[2].bytes().map(|byte| if byte == b'/' { '/' } else { 'x' });
+            format!("{}{}{}", &found[1], String::from_iter(mask), &found[3])
+        };
+        let line = |line: &str| match line.contains('/') {
+            // Twice, since two paths that one character separates both need that character.
+            true => self.0.replace_all(&self.0.replace_all(line, masked), masked).into_owned(),
+            false => line.into(),
+        };
+        text.split_inclusive('\n').map(line).collect()
     }
 }
 
@@ -66,16 +55,28 @@ impl Scrubber {
 mod tests {
     use super::*;
 
+    fn scrubbed(name: &str, text: &str) -> String {
+        let dirs = ["/data/acme/é", "/tmp"].map(Path::new);
+        Scrubber::of(Some("/scratch/login7/".into()), &[name.into()], &dirs).scrub(text)
+    }
+
     #[test]
-    fn homes_and_names_go_and_ordinary_words_stay() {
-        let scrubber = Scrubber::of(
-            Some("/scratch/login7/".into()),
-            vec!["root".into()],
-            &["/nfs/home/owner2/k.hip".into()],
-        );
+    fn directories_are_hidden_wherever_they_stand() {
         assert_eq!(
-            scrubber.scrub("/scratch/login7/a.h \"/nfs/home/other/b.h\" /root/c login7_lib owner2/owner2 int root, n/root, owner23;"),
-            "~/a.h \"~/b.h\" ~/c user_lib user/user int root, n/root, owner23;"
+            scrubbed(
+                "kim",
+                "/scratch/login7/a.h c\"/nfs/home/other/b.h\\00\" -I/root:/root/c (at /data/acme/é/k.hip:1) /lustre/kim\n"
+            ),
+            "/xxxxxxx/xxxxxx/a.h c\"/xxx/xxxx/xxxxx/b.h\\00\" -I/xxxx:/xxxx/c (at /xxxx/xxxx/xx/k.hip:1) /xxxxxx/xxx\n"
         );
+    }
+
+    #[test]
+    fn words_and_other_paths_stay() {
+        let text = "clang -triple amdgcn-amd-amdhsa -o /dev/null /tmp/k.hip /scratch/login77 /rooted\n\
+            int dev = n/root + a/b/amd; // https://github.com/llvm/llvm-project\n";
+        for name in ["dev", "amd", "llvm", "null", "root", "tmp"] {
+            assert_eq!(scrubbed(name, text), text);
+        }
     }
 }

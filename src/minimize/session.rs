@@ -11,29 +11,35 @@ use regex_lite::Regex;
 
 use super::Error;
 use super::bug::{Bug, Rate, Symptom};
+use super::findings::Ir;
 use super::oracle::Oracle;
+use super::original::Original;
 use super::report::{render, write_files};
 use super::scrub::Scrubber;
 use super::setup::text_of;
-use super::stages::confirm::{confirm, limits_for, recorded_bug};
+use super::stages::confirm::{CONFIRM_TIME, confirm, limits_for, recorded_bug};
 use super::stages::investigate::Investigator;
-use super::stages::ir;
+use super::stages::ir::{self, Reducer};
 use super::stages::isolate::is_large;
+use super::stages::locate::locate;
 use super::stages::narrow::narrow;
 use super::stages::options::reduce_options;
 use super::stages::source::{Shrunk, Watcher, shrink};
 use super::stages::start::{Isolated, start};
 use super::state::{Minimized, State};
-use crate::engine::{self, CompileOptions, Engine, Replay};
-use crate::job::{Limits, Record, Shortcuts, Size};
+use super::subject::Subject;
+use crate::engine::{self, CompileOptions};
+use crate::job::{Limits, Shortcuts, Size};
 use crate::store::ReductionSize;
 use crate::util::write::{prepare_dir, write_output};
-use crate::util::{CancelToken, Contents, Digest};
+use crate::util::{CancelToken, Contents};
 
 /// After a stop, this is left for confirming the crash and for making its reproducer.
 const GRACE: Duration = Duration::from_millis(2_500);
 /// The most work that `kill -9` can lose.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
+/// That many runs of its IR confirm the crash of a slow compile.
+const RUNS_OF_IR: u32 = 2;
 
 pub struct Options {
     pub out: PathBuf,
@@ -51,15 +57,16 @@ pub struct Options {
 
 pub enum Progress {
     Step(&'static str),
-    Wrote(PathBuf),
-    Reducing { tokens: usize, tests: u64 },
+    /// The reduced IR, and the pass that fails.
+    Wrote(PathBuf, Option<String>),
+    Reducing {
+        tokens: usize,
+        tests: u64,
+    },
 }
 
 pub struct Session<'a> {
-    pub engine: &'a Engine,
-    /// The ID of the job that crashed, which may be only the last step of `record`.
-    pub id: Digest,
-    pub record: &'a Record,
+    pub subject: &'a Subject,
     pub options: Options,
     /// The result is then the best so far.
     pub stop: &'a CancelToken,
@@ -76,106 +83,159 @@ pub struct Done {
 
 impl Session<'_> {
     pub fn run(&self) -> Result<Done, Error> {
-        let limits = limits_for(self.record, self.options.timeout, self.options.memory);
-        let checkpoint = self.checkpoint(limits)?;
-        if let Some(state @ State { result: Some(result), .. }) =
-            checkpoint.as_ref().filter(|_| self.options.retest_with.is_none())
+        let limits = limits_for(self.subject, self.options.timeout, self.options.memory);
+        let (checkpoint, scrubber) = (self.checkpoint(limits)?, self.subject.scrubber());
+        if let Some(state @ State { result: Some(result), .. }) = &checkpoint
+            && self.is_reusable(result, &scrubber)
         {
             self.write(result)?;
-            return Ok(Done {
-                state: state.clone(),
-                result: result.clone(),
-                is_cached: true,
-                is_resumed: false,
-                tests: 0,
-            });
+            let (state, result) = (state.clone(), result.clone());
+            return Ok(Done { state, result, is_cached: true, is_resumed: false, tests: 0 });
         }
-        let replay = Replay::load(self.engine.store(), self.record, limits, self.stop.clone())?;
+        let original = Original::load(self.subject, limits, self.stop.clone())?;
         let grace = after_grace(self.stop);
-        let is_resumed = checkpoint.is_some();
-        let isolated = match checkpoint {
-            Some(state) => self.resume(state)?,
-            None => self.confirm_and_isolate(&replay, &grace)?,
+        let resumed = checkpoint.map(|state| self.resume(state)).transpose()?.flatten();
+        let is_resumed = resumed.is_some();
+        let (oracle, rate, ir) = match &resumed {
+            Some(Isolated { oracle, state, .. }) => (oracle.clone(), state.rate, state.ir.clone()),
+            None => self.confirm(&original, limits, &grace)?,
         };
-        Ok(Done { is_resumed, ..self.finish(isolated, &replay, &grace)? })
+        prepare_dir(&self.options.out).map_err(engine::Error::from)?;
+        let watcher = self.watch(&oracle, None, &[]);
+        let reducer = Reducer {
+            subject: self.subject,
+            scrubber: &scrubber,
+            watcher: &watcher,
+            grace: &grace,
+        };
+        let ir = ir.map(|ir| self.reduce_ir_first(&oracle, &reducer, ir)).transpose()?;
+        let isolated = match resumed.filter(|it| it.state.is_isolated || it.state.is_finished) {
+            Some(resumed) => Isolated { state: State { ir, ..resumed.state }, ..resumed },
+            None => {
+                (self.report)(Progress::Step("dropping headers, stages and flags"));
+                start(oracle.clone(), &original, rate, ir)?
+            }
+        };
+        Ok(Done { is_resumed, ..self.finish(isolated, &original, &reducer)? })
     }
 
     /// The stored state, if it is for this compiler and these limits.
     fn checkpoint(&self, limits: Limits) -> Result<Option<State>, Error> {
         let is_usable = |State { bug, compiler, .. }: &State| {
-            *compiler == self.engine.toolchain().compiler.content
-                && (!bug.is_limit() || bug.limits == limits)
+            *compiler == self.subject.backend().comgr() && (!bug.is_limit() || bug.limits == limits)
         };
-        if self.options.start_over || self.options.pattern.is_some() {
-            return Ok(None);
-        }
-        Ok(self.engine.store().reductions().get(self.id)?.filter(is_usable))
+        let is_wanted = !self.options.start_over && self.options.pattern.is_none();
+        let Some(job) = self.subject.job().filter(|_| is_wanted) else { return Ok(None) };
+        Ok(job.engine.store().reductions().get(job.id)?.filter(is_usable))
     }
 
-    fn oracle(&self, bug: Bug, rate: Rate) -> Result<Oracle<'_>, Error> {
+    /// A retest is specific to its run. Another user's result may hold this one's paths.
+    fn is_reusable(&self, result: &Minimized, scrubber: &Scrubber) -> bool {
+        self.options.retest_with.is_none()
+            && result.files.values().all(|text| scrubber.scrub(text) == *text)
+    }
+
+    fn oracle(&self, bug: Bug) -> Result<Oracle<'_>, Error> {
         let mut contents = Contents::default();
-        if let Some(header) = self.record.job.precompiled_header() {
-            contents.add(self.engine.store().blob(header.content)?);
+        if let Some(job) = self.subject.job()
+            && let Some(header) = job.record.job.precompiled_header()
+        {
+            contents.add(job.engine.store().blob(header.content)?);
         }
         let options = CompileOptions {
             shortcuts: self.options.shortcuts,
             cancel: self.stop.clone(),
             ..CompileOptions::default()
         };
-        Ok(Oracle::new(self.engine, bug, rate, self.options.threads, contents, options))
+        Ok(Oracle::new(self.subject.backend(), bug, self.options.threads, contents, options))
     }
 
-    fn resume(&self, mut state: State) -> Result<Isolated<'_>, Error> {
-        let oracle = self.oracle(state.bug.clone(), state.rate)?;
-        if let Some(text) =
-            state.unconfirmed.take().filter(|text| oracle.crashes(&state.setup, text))
+    /// `None` if the message now has another signature than the checkpoint knows.
+    fn resume(&self, mut state: State) -> Result<Option<Isolated<'_>>, Error> {
+        let oracle = self.oracle(state.bug.clone())?.with_rate(state.rate);
+        let crashes = |text: &String| oracle.crashes(&state.setup, text);
+        if state.is_isolated
+            && state.bug.has_message()
+            && !crashes(&state.text)
+            && !oracle.must_stop()
         {
-            state.text = text;
+            return Ok(None);
         }
-        Ok(Isolated { tokens: state.setup.tokens(&state.text), oracle, state })
+        state.text = state.unconfirmed.take().filter(crashes).unwrap_or(state.text);
+        state.result = None;
+        Ok(Some(Isolated { tokens: state.setup.tokens(&state.text), oracle, state }))
     }
 
-    fn confirm_and_isolate(
+    /// The oracle for the bug as it shows now, how often it shows, and the IR that shows it.
+    fn confirm(
         &self,
-        replay: &Replay,
+        original: &Original,
+        limits: Limits,
         grace: &CancelToken,
-    ) -> Result<Isolated<'_>, Error> {
-        let patient = Replay { cancel: grace.clone(), ..replay.clone() };
-        let bug = recorded_bug(self.engine, &patient, self.options.pattern.as_ref())?;
+    ) -> Result<(Oracle<'_>, Rate, Option<Ir>), Error> {
+        let (patient, pattern) = (original.until(grace), self.options.pattern.as_ref());
+        let recorded =
+            self.oracle(recorded_bug(self.subject, &patient, limits, pattern, grace)?)?;
         (self.report)(Progress::Step("confirming the crash"));
-        let (bug, rate) = confirm(self.engine, &patient, bug, self.options.threads)?;
-        if rate.crashes == 0 && !bug.needs_poison && !grace.is_cancelled() {
-            return Err(if bug.symptom == Symptom::Diagnostic {
-                Error::NoMatch
-            } else {
-                Error::Gone(rate.runs)
-            });
+        let is_slow = self.subject.timing().0 > CONFIRM_TIME;
+        if is_slow && let Some(ir) = ir::of_original(&recorded, original)? {
+            let rate = recorded.until(grace).rate(&ir.setup, &ir.text, RUNS_OF_IR);
+            if !rate.is_flaky() {
+                return Ok((recorded, rate, Some(ir)));
+            }
         }
-        prepare_dir(&self.options.out).map_err(engine::Error::from)?;
-        (self.report)(Progress::Step("dropping headers, stages and flags"));
-        Ok(start(self.oracle(bug, rate)?, replay, rate)?)
+        let (bug, rate) =
+            confirm(self.subject, &patient, recorded.bug.clone(), self.options.threads)?;
+        if rate.crashes == 0 && !bug.needs_poison && !grace.is_cancelled() {
+            let is_pattern = bug.symptom == Symptom::Diagnostic;
+            return Err(if is_pattern { Error::NoMatch } else { Error::Gone(rate.runs) });
+        }
+        let was_tried = is_slow && bug.signature == recorded.bug.signature && !rate.is_flaky();
+        let oracle = recorded.with_bug(bug).with_rate(rate);
+        let ir = if was_tried { None } else { ir::of_original(&oracle, original)? };
+        Ok((oracle, rate, ir))
+    }
+
+    /// The IR takes seconds where a library's source takes minutes, so it is written at once.
+    fn reduce_ir_first(&self, oracle: &Oracle, reducer: &Reducer, ir: Ir) -> Result<Ir, Error> {
+        if ir.is_finished {
+            return Ok(ir);
+        }
+        (self.report)(Progress::Step("reducing the IR"));
+        let ir = reducer.reduce(oracle, ir)?;
+        let path = self.options.out.join(ir::FILE);
+        let text = reducer.scrubber.scrub(&ir.with_run_line());
+        write_output(&path, text.as_bytes()).map_err(engine::Error::from)?;
+        (self.report)(Progress::Wrote(path, ir.pass.as_ref().map(|pass| pass.name.clone())));
+        Ok(ir)
     }
 
     fn finish(
         &self,
         Isolated { oracle, mut state, mut tokens }: Isolated,
-        replay: &Replay,
-        grace: &CancelToken,
+        original: &Original,
+        reducer: &Reducer,
     ) -> Result<Done, Error> {
-        prepare_dir(&self.options.out).map_err(engine::Error::from)?;
         self.save(&state)?;
-        let investigator = Investigator::new(oracle.until(grace), replay, &state)?;
-        let scrubber = Scrubber::new(self.record);
-        if state.is_isolated && !state.is_finished && is_large(&tokens) {
-            if let Some(ir) = investigator.early_ir(&state)? {
-                let path = self.options.out.join(ir::FILE);
-                write_output(&path, scrubber.scrub(&ir.with_run_line()).as_bytes())
-                    .map_err(engine::Error::from)?;
-                (self.report)(Progress::Wrote(path));
-            }
+        let investigator = Investigator {
+            oracle: oracle.until(reducer.grace),
+            stop: self.stop,
+            original,
+            reducer,
+        };
+        if state.setup.is_ir() && state.is_isolated && !state.is_finished {
+            self.reduce_given_ir(&oracle, reducer, &mut state)?;
+            tokens = state.setup.tokens(&state.text);
+        }
+        let pass = investigator.failing_pass(&state);
+        if state.is_isolated
+            && !state.is_finished
+            && is_large(&tokens)
+            && state.setup.has_front_end()
+        {
             if state.setup.is_hip() {
                 (self.report)(Progress::Step("finding the function that crashes"));
-                let watch = self.watch(&oracle, &state, &tokens);
+                let watch = self.watch(&oracle, Some(&state), &tokens);
                 tokens =
                     narrow(&oracle, &state.setup, tokens, &|tokens| watch.shrunk(tokens, true));
                 state.text = text_of(&tokens);
@@ -183,19 +243,15 @@ impl Session<'_> {
             state.setup = reduce_options(&oracle, state.setup.clone(), &state.text);
         }
         self.reduce(&oracle, &mut state, tokens)?;
-        let scrubbed = scrubber.scrub(&state.text);
-        if scrubbed != state.text && oracle.until(grace).crashes(&state.setup, &scrubbed) {
-            state.text = scrubbed;
-        }
+        state.text = reducer.scrubber.scrub(&state.text);
 
         (self.report)(Progress::Step("writing the reproducer and the report"));
         let retest_with = self.options.retest_with.as_deref();
-        let mut findings = investigator.findings(&mut state, retest_with)?;
-        let (crash, compiler) = (self.record.outcome.crash(), &self.engine.toolchain().compiler);
-        self.write(&render(crash, compiler, &state, &findings, &scrubber))?;
+        let mut findings = investigator.findings(&mut state, pass, retest_with)?;
+        self.write(&render(self.subject, &state, &findings, reducer.scrubber)?)?;
         (self.report)(Progress::Step("looking for workarounds"));
         investigator.add_variants(&mut findings, &state)?;
-        let result = render(crash, compiler, &state, &findings, &scrubber);
+        let result = render(self.subject, &state, &findings, reducer.scrubber)?;
         // An interrupted result is incomplete, and a retest is specific to this run.
         if state.is_finished && !findings.is_cut_short && retest_with.is_none() {
             state.result = Some(result.clone());
@@ -206,6 +262,30 @@ impl Session<'_> {
         Ok(Done { state, result, is_cached: false, is_resumed: false, tests: oracle.tests() })
     }
 
+    /// A hang and invalid IR are left to [`Self::reduce`].
+    fn reduce_given_ir(
+        &self,
+        oracle: &Oracle,
+        reducer: &Reducer,
+        state: &mut State,
+    ) -> Result<(), Error> {
+        if state.ir.is_none() && !oracle.bug.is_limit() {
+            let location = locate(oracle, &state.setup, &state.text);
+            let input = location
+                .invalid_ir
+                .is_none()
+                .then(|| ir::of_source(oracle, &state.setup, &state.text, location.component));
+            state.ir = input.flatten().map(|ir| reducer.reduce(oracle, ir)).transpose()?;
+        }
+        state.take_ir_as_source();
+        let State { setup, text, ir, .. } = &*state;
+        // Our passes cannot begin on IR that loses the bug when they read it.
+        let is_misread =
+            || !oracle.crashes(setup, &setup.text(&setup.tokens(text))) && !oracle.must_stop();
+        state.is_finished = ir.as_ref().map_or_else(is_misread, |ir| ir.is_finished);
+        Ok(())
+    }
+
     /// A smaller source may need fewer stages or flags, and with those it may shrink again.
     fn reduce(
         &self,
@@ -214,10 +294,10 @@ impl Session<'_> {
         mut tokens: Vec<Token>,
     ) -> Result<(), Error> {
         while !state.is_finished && !oracle.must_stop() {
-            let watch = self.watch(oracle, state, &tokens);
+            let watch = self.watch(oracle, Some(state), &tokens);
             let Shrunk { reduced, unconfirmed } = shrink(oracle, &state.setup, tokens, &watch);
             tokens = reduced.tokens;
-            (state.text, state.unconfirmed) = (text_of(&tokens), unconfirmed);
+            (state.text, state.unconfirmed) = (state.setup.text(&tokens), unconfirmed);
             self.save(state)?;
             oracle.check()?;
             let reduced_setup = reduce_options(oracle, state.setup.clone(), &state.text);
@@ -229,27 +309,31 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn watch<'w>(&'w self, oracle: &'w Oracle, state: &'w State, tokens: &[Token]) -> Watch<'w> {
-        Watch {
-            session: self,
-            oracle,
-            state,
-            latest: Mutex::new((count_tokens(tokens), Instant::now())),
-        }
+    fn watch<'w>(
+        &'w self,
+        oracle: &'w Oracle,
+        state: Option<&'w State>,
+        tokens: &[Token],
+    ) -> Watch<'w> {
+        let latest = Mutex::new((count_tokens(tokens), Instant::now()));
+        Watch { session: self, oracle, state, latest }
     }
 
     fn write(&self, result: &Minimized) -> Result<(), Error> {
-        Ok(write_files(self.engine, self.record, result, &self.options.out)?)
+        Ok(write_files(self.subject, result, &self.options.out)?)
     }
 
-    /// A job has one checkpoint, which is for its own failure. A run that was stopped before it
-    /// isolated the source has nothing to resume.
+    /// A job has one checkpoint, which is for its own failure. A run that was stopped before it had IR or
+    /// had isolated the source has nothing to resume.
     fn save(&self, state: &State) -> Result<(), Error> {
-        if self.options.pattern.is_some() || !(state.is_isolated || state.is_finished) {
+        let has_begun = state.is_isolated || state.is_finished || state.ir.is_some();
+        let Some(job) = self.subject.job().filter(|_| has_begun && self.options.pattern.is_none())
+        else {
             return Ok(());
-        }
-        let size = ReductionSize { tokens: state.tokens() as u32, is_finished: state.is_finished };
-        Ok(self.engine.store().reductions().set(self.id, size, state)?)
+        };
+        let tokens = if state.is_isolated { state.tokens() } else { state.original_tokens };
+        let size = ReductionSize { tokens: tokens as u32, is_finished: state.is_finished };
+        Ok(job.engine.store().reductions().set(job.id, size, state)?)
     }
 }
 
@@ -264,7 +348,8 @@ fn after_grace(stop: &CancelToken) -> CancelToken {
 struct Watch<'a> {
     session: &'a Session<'a>,
     oracle: &'a Oracle<'a>,
-    state: &'a State,
+    /// The one whose text is being reduced.
+    state: Option<&'a State>,
     /// The size so far, and when it was last stored.
     latest: Mutex<(usize, Instant)>,
 }
@@ -278,10 +363,12 @@ impl Watcher for Watch<'_> {
     fn shrunk(&self, tokens: &[Token], is_proven: bool) {
         let (size, saved) = &mut *self.latest.lock();
         *size = count_tokens(tokens);
-        if is_proven && saved.elapsed() > CHECKPOINT_INTERVAL {
+        if let Some(state) =
+            self.state.filter(|_| is_proven && saved.elapsed() > CHECKPOINT_INTERVAL)
+        {
             *saved = Instant::now();
             // A store error is reported by the final save.
-            let _ = self.session.save(&State { text: text_of(tokens), ..self.state.clone() });
+            let _ = self.session.save(&State { text: state.setup.text(tokens), ..state.clone() });
         }
     }
 }

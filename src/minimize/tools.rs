@@ -1,41 +1,48 @@
-//! Runs LLVM's own programs, and reads how they ended.
+//! Finds LLVM's own programs and runs them.
 
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use derive_more::Display;
 
 use super::bug::Bug;
-use crate::job::{Compiler, CrashKind, Limits, normalize, signal_name};
+use super::stack_dump;
+use crate::job::{Compiler, CrashKind, Limits, Outcome, Stage, signal_name};
 use crate::sandbox::{Ended, Error, Scratch};
-use crate::toolchain::llvm_programs;
-use crate::util::CancelToken;
+use crate::toolchain::{all_llvm_programs, llvm_programs, prefix_of};
+use crate::util::{CancelToken, version_numbers};
 
-/// Past the signal handler's frames, and a few into the compiler's.
-const FINGERPRINT_FRAMES: usize = 7;
-
-pub struct Tools<'a> {
-    pub scratch: &'a Scratch,
-    pub compiler: &'a Compiler,
-    pub bug: &'a Bug,
-    pub cancel: &'a CancelToken,
+/// One installation of LLVM.
+#[derive(Clone)]
+pub struct Llvm {
+    pub root: PathBuf,
+    pub major: u32,
 }
 
+#[derive(Clone)]
 pub struct Program {
     pub path: PathBuf,
     /// Such as `15.0.6`.
     pub version: String,
+    /// The line that has the version, which names the vendor too.
+    pub banner: String,
+}
+
+pub struct Tools<'a> {
+    pub scratch: &'a Scratch,
+    pub llvm: &'a Llvm,
+    pub bug: &'a Bug,
+    pub cancel: &'a CancelToken,
 }
 
 #[derive(Clone, Debug, PartialEq, Display)]
 pub enum Ending {
-    /// With the message as comgr would print it, made into a signature.
+    /// With the signature.
     #[display("stops with a fatal error")]
     FatalError(String),
-    /// With the page offsets of the top frames, which ASLR does not change.
+    /// With the signature, which holds for this program only.
     #[display("dies of {}", signal_name(*_0))]
-    Signal(i32, Vec<String>),
+    Signal(i32, String),
     #[display("is still running at the time limit")]
     Timeout,
     #[display("runs out of memory")]
@@ -47,70 +54,98 @@ pub enum Ending {
     Reported,
 }
 
-impl Tools<'_> {
-    /// The program of this name from the same major version of LLVM as comgr's.
+impl Llvm {
+    pub fn of(compiler: &Compiler) -> Self {
+        Self { root: prefix_of(compiler.library.as_path()).into(), major: compiler.clang.major }
+    }
+
+    /// Its program of this name, or that of another installation of the same major version.
     pub fn find(&self, name: &str) -> Option<Program> {
-        let major = format!("{}.", self.compiler.clang.major);
-        let programs =
-            llvm_programs(self.compiler, name).into_iter().filter_map(|path| self.identify(&path));
-        programs.into_iter().find(|program| program.version.starts_with(&major))
+        let programs = llvm_programs(&self.root, self.major, name).into_iter();
+        programs.filter_map(|path| Program::at(&path)).find(|it| it.major() == self.major)
+    }
+}
+
+impl Program {
+    pub fn at(path: &Path) -> Option<Self> {
+        let scratch = Scratch::create().ok()?;
+        let mut command = scratch.command(path);
+        let ended = scratch.run(command.arg("--version"), Limits::default(), &|| false).ok()?;
+        let banner = ended.output.lines().find(|line| line.contains("version "))?.trim();
+        let version = banner.split_once("version ")?.1.split_whitespace().next()?;
+        Some(Self { path: path.into(), version: version.into(), banner: banner.into() })
     }
 
-    pub fn identify(&self, path: &Path) -> Option<Program> {
-        let ended = self
-            .scratch
-            .run(self.scratch.command(path).arg("--version"), Limits::default(), &|| false)
-            .ok()?;
-        let version = ended.output.split_once("version ")?.1.split_whitespace().next()?;
-        Some(Program { path: path.into(), version: version.into() })
+    /// One for each version above `major` that is installed, the oldest first.
+    pub fn newer_than(major: u32, name: &str) -> Vec<Self> {
+        let paths = all_llvm_programs(name, major + 1);
+        let mut programs = Vec::from_iter(paths.iter().filter_map(|path| Self::at(path)));
+        programs.retain(|program| program.major() > major);
+        programs.sort_by_cached_key(|program| version_numbers(&program.version));
+        programs.dedup_by_key(|program| program.version.clone());
+        programs
     }
 
+    pub fn major(&self) -> u32 {
+        version_numbers(&self.version).first().map_or(0, |major| *major as u32)
+    }
+
+    pub fn llvm(&self) -> Llvm {
+        let path = self.path.canonicalize().unwrap_or(self.path.clone());
+        Llvm { root: path.ancestors().nth(2).unwrap_or(&path).into(), major: self.major() }
+    }
+}
+
+/// Runs a program to its end, or to a limit. Only a stop is an error.
+pub fn run(
+    scratch: &Scratch,
+    command: &mut Command,
+    limits: Limits,
+    cancel: &CancelToken,
+) -> Result<Ended, Error> {
+    let must_stop = || cancel.is_cancelled();
+    if must_stop() {
+        return Err(Error::Cancelled);
+    }
+    let ended = scratch.run(command, limits, &must_stop)?;
+    if ended.status.is_none() && must_stop() { Err(Error::Cancelled) } else { Ok(ended) }
+}
+
+/// Naming the frames of a stack dump takes longer than most compiles.
+pub fn without_symbols(command: &mut Command) -> &mut Command {
+    command.env("LLVM_DISABLE_SYMBOLIZATION", "1")
+}
+
+impl Tools<'_> {
     /// Under the limits at which the bug shows.
     pub fn run(&self, command: &mut Command) -> Result<Ended, Error> {
-        let must_stop = || self.cancel.is_cancelled();
-        if must_stop() {
-            return Err(Error::Cancelled);
-        }
-        let ended =
-            self.scratch.run(command.envs(self.bug.variable()), self.bug.limits, &must_stop)?;
-        if ended.status.is_none() && must_stop() { Err(Error::Cancelled) } else { Ok(ended) }
+        run(self.scratch, command.envs(self.bug.variable()), self.bug.limits, self.cancel)
     }
 
-    /// Quickly, with no names in a stack dump.
     pub fn ending(&self, program: &Path, arguments: &[String]) -> Result<(Ending, Ended), Error> {
-        let ended = self.run(
-            self.scratch.command(program).args(arguments).env("LLVM_DISABLE_SYMBOLIZATION", "1"),
-        )?;
+        let ended = self.run(without_symbols(self.scratch.command(program).args(arguments)))?;
         Ok((Ending::of(&ended, self.bug), ended))
     }
 }
 
 impl Ending {
     pub fn of(ended: &Ended, bug: &Bug) -> Self {
-        let Some(status) = ended.status else { return Self::Timeout };
-        let fatal = |line: &str| {
-            let message = line
-                .strip_prefix("LLVM ERROR: ")
-                .or(line.split_once("error: error in backend: ").map(|(_, rest)| rest));
-            message.map(|message| normalize(&format!("LLVM ERROR: {message}")))
-        };
-        let is_full = |line: &str| {
-            line.starts_with("LLVM ERROR: out of memory") || line.ends_with("std::bad_alloc")
-        };
-        match (ended.output.lines().find_map(fatal), status.signal()) {
+        let exit = Self::Exit(ended.status.and_then(|status| status.code()).unwrap_or_default());
+        match stack_dump::outcome(ended, Stage::Compile) {
             _ if bug.is_reported_in(&ended.output) => Self::Reported,
-            _ if ended.output.lines().any(is_full) => Self::OutOfMemory,
-            (Some(message), _) => Self::FatalError(message),
-            // The frame at which a recursion overflows varies.
-            (None, Some(signal)) if bug.kind() == Some(CrashKind::StackOverflow) => {
-                Self::Signal(signal, Vec::new())
-            }
-            (None, Some(signal)) => Self::Signal(signal, fingerprint(&ended.output)),
-            (None, None) => Self::Exit(status.code().unwrap_or_default()),
+            Outcome::Crashed(crash) => match crash.kind {
+                CrashKind::FatalError => Self::FatalError(crash.signature),
+                CrashKind::Signal(signal) => Self::Signal(signal, crash.signature),
+                CrashKind::StackOverflow => Self::Signal(libc::SIGSEGV, crash.signature),
+                CrashKind::Timeout => Self::Timeout,
+                CrashKind::OutOfMemory => Self::OutOfMemory,
+                CrashKind::Exit(_) => exit,
+            },
+            _ => exit,
         }
     }
 
-    /// Whether this is how the bug looks from outside comgr.
+    /// Whether this is how the bug looks in another program.
     pub fn shows(&self, bug: &Bug) -> bool {
         let Some(kind) = bug.kind() else { return *self == Self::Reported };
         match (self, kind) {
@@ -123,18 +158,4 @@ impl Ending {
             _ => false,
         }
     }
-}
-
-fn fingerprint(output: &str) -> Vec<String> {
-    let dump = output.split_once("Stack dump without symbol names").unwrap_or_default().1;
-    let in_page = |line: &str| {
-        let mut numbers = line
-            .split("0x")
-            .skip(1)
-            .filter_map(|rest| rest.split(|c: char| !c.is_ascii_hexdigit()).next());
-        numbers
-            .find(|digits| digits.len() >= 12)
-            .map(|address| address[address.len() - 3..].to_owned())
-    };
-    dump.lines().filter_map(in_page).take(FINGERPRINT_FRAMES).collect()
 }

@@ -1,11 +1,14 @@
 //! `original/`: the user's files as they were when the compiler crashed.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use super::preprocessed::line_marker;
+use crate::engine::Engine;
 use crate::job::{DataKind, Record};
 use crate::recipe::BUILTIN_HEADER;
 use crate::recipe::opencl_header::STUB_HEADER;
-use crate::store::{self, Store};
 use crate::toolchain::Toolchain;
 use crate::util::{Digest, Text};
 
@@ -41,48 +44,49 @@ pub fn is_users_header(name: &str) -> bool {
     ![BUILTIN_HEADER, STUB_HEADER].contains(&name)
 }
 
-/// The source and its headers relative to their common directory, the precompiled header, and the
-/// log.
-pub fn files(
-    record: &Record,
-    toolchain: &Toolchain,
-    store: &Store,
-) -> Result<Vec<(PathBuf, Vec<u8>)>, store::Error> {
+/// The source and its headers, by their absolute paths. One that was too large to keep is left out.
+pub fn stored(record: &Record, engine: &Engine) -> Vec<(PathBuf, Vec<u8>)> {
     let name = record.job.source_name();
     let source = record.job.source().map(|source| (&name, source.content));
-    let placed: Vec<_> = source
-        .into_iter()
-        .chain(users_files(record, toolchain))
-        .map(|(path, digest)| (absolute(record, path), digest))
-        .collect();
-    let holds_all = |dir: &&Path| placed.iter().all(|(path, _)| path.starts_with(dir));
-    let root = placed
-        .first()
-        .and_then(|(source, _)| source.ancestors().skip(1).find(holds_all))
-        .unwrap_or(Path::new("/"));
+    let file = |(path, digest): (&Text, Digest)| {
+        Some((
+            absolute(record.working_dir.as_path(), path.as_path()),
+            engine.store().blob(digest).ok()?,
+        ))
+    };
+    source.into_iter().chain(users_files(record, engine.toolchain())).filter_map(file).collect()
+}
 
-    let mut files = vec![("comgr.log".into(), store.whole_log(record)?)];
-    for (path, digest) in &placed {
-        // A file that was too large to keep is left out.
-        files.extend(
-            store
-                .blob(*digest)
-                .ok()
-                .map(|bytes| (path.strip_prefix(root).unwrap_or(path).into(), bytes)),
-        );
-    }
-    if let Some(header) = record.job.precompiled_header() {
-        files.push((PRECOMPILED_HEADER.into(), store.blob(header.content)?));
-    }
-    Ok(files)
+/// The same from the disk, for a source that was preprocessed in `dir`.
+pub fn included(dir: &Path, source: &Path, preprocessed: &str) -> Vec<(PathBuf, Vec<u8>)> {
+    let markers = preprocessed.lines().filter_map(line_marker);
+    let headers = markers
+        .filter(|(_, flags)| flags.trim() == "1")
+        .map(|(file, _)| absolute(dir, file.as_ref()));
+    let source = absolute(dir, source);
+    let is_users = |path: &PathBuf| {
+        path.parent() == source.parent() || !SYSTEM_DIRS.iter().any(|dir| path.starts_with(dir))
+    };
+    let headers = BTreeSet::from_iter(headers.filter(is_users).filter(|path| path.is_file()));
+    let paths = [source.clone()].into_iter().chain(headers);
+    paths.filter_map(|path| fs::read(&path).ok().map(|bytes| (path, bytes))).collect()
+}
+
+/// With their paths relative to their common directory.
+pub fn relative(files: Vec<(PathBuf, Vec<u8>)>) -> Vec<(PathBuf, Vec<u8>)> {
+    let holds_all = |dir: &&Path| files.iter().all(|(path, _)| path.starts_with(dir));
+    let root = files.first().and_then(|(source, _)| source.ancestors().skip(1).find(holds_all));
+    let root = PathBuf::from(root.unwrap_or(Path::new("/")));
+    let below = |path: PathBuf| path.strip_prefix(&root).unwrap_or(&path).into();
+    files.into_iter().map(|(path, bytes)| (below(path), bytes)).collect()
 }
 
 pub const PRECOMPILED_HEADER: &str = "header.pch";
 
 /// Removes `..`, so that the path cannot escape the output directory.
-fn absolute(record: &Record, path: &Text) -> PathBuf {
+fn absolute(dir: &Path, path: &Path) -> PathBuf {
     let mut plain = PathBuf::from("/");
-    for component in record.working_dir.as_path().join(path.as_path()).components() {
+    for component in dir.join(path).components() {
         match component {
             Component::Normal(name) => plain.push(name),
             Component::ParentDir => _ = plain.pop(),

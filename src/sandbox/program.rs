@@ -27,7 +27,7 @@ pub struct Scratch(Workspace);
 pub struct Ended {
     /// None if we ended it.
     pub status: Option<ExitStatus>,
-    /// The start of stdout and stderr.
+    /// stdout and stderr, without the middle if they are long.
     pub output: String,
 }
 
@@ -115,6 +115,9 @@ impl Scratch {
         };
         let mut bytes = Vec::new();
         output.rewind()?;
+        File::take(output.try_clone()?, KEPT_OUTPUT).read_to_end(&mut bytes)?;
+        let tail = output.metadata()?.len().saturating_sub(KEPT_OUTPUT).max(bytes.len() as u64);
+        output.seek(io::SeekFrom::Start(tail))?;
         File::take(output, KEPT_OUTPUT).read_to_end(&mut bytes)?;
         Ok(Ended { status, output: String::from_utf8_lossy(&bytes).into_owned() })
     }

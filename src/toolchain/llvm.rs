@@ -1,22 +1,39 @@
-//! LLVM's own programs, where they are installed beside a comgr.
+//! LLVM's own programs, where they are installed.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
-use super::layout::{llvm_roots, path_list_variable, prefix_of};
-use crate::job::Compiler;
+use super::installations;
+use super::layout::{entries_named, llvm_roots, path_list_variable};
 
-/// The programs of this name that may be of the compiler's LLVM, likeliest first. Only running one
-/// can tell its version.
-pub fn llvm_programs(compiler: &Compiler, name: &str) -> Vec<PathBuf> {
-    let major = compiler.clang.major;
-    let beside =
-        llvm_roots(prefix_of(compiler.library.as_path()), major).map(|root| root.join("bin"));
-    let dirs: Vec<PathBuf> =
-        beside.chain(path_list_variable("PATH")).filter(|dir| dir.is_absolute()).collect();
+/// The programs of this name that may be of the installation at `root` or of its major version,
+/// likeliest first. Only running one can tell its version.
+pub fn llvm_programs(root: &Path, major: u32, name: &str) -> Vec<PathBuf> {
+    let beside = llvm_roots(root, major).map(|root| root.join("bin"));
     let names = [format!("{name}-{major}"), name.into()];
-    let mut seen = std::collections::HashSet::new();
-    let programs = dirs.iter().flat_map(|dir| names.iter().map(|name| dir.join(name)));
+    let dirs = beside.chain(path_list_variable("PATH"));
+    distinct(dirs.flat_map(|dir| names.clone().map(|name| dir.join(name))))
+}
+
+/// Every program of this name, except those whose names give a version below `least`.
+pub fn all_llvm_programs(name: &str, least: u32) -> Vec<PathBuf> {
+    let is_recent = |path: &PathBuf, stem: &str| {
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        file[stem.len()..].trim_start_matches('-').parse().is_ok_and(|major: u32| major >= least)
+    };
+    let numbered = |dir: &Path, stem: &str| {
+        Vec::from_iter(entries_named(dir, stem).into_iter().filter(|path| is_recent(path, stem)))
+    };
+    let distributed = ["/usr/lib", "/usr/lib64"].map(|dir| numbered(dir.as_ref(), "llvm")).concat();
+    let of_rocm = installations().into_iter().flat_map(|it| llvm_roots(&it.root, least));
+    let dirs = of_rocm.chain(distributed).map(|root| root.join("bin"));
+    let dirs = path_list_variable("PATH").into_iter().chain(dirs);
+    distinct(dirs.flat_map(|dir| [vec![dir.join(name)], numbered(&dir, name)].concat()))
+}
+
+fn distinct(programs: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mut seen = HashSet::new();
     programs
-        .filter(|program| program.is_file() && seen.insert(program.canonicalize().ok()))
+        .filter(|it| it.is_absolute() && it.is_file() && seen.insert(it.canonicalize().ok()))
         .collect()
 }

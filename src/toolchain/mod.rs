@@ -18,5 +18,5 @@ pub use environment::{ReadVariables, is_withheld, offered_variables, own_variabl
 pub use hip::{BuiltinHeader, Hip, SystemHeaders};
 pub use identity::{Toolchain, UnknownTarget, compiler_environment, hash_files, library_hashes};
 pub use layout::{entries_named, find_library, path_list_variable, path_variable, prefix_of};
-pub use llvm::llvm_programs;
-pub use versions::{version_in_files, version_in_name, version_suffix};
+pub use llvm::{all_llvm_programs, llvm_programs};
+pub use versions::{rocm_release, version_in_files, version_in_name, version_suffix};

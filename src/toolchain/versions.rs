@@ -8,7 +8,7 @@ use object::LittleEndian as LE;
 use object::elf::{DT_SONAME, FileHeader64};
 use object::read::elf::{Dyn, FileHeader};
 
-use super::layout::prefix_of;
+use super::layout::{find_library, prefix_of};
 use crate::job::HipVersion;
 use crate::util::mapped::map_file;
 use crate::util::version_numbers;
@@ -51,6 +51,22 @@ pub fn version_in_files(library: &Path) -> Option<String> {
         .or_else(of_hsa)
         .or_else(|| version_suffix(library))
         .or_else(|| after_so(soname(&bytes)?))
+}
+
+/// The release of ROCm that is installed at `dir` or around it. Only AMD's packages record it.
+pub fn rocm_release(dir: &Path) -> Option<String> {
+    let within = |root: &Path| {
+        let recorded = fs::read_to_string(root.join(".info/version")).ok();
+        recorded.and_then(|text| Some(text.lines().next()?.into())).or_else(|| {
+            let library = ["libhiprtc", "libamdhip64"].iter().find_map(|it| find_library(root, it));
+            let hip = installed_hip(root)
+                .or_else(|| HipVersion::within(&version_in_files(&library?)?))?;
+            Some(format!("{}.{}, going by its HIP {hip}", hip.major, hip.minor))
+        })
+    };
+    // LLVM lies in `llvm`, `lib/llvm` or `lib/llvm-22` below ROCm's root.
+    let is_llvm = dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"llvm"));
+    dir.ancestors().take(if is_llvm { 3 } else { 1 }).find_map(within)
 }
 
 /// As AMD's packages, the development files or PyTorch record it.

@@ -9,7 +9,8 @@ use std::sync::OnceLock;
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
-pub use trace::RunningPass;
+pub use options::candidates as option_changes;
+pub use trace::{OPTIONS as TRACING, RunningPass};
 
 use crate::engine::{Engine, Error, Replay};
 use crate::job::{Compiler, Job};
@@ -49,7 +50,9 @@ impl<'a> Search<'a> {
     pub fn option_changes(&self, pass: Option<&RunningPass>) -> Vec<Change> {
         let clang = self.engine.toolchain().compiler.clang;
         let pass = pass.map(|pass| &*pass.name);
-        options::candidates(&self.job, pass, clang).into_iter().map(Change::Options).collect()
+        let actions = Vec::from_iter(self.job.actions.iter().filter(|it| it.kind.runs_passes()));
+        let own = Vec::from_iter(actions.iter().flat_map(|it| it.options.clone()));
+        if actions.is_empty() { Vec::new() } else { option_changes(&own, pass, clang.major) }
     }
 
     pub fn comgr_changes(&self) -> Vec<Change> {

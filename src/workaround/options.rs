@@ -1,7 +1,7 @@
 //! Options that change how a kernel is compiled, and ought not to change what it computes.
 
+use super::Change;
 use crate::clang::options::groups;
-use crate::job::{ClangVersion, Job};
 use crate::util::Text;
 
 const LEVELS: [&str; 4] = ["-O3", "-O2", "-Os", "-O1"];
@@ -61,12 +61,9 @@ pub fn are_unsafe(options: &[Text]) -> bool {
     UNSAFE.iter().any(|it| Text::words(it) == options)
 }
 
-pub fn candidates(job: &Job, pass: Option<&str>, clang: ClangVersion) -> Vec<Vec<Text>> {
-    if !job.actions.iter().any(|it| it.kind.runs_passes()) {
-        return Vec::new();
-    }
-    let own =
-        || job.actions.iter().filter(|it| it.kind.runs_passes()).flat_map(|it| groups(&it.options));
+/// For a compile that has the options `own`, by a clang of this major version.
+pub fn candidates(own: &[Text], pass: Option<&str>, clang: u32) -> Vec<Change> {
+    let own = || groups(own);
     let own_level = own().map(|group| group.flag()).filter(|flag| flag.starts_with(b"-O")).last();
     let is_other = |level: &&str| own_level.is_none_or(|own| own != *level);
     let uses_global_isel = own()
@@ -78,26 +75,28 @@ pub fn candidates(job: &Job, pass: Option<&str>, clang: ClangVersion) -> Vec<Vec
     let selector = if uses_global_isel { "-mllvm -global-isel=0" } else { GLOBAL_ISEL };
 
     let switch = pass.and_then(|pass| SWITCHES.iter().find(|(name, _)| pass.contains(name)));
-    let by_name = pass.filter(|pass| {
-        pass.ends_with("Pass") && !pass.contains(' ') && clang.major >= HAS_OPT_DISABLE
-    });
+    let by_name = pass
+        .filter(|pass| pass.ends_with("Pass") && !pass.contains(' ') && clang >= HAS_OPT_DISABLE);
     let without_pass = switch
         .map(|(_, options)| options.to_string())
         .or(by_name.map(|pass| format!("-mllvm -opt-disable={pass}")));
     let others = LEVELS.into_iter().chain([selector, "-O0"]).filter(is_other);
-    without_pass.as_deref().into_iter().chain(others).map(Text::words).collect()
+    without_pass
+        .as_deref()
+        .into_iter()
+        .chain(others)
+        .map(Text::words)
+        .map(Change::Options)
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::{Action, ActionKind};
 
     fn tried(options: &str, pass: Option<&str>) -> String {
-        let job = Job::of([Action::new(ActionKind::CodegenToRelocatable, &Text::words(options))]);
-        let all = candidates(&job, pass, ClangVersion { major: 22, minor: 0, patch: 0 });
-        Vec::from_iter(all.into_iter().map(|it| super::super::Change::Options(it).to_string()))
-            .join(", ")
+        let all = candidates(&Text::words(options), pass, 22);
+        Vec::from_iter(all.iter().map(Change::to_string)).join(", ")
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub struct RunningPass {
 }
 
 impl RunningPass {
-    pub(super) fn at_failure(run: &Run) -> Option<Self> {
+    pub fn at_failure(run: &Run) -> Option<Self> {
         let said = log::last_diagnostics(&run.log);
         let is_error = |line: &&str| line.starts_with("error: ") || line.contains(": error: ");
         match run.outcome {
@@ -61,7 +61,10 @@ impl RunningPass {
                 pass = None;
             }
         }
-        Some(Self { name: pass?.into(), function: function.map(String::from) })
+        Some(Self {
+            name: pass?.into(),
+            function: function.filter(|it| !it.is_empty()).map(String::from),
+        })
     }
 }
 

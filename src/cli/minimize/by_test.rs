@@ -29,11 +29,12 @@ impl Minimize {
     pub(super) fn reduce_by_test(
         &self,
         common: &Common,
+        subject: &Path,
         command: &str,
         stop: &CancelToken,
         report: &(dyn Fn(Progress) + Sync),
     ) -> Result<Reduced, Failure> {
-        let (source, bytes, has_front_end) = self.text(common)?;
+        let (source, bytes, has_front_end) = self.text(common, subject)?;
         if bytes.contains(&0) {
             return Err(Failure::usage("--test needs source text, and this is a binary file"));
         }
@@ -47,7 +48,7 @@ impl Minimize {
         Ok(Reduced { source, file, reduction })
     }
 
-    fn text(&self, common: &Common) -> Result<(PathBuf, Vec<u8>, bool), Failure> {
+    fn text(&self, common: &Common, subject: &Path) -> Result<(PathBuf, Vec<u8>, bool), Failure> {
         if let Some(id) = self.id() {
             let store = common.open_store()?;
             let job = store.joined(&store.find(id)?.record)?.job;
@@ -58,13 +59,13 @@ impl Minimize {
                 Pipeline::of(&job).language().is_some(),
             ));
         }
-        let script = CrashScript::find(&self.subject)?
-            .filter(|script| *script == self.subject || self.subject.is_dir());
+        let script =
+            CrashScript::find(subject)?.filter(|script| script == subject || subject.is_dir());
         let path = script
             .as_deref()
             .map(CrashScript::read)
             .transpose()?
-            .map_or(self.subject.clone(), |it| it.source);
+            .map_or(subject.into(), |it| it.source);
         // No comgr is needed here, and of all the flags only `-x` is used.
         let ask = |words: &[Text]| Ok(vec![0; words.len()]);
         let options = common.compile_options(false);

@@ -1,9 +1,22 @@
-//! Reads the files that a crashed compiler leaves behind.
+//! Reads what a failed build leaves behind, and finds the compile in it that failed.
 
+mod build_log;
 mod crash_script;
+mod driver;
+mod failed;
+mod for_comgr;
+mod invocation;
+mod lto;
+mod run_lines;
 mod saved_temps;
 
+pub use build_log::crashes_in_log;
 pub use crash_script::CrashScript;
+pub use driver::failure_of;
+pub use failed::{Failed, Trial};
+pub use for_comgr::ForComgr;
+pub use invocation::Invocation;
+pub use run_lines::run_lines;
 pub use saved_temps::saved_jobs;
 
 use std::path::Path;

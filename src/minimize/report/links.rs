@@ -4,23 +4,21 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
 use serde_json::json;
 
-use crate::job::{Crash, CrashKind};
-use crate::minimize::bug::Bug;
-use crate::minimize::command::shell_line;
-use crate::minimize::findings::Ir;
+use crate::job::Target;
+use crate::minimize::command::{ToolCommand, shell_line};
 use crate::minimize::scrub::Scrubber;
+use crate::minimize::setup::Language;
 use crate::minimize::state::State;
-use crate::workaround::RunningPass;
+use crate::util::Text;
 
 /// Servers refuse longer ones.
 const MAX_URL: usize = 8_000;
-/// GitHub refuses a query of more than 256 characters.
-const MAX_PHRASE: usize = 100;
 
 /// The IR if there is any, and else the source, with a build that has assertions.
 pub fn compiler_explorer(
-    State { setup, text, .. }: &State,
-    ir: Option<&Ir>,
+    State { setup, text, ir, .. }: &State,
+    command: &ToolCommand,
+    driver_flags: &[Text],
     scrubber: &Scrubber,
 ) -> Option<String> {
     let (language, compiler, source, options) = match ir {
@@ -35,11 +33,17 @@ pub fn compiler_explorer(
             )
         }
         None if setup.has_front_end() && !text.trim().is_empty() => {
-            let target = match setup.is_hip() {
-                true => format!("-x hip --cuda-device-only --offload-arch={}", setup.target),
-                false => format!("-x cl --target=amdgcn-amd-amdhsa -mcpu={}", setup.target),
+            let triple = command.head.iter().skip_while(|word| *word != "-triple").nth(1)?;
+            let target = match (setup.language, &setup.target) {
+                (_, target) if *target == Target::none() => return None,
+                (Language::C, target) => format!("-x c --target={triple} -mcpu={target}"),
+                (Language::Cxx, target) => format!("--target={triple} -mcpu={target}"),
+                (_, target) if setup.is_hip() => {
+                    format!("-x hip --cuda-device-only --offload-arch={target}")
+                }
+                (_, target) => format!("-x cl --target={triple} -mcpu={target}"),
             };
-            let flags = shell_line(setup.flags().iter().map(|flag| flag.lossy()));
+            let flags = shell_line(driver_flags.iter().map(|flag| flag.lossy()));
             ("c++", "clang_assertions_trunk".into(), text, format!("{target} -nogpulib {flags}"))
         }
         None => return None,
@@ -50,29 +54,10 @@ pub fn compiler_explorer(
     Some(format!("https://godbolt.org/clientstate/{state}")).filter(|url| url.len() <= MAX_URL)
 }
 
-/// By the message's fixed words, or else by the innermost named function or the pass.
-pub fn tracker_search(
-    bug: &Bug,
-    crash: Option<&Crash>,
-    pass: Option<&RunningPass>,
-) -> Option<String> {
-    let phrase = if matches!(bug.kind(), None | Some(CrashKind::FatalError)) {
-        let message =
-            bug.signature.trim_start_matches("LLVM ERROR: ").trim_start_matches("error: ");
-        let is_fixed = |word: &&str| {
-            word.split(|c: char| !c.is_alphanumeric() && c != '_')
-                .all(|part| !["_", "N"].contains(&part))
-        };
-        Vec::from_iter(message.split(' ').take_while(is_fixed)).join(" ")
-    } else {
-        let mut frames = crash
-            .into_iter()
-            .flat_map(|crash| &crash.backtrace)
-            .filter(|frame| !frame.is_runtime());
-        let function = frames.find_map(|frame| frame.function.as_deref()?.split(['(', '<']).next());
-        function.or(pass.map(|pass| &*pass.name))?.into()
-    };
-    let query = format!("is:issue \"{:.MAX_PHRASE$}\"", phrase.replace('"', " "));
+/// Each term must be in the issue as it stands here.
+pub fn tracker_search(terms: &[String]) -> Option<String> {
+    let quoted = terms.iter().map(|term| format!(" \"{}\"", term.replace('"', " ")));
+    let query = format!("is:issue{}", String::from_iter(quoted));
     let query = String::from_iter(form_urlencoded::byte_serialize(query.as_bytes()));
-    (!phrase.is_empty()).then(|| format!("https://github.com/llvm/llvm-project/issues?q={query}"))
+    (!terms.is_empty()).then(|| format!("https://github.com/llvm/llvm-project/issues?q={query}"))
 }

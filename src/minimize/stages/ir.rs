@@ -1,225 +1,247 @@
 //! `reduced.ll`: the IR that crashes the optimizer or the back end, and the command to run.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::time::Duration;
+use reduce::ir::only_function;
+use reduce::syntax::count_tokens;
 
-use regex_lite::Regex;
-
-use crate::job::{Limits, Product};
-use crate::minimize::bug::{Bug, Symptom};
-use crate::minimize::command::shell_line;
+use super::locate::{failing_pass, locate};
+use super::options::{reduce_depth, reduce_options};
+use super::source::{Watcher, shrink};
+use super::{ir_command, llvm_reduce};
+use crate::engine::{Error, unless_cancelled};
+use crate::job::Stage;
+use crate::minimize::bug::{Bug, Symptom, Validity};
+use crate::minimize::command::Tool;
 use crate::minimize::findings::{Check, Component, Ir};
-use crate::minimize::oracle::Oracle;
+use crate::minimize::oracle::{Backend, Oracle};
+use crate::minimize::original::Original;
+use crate::minimize::own_tool::OwnTool;
+use crate::minimize::scrub::Scrubber;
 use crate::minimize::setup::{Depth, NO_OPTIMIZER, Setup};
-use crate::minimize::tools::{Ending, Program, Tools};
-use crate::recipe::Pipeline;
-use crate::sandbox::Error;
+use crate::minimize::subject::Subject;
+use crate::minimize::tools::{Program, Tools};
+use crate::sandbox::Scratch;
+use crate::util::CancelToken;
 
 pub const FILE: &str = "reduced.ll";
-const LINKAGES: [&str; 7] =
-    ["private", "internal", "available_externally", "linkonce", "linkonce_odr", "weak", "weak_odr"];
 
-/// What the component was given.
-pub fn input_of(
-    oracle: &Oracle,
-    setup: &Setup,
-    text: &str,
-    component: Component,
-) -> Option<String> {
-    let before = match (component, setup.depth) {
-        (Component::Optimizer, _) if setup.pipeline == Pipeline::Ir => return Some(text.into()),
-        (Component::Optimizer, Depth::Whole) => setup.with_option(NO_OPTIMIZER),
-        (Component::Optimizer, _) => setup.at(Depth::FrontEnd),
-        (Component::BackEnd, Depth::Whole) if setup.has_front_end() => setup.clone(),
-        (Component::BackEnd, _) => setup.at(Depth::Optimizer),
+/// The IR of the compile that failed, if it shows the bug. No source need be isolated for that, and a
+/// slow front end runs at most twice.
+pub fn of_original(oracle: &Oracle, original: &Original) -> Result<Option<Ir>, Error> {
+    let (bug, setup) = (&oracle.bug, original.setup(oracle.bug.stage));
+    let may_be_in_a_pass = setup.has_front_end() && bug.stage != Stage::Link;
+    if !may_be_in_a_pass || bug.is_limit() || bug.symptom == Symptom::Diagnostic {
+        return Ok(None);
+    }
+    let (optimizing, plain) = (setup.for_ir(), setup.for_ir().with_option(NO_OPTIMIZER));
+    let crashing = |setups: &[&Setup], text: String| {
+        let setup = *setups.iter().find(|setup| oracle.crashes(setup, &text))?;
+        let setup = if *setup == plain {
+            plain.clone()
+        } else {
+            reduce_depth(oracle, setup.clone(), &text)
+        };
+        let location = locate(oracle, &setup, &text);
+        // Invalid IR is the fault of what wrote it, which only the source can show.
+        location.invalid_ir.is_none().then(|| of_text(oracle, setup, text, location.component))?
+    };
+    if let Some(bitcode) = original.stored_bitcode() {
+        let text = oracle.ir(&optimizing.at(Depth::FrontEnd), &bitcode);
+        let setups = [&plain, &optimizing];
+        return Ok(text.and_then(|it| crashing(&setups[usize::from(!setup.optimizes_once)..], it)));
+    }
+    if bug.stage == Stage::Compile {
+        let Some(unoptimized) = original.ir(false)? else { return Ok(None) };
+        if let Some(ir) = crashing(&[&optimizing], unoptimized) {
+            return Ok(Some(ir));
+        }
+    }
+    Ok(original.ir(true)?.and_then(|text| crashing(&[&plain], text)))
+}
+
+/// What the component was given for this source, which may itself be IR.
+pub fn of_source(oracle: &Oracle, setup: &Setup, text: &str, component: Component) -> Option<Ir> {
+    if setup.is_ir() {
+        return of_text(oracle, setup.clone(), text.into(), component);
+    }
+    let (before, after) = match (component, setup.depth) {
+        (Component::Optimizer, Depth::Whole) => (setup.with_option(NO_OPTIMIZER), Depth::Optimizer),
+        (Component::Optimizer, _) => (setup.at(Depth::FrontEnd), Depth::Optimizer),
+        (Component::BackEnd, Depth::Whole) => (setup.clone(), Depth::Object),
+        (Component::BackEnd, _) => (setup.at(Depth::Optimizer), Depth::Object),
         _ => return None,
     };
-    written_by(oracle, &before, text)
+    of_text(oracle, setup.for_ir().at(after), oracle.ir(&before, text.as_bytes())?, component)
 }
 
-/// The IR where the setup stops, or before its back end.
-pub fn written_by(oracle: &Oracle, setup: &Setup, text: &str) -> Option<String> {
-    let run = oracle.run_with(oracle.engine, setup, text, oracle.bug.limits, |job| {
-        if setup.has_front_end() { job.stopping_at(Product::Ir) } else { Some(job) }
-    })?;
-    Some(without_provenance(&String::from_utf8_lossy(run.result()?)))
-}
-
-/// As `llvm-extract` does: every other function becomes a declaration, or goes if nothing names it.
-pub fn only_function(ir: &str, name: &str) -> String {
-    let symbol = |line: &str| Some(format!("@{}", line.split_once('@')?.1.split_once('(')?.0));
-    let (mut kept, mut declarations, mut is_skipping) = (String::new(), Vec::new(), false);
-    for line in ir.lines() {
-        if line.starts_with("define ")
-            && symbol(line).is_some_and(|it| it[1..].trim_matches('"') != name)
-        {
-            declarations.extend(declaration_of(line));
-            is_skipping = true;
-        } else if line.starts_with("declare ") {
-            declarations.push(line.to_owned());
-        } else if !is_skipping && !line.is_empty() && !line.starts_with(';') {
-            kept.extend([line, "\n"]);
-        }
-        is_skipping &= line != "}";
-    }
-    declarations.retain(|line| symbol(line).is_some_and(|it| kept.contains(&it)));
-    kept + &declarations.join("\n") + "\n"
-}
-
-fn declaration_of(definition: &str) -> Option<String> {
-    let (head, rest) = definition.strip_prefix("define ")?.split_once('@')?;
-    let mut depth = 0;
-    let end = rest.find(|c| {
-        depth += i32::from(c == '(') - i32::from(c == ')');
-        c == ')' && depth == 0
-    })?;
-    let head = Vec::from_iter(head.split(' ').filter(|word| !LINKAGES.contains(word))).join(" ");
-    Some(format!("declare {head}@{}", &rest[..=end]))
-}
-
-fn without_provenance(ir: &str) -> String {
-    let lines = ir
-        .lines()
-        .filter(|line| !line.starts_with("; ModuleID") && !line.starts_with("source_filename"));
-    lines.flat_map(|line| [line, "\n"]).collect()
-}
-
-/// Without metadata, comments and attribute groups.
-fn without_annotations(ir: &str) -> String {
-    let annotation = Regex::new(r"(?m)^(?:!|;|attributes #).*\n|,? ![\w.]+ !\d+| #\d+\b")
-        .expect("the pattern is fixed");
-    annotation.replace_all(ir, "").trim_end().to_owned() + "\n"
-}
-
-fn command(setup: &Setup, component: Component) -> Vec<String> {
-    let level = match &*setup.level.lossy() {
-        level @ ("-O0" | "-O1" | "-O2" | "-O3") => level.to_owned(),
-        _ => "-O2".into(),
-    };
-    let own = match component {
-        Component::Optimizer => {
-            ["opt", &format!("-passes=default<{}>", &level[1..]), "-disable-output"]
-                .map(String::from)
-                .to_vec()
-        }
-        _ => ["llc", &level, "-filetype=obj", "-o", "/dev/null"].map(String::from).to_vec(),
-    };
-    let target = ["-mtriple=amdgcn-amd-amdhsa".into(), format!("-mcpu={}", setup.target.processor)];
-    let for_llvm = setup
-        .options
-        .iter()
-        .filter(|option| option[0] == *"-mllvm")
-        .flat_map(|option| option.get(1));
-    own.into_iter()
-        .chain(target)
-        .chain(for_llvm.map(|option| option.lossy().into_owned()))
-        .chain([FILE.into()])
-        .collect()
-}
-
-/// llvm-reduce keeps its best so far, so little is lost by ending it after `time`.
-pub fn reduce(
-    tools: &Tools,
-    setup: &Setup,
+fn of_text(
+    oracle: &Oracle,
+    mut setup: Setup,
+    mut text: String,
     component: Component,
-    text: String,
-    threads: usize,
-    time: Duration,
-) -> Result<Ir, Error> {
-    let mut ir = Ir { text, command: command(setup, component), check: Check::NoTool };
-    let Some(tool) = tools.find(&ir.command[0]) else { return Ok(ir) };
-    let ending_of = |text: &str| -> Result<_, Error> {
-        tools.scratch.write(FILE, text.as_bytes())?;
-        tools.ending(&tool.path, &ir.command[1..])
-    };
-    let (ending, ended) = ending_of(&ir.text)?;
-    ir.check = if ending.shows(tools.bug) { Check::Reproduces } else { Check::DoesNotReproduce };
-    // One test here saves llvm-reduce dozens.
-    let bare = without_annotations(&ir.text);
-    if ir.check == Check::Reproduces && ending_of(&bare)?.0 == ending {
-        ir.text = bare;
+) -> Option<Ir> {
+    if !matches!(component, Component::Optimizer | Component::BackEnd) {
+        return None;
     }
-    tools.scratch.write(FILE, ir.text.as_bytes())?;
-    // For a hang, each of llvm-reduce's many successful tests would take the whole timeout.
-    let is_worth_it = ir.check == Check::Reproduces && !tools.bug.is_limit() && !time.is_zero();
-    if let Some(reducer) = is_worth_it.then(|| tools.find("llvm-reduce")).flatten() {
-        let test = tools.scratch.write(
-            "test.sh",
-            test_script(&tool, &ir.command, &ending, &ended.output, tools.bug).as_bytes(),
-        )?;
-        fs::set_permissions(&test, fs::Permissions::from_mode(0o700))?;
-        let mut reduction = tools.scratch.command(reducer.path);
-        reduction
-            .args([
-                "--max-pass-iterations=1",
-                "-o",
-                "smaller.ll",
-                "-j",
-                &threads.to_string(),
-                FILE,
-                "--test",
-            ])
-            .arg(test);
-        tools.scratch.run(&mut reduction, Limits { time, ..Limits::default() }, &|| {
-            tools.cancel.is_cancelled()
-        })?;
-        // The script's test is looser than ours.
-        if let Ok(smaller) = fs::read_to_string(tools.scratch.path().join("smaller.ll"))
-            && ending_of(&smaller)?.0 == ending
+    let plain = setup.with_option(NO_OPTIMIZER);
+    if component == Component::BackEnd && oracle.backend.tool() == Tool::Clang && plain != setup {
+        // An old comgr's bitcode has all of the device libraries, until the optimizer drops them.
+        let optimized = oracle.ir(&setup.at(Depth::Optimizer), text.as_bytes());
+        if let Some(input) =
+            optimized.into_iter().chain([text.clone()]).find(|it| oracle.crashes(&plain, it))
         {
-            (ir.text, ir.check) = (without_provenance(&smaller), Check::ReducedFurther);
+            (setup, text) = (plain, input);
         }
     }
-    Ok(ir)
+    // A hang's trace has no end to read, unless it is the original's.
+    let pass = (oracle.bug.symptom != Symptom::Diagnostic && !oracle.bug.is_limit())
+        .then(|| failing_pass(oracle, |tracing| oracle.run(&setup.with_options(tracing), &text)))
+        .flatten();
+    let command = ir_command::of(oracle.backend, &setup, component);
+    Some(Ir { text, setup, component, pass, command, check: Check::NotRun, is_finished: false })
 }
 
-fn test_script(
-    tool: &Program,
-    command: &[String],
-    ending: &Ending,
-    output: &str,
-    bug: &Bug,
-) -> String {
-    let run = shell_line(
-        [tool.path.to_string_lossy().into_owned()].iter().chain(&command[1..command.len() - 1]),
-    );
-    let run = format!("timeout {} {run} \"$1\" 2>&1", bug.limits.time.as_secs() + 1);
-    let test = match ending {
-        Ending::Signal(_, frames) if !frames.is_empty() => {
-            // Each frame's address, by its last three digits, in order.
-            format!(
-                "{run} | tr '\\n' ' ' | grep -q '{}'",
-                frames.iter().map(|frame| format!("{frame}[] ]")).collect::<Vec<_>>().join(".*")
-            )
-        }
-        Ending::Reported if bug.symptom == Symptom::Diagnostic => {
-            format!("{run} | grep -qP -e {}", shell_line([&bug.signature]))
-        }
-        Ending::FatalError(_) | Ending::Reported => {
-            let fixed = bug
-                .signature
-                .split(['_', 'N', '\'', ':'])
-                .filter(|words| output.contains(words))
-                .max_by_key(|words| words.len());
-            format!("{run} | grep -qF -e {}", shell_line(fixed))
-        }
-        _ => format!("{run}; test $? -gt 128"),
-    };
-    format!("#!/bin/sh\nexport LLVM_DISABLE_SYMBOLIZATION=1\n{test}\n")
+pub struct Reducer<'a> {
+    pub subject: &'a Subject,
+    pub scrubber: &'a Scrubber,
+    pub watcher: &'a dyn Watcher,
+    /// Ends the last check, a little after the oracle has been stopped.
+    pub grace: &'a CancelToken,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl Reducer<'_> {
+    pub fn reduce(&self, oracle: &Oracle, mut ir: Ir) -> Result<Ir, Error> {
+        let whole = ir.text.clone();
+        // For a hang, each successful test would take the whole timeout.
+        if !oracle.bug.is_limit() {
+            let oracle = oracle.with_validity(Validity::Verifier);
+            (ir.setup, ir.text) = self.smallest(&oracle, &ir, true)?;
+        }
+        ir.command = ir_command::of(oracle.backend, &ir.setup, ir.component);
+        ir.text = self.scrubber.scrub(&ir.text);
+        let tool = ir.tool();
+        let program = self.subject.program(tool);
+        ir.check = self.check(oracle, program.as_ref(), &ir, &ir.text)?;
+        // The result may have come to rest on a difference between clang and the tool.
+        if let Some(program) = program.filter(|_| ir.check == Check::DoesNotReproduce)
+            && !oracle.bug.is_limit()
+            && let Some(text) =
+                self.with_tool(oracle, program, &Ir { text: whole, ..ir.clone() })?
+        {
+            (ir.text, ir.check) = text;
+        }
+        ir.is_finished = !oracle.must_stop();
+        oracle.check()?;
+        Ok(ir)
+    }
 
-    #[test]
-    fn other_functions_are_declared_or_dropped() {
-        let ir = "define internal i32 @f(ptr addrspace(1) %0) #1 comdat {\n  ret i32 1\n}\n\ndefine void @g() {\n}\n\
-            declare void @h()\ndefine void @k() {\n  call i32 @f(ptr addrspace(1) null)\n}\n";
-        assert_eq!(
-            only_function(ir, "k"),
-            "define void @k() {\n  call i32 @f(ptr addrspace(1) null)\n}\ndeclare i32 @f(ptr addrspace(1) %0)\n"
+    fn with_tool(
+        &self,
+        oracle: &Oracle,
+        program: Program,
+        ir: &Ir,
+    ) -> Result<Option<(String, Check)>, Error> {
+        if self.check(oracle, Some(&program), ir, &ir.text)? != Check::Reproduces {
+            return Ok(None);
+        }
+        let own = OwnTool::plain(ir.tool(), program);
+        let setup = Setup::of_flags(
+            ir.setup.language,
+            Vec::from_iter(ir.options().map(|it| vec![it.clone()])),
         );
+        let oracle = oracle.with_backend(Backend::Tool(&own));
+        let Some(run) = oracle.run(&setup, &ir.text) else { return Ok(None) };
+        // A signal's signature holds for one program.
+        let crash = run.outcome.crash().map(|it| Bug::of_crash(it, &run.log, oracle.bug.limits));
+        let oracle = oracle.with_bug(crash.unwrap_or(oracle.bug.clone()));
+        let text =
+            self.scrubber.scrub(&self.smallest(&oracle, &Ir { setup, ..ir.clone() }, false)?.1);
+        let check = self.check(&oracle, Some(&own.program), ir, &text)?;
+        Ok(Some((text, check)))
+    }
+
+    /// Our passes do most of the work in few tests, and llvm-reduce has many that they lack. They take
+    /// turns until neither gets further.
+    fn smallest(
+        &self,
+        oracle: &Oracle,
+        ir: &Ir,
+        reduces_options: bool,
+    ) -> Result<(Setup, String), Error> {
+        let (mut setup, mut text) = (ir.setup.clone(), ir.text.clone());
+        if let Some(function) = ir.pass.as_ref().and_then(|pass| pass.function.as_ref()) {
+            let alone = setup.text(&only_function(&setup.tokens(&text), function));
+            if oracle.crashes(&setup, &alone) {
+                text = alone;
+            }
+        }
+        text = self.by_our_passes(oracle, &setup, text);
+        if reduces_options {
+            let skips_optimizer = setup.with_option(NO_OPTIMIZER) == setup;
+            let fewer = reduce_options(oracle, setup.clone(), &text);
+            let fewer = if skips_optimizer { fewer.with_option(NO_OPTIMIZER) } else { fewer };
+            if fewer.depth == setup.depth && oracle.crashes(&fewer, &text) {
+                setup = fewer;
+            }
+        }
+        let reducer =
+            (!oracle.must_stop()).then(|| self.subject.llvm().find("llvm-reduce")).flatten();
+        let size = |text: &str| count_tokens(&setup.tokens(text));
+        while let Some(reducer) = reducer.as_ref().filter(|_| !oracle.must_stop()) {
+            let is_interesting = |text: &str| {
+                self.watcher.tested();
+                oracle.crashes(&setup, text)
+            };
+            let Some(reduced) = llvm_reduce::once(reducer, &text, oracle, &is_interesting)? else {
+                break;
+            };
+            let reduced = self.by_our_passes(&oracle.until(self.grace), &setup, reduced);
+            if size(&reduced) >= size(&text) {
+                break;
+            }
+            text = reduced;
+        }
+        Ok((setup, text))
+    }
+
+    fn by_our_passes(&self, oracle: &Oracle, setup: &Setup, mut text: String) -> String {
+        // Each round starts from what the last one repaired, such as its new arguments.
+        loop {
+            let tokens = setup.tokens(&text);
+            if !oracle.crashes(setup, &setup.text(&tokens)) {
+                return text;
+            }
+            let size = count_tokens(&tokens);
+            self.watcher.shrunk(&tokens, false);
+            text = setup.text(&shrink(oracle, setup, tokens, self.watcher).reduced.tokens);
+            if count_tokens(&setup.tokens(&text)) >= size {
+                return text;
+            }
+        }
+    }
+
+    fn check(
+        &self,
+        oracle: &Oracle,
+        program: Option<&Program>,
+        ir: &Ir,
+        text: &str,
+    ) -> Result<Check, Error> {
+        let Some(program) = program else { return Ok(Check::NoTool) };
+        let scratch = Scratch::create()?;
+        scratch.write(FILE, text.as_bytes())?;
+        let tools = Tools {
+            scratch: &scratch,
+            llvm: &program.llvm(),
+            bug: &oracle.bug,
+            cancel: self.grace,
+        };
+        for _ in 0..oracle.attempts {
+            match unless_cancelled(tools.ending(&program.path, &ir.command[1..]))? {
+                None => return Ok(Check::NotRun),
+                Some((ending, _)) if ending.shows(&oracle.bug) => return Ok(Check::Reproduces),
+                Some(_) => {}
+            }
+        }
+        Ok(Check::DoesNotReproduce)
     }
 }

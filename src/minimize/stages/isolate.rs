@@ -11,14 +11,14 @@ use reduce::syntax::{Syntax, Token, count_tokens, lex, lines};
 use super::slice::{reached, slice};
 use crate::clang::options::groups;
 use crate::clang::scan::included_name;
-use crate::engine::{Engine, Error, Replay, unless_cancelled};
-use crate::job::{Product, Record, Stage};
+use crate::engine::{Engine, Error, Replay};
+use crate::job::{Record, Stage};
 use crate::minimize::oracle::Oracle;
+use crate::minimize::original::Original;
 use crate::minimize::preprocessed::without_line_markers;
 use crate::minimize::setup::Setup;
 use crate::minimize::users_files::users_files;
 use crate::recipe::Pipeline;
-use crate::sandbox::Run;
 use crate::util::Text;
 
 /// With more of a library's tokens than this, it pays to find the function that crashes first.
@@ -42,29 +42,26 @@ pub struct Forms {
 }
 
 impl Forms {
-    pub fn of(engine: &Engine, replay: &Replay, setup: &Setup) -> Result<Self, Error> {
-        let record = replay.record;
-        let derive = |product| -> Result<String, Error> {
-            let job = record.job.stopping_at(product);
-            let run =
-                job.map(|job| unless_cancelled(replay.run(engine, &job))).transpose()?.flatten();
-            Ok(String::from_utf8_lossy(run.as_ref().and_then(Run::result).unwrap_or_default())
-                .into_owned())
+    pub fn of(original: &Original, setup: &Setup) -> Result<Self, Error> {
+        let text = match original {
+            Original::Command(failed, ..) => failed.text.clone(),
+            Original::Job(engine, Replay { record, .. }) => {
+                let source = record.job.source().map(|source| engine.store().blob(source.content));
+                let source = source.transpose()?.unwrap_or_default();
+                let inlined = || Inliner { engine, record, seen: HashSet::new() }.inline(&source);
+                match setup.pipeline() {
+                    Some(Pipeline::Assembly) => inlined(),
+                    Some(Pipeline::Ir) if source.contains(&0) => {
+                        original.ir(true)?.unwrap_or_default()
+                    }
+                    Some(Pipeline::Ir) => String::from_utf8_lossy(&source).into_owned(),
+                    _ => definitions(record, setup) + &inlined(),
+                }
+            }
         };
-        let source = record
-            .job
-            .source()
-            .map(|source| engine.store().blob(source.content))
-            .transpose()?
-            .unwrap_or_default();
-        let inlined = || Inliner { engine, record, seen: HashSet::new() }.inline(&source);
-        let unexpanded = match setup.pipeline {
-            Pipeline::Assembly => lines(&inlined()),
-            Pipeline::Ir if source.contains(&0) => lines(&derive(Product::Ir)?),
-            Pipeline::Ir => lines(&String::from_utf8_lossy(&source)),
-            _ => lex(&(definitions(record, setup) + &inlined())),
-        };
-        Ok(Self { whole: without_line_markers(&derive(Product::Preprocessed)?), unexpanded })
+        // IR is taken as it is written, in case our reading of it changes it.
+        let unexpanded = if setup.has_front_end() { lex(&text) } else { lines(&text) };
+        Ok(Self { whole: without_line_markers(&original.preprocessed()?), unexpanded })
     }
 
     pub fn original_tokens(&self) -> usize {

@@ -4,44 +4,47 @@ use crate::job::Stage;
 use crate::minimize::findings::{Component, Location};
 use crate::minimize::oracle::Oracle;
 use crate::minimize::setup::{Depth, Setup};
-use crate::recipe::Pipeline;
+use crate::sandbox::Run;
+use crate::util::Text;
+use crate::workaround::RunningPass;
 
-/// `setup` is the shallowest that crashes.
+/// `setup` is the shallowest that crashes. The verifier runs after each stage before that.
 pub fn locate(oracle: &Oracle, setup: &Setup, text: &str) -> Location {
-    let earlier: &[_] = match setup.pipeline {
-        _ if text.trim().is_empty() => &[],
-        Pipeline::Assembly => &[],
-        Pipeline::Ir => &[(Depth::FrontEnd, Component::InvalidIr)],
-        _ => &[(Depth::FrontEnd, Component::FrontEnd), (Depth::Optimizer, Component::Optimizer)],
-    };
+    let writer = if setup.is_ir() { Component::InvalidIr } else { Component::FrontEnd };
+    let stages = [(Depth::FrontEnd, writer), (Depth::Optimizer, Component::Optimizer)];
+    let is_empty = text.trim().is_empty();
+    // Writing invalid IR as bitcode may be what crashes, so the last stage counts too.
+    let has_run = |depth| depth <= setup.depth && !is_empty && !setup.is_assembly();
     let complaint =
-        earlier.iter().filter(|(depth, _)| *depth < setup.depth).find_map(|(depth, component)| {
-            Some((*component, oracle.invalid_ir(&setup.at(*depth), text)?))
+        stages.into_iter().filter(|(depth, _)| has_run(*depth)).find_map(|(depth, component)| {
+            Some((component, oracle.invalid_ir(&setup.at(depth), text)?))
         });
-    match complaint {
-        Some((component, complaint)) => Location { component, invalid_ir: Some(complaint) },
-        None if text.trim().is_empty() && setup.precompiled_header.is_some() => {
-            Location { component: Component::PrecompiledHeader, invalid_ir: None }
-        }
-        None if text.trim().is_empty() => {
-            Location { component: Component::Option, invalid_ir: None }
-        }
-        None => {
-            Location { component: failing_component(setup, oracle.bug.stage), invalid_ir: None }
-        }
-    }
+    let component = match &complaint {
+        Some((component, _)) => *component,
+        None if is_empty && setup.precompiled_header.is_some() => Component::PrecompiledHeader,
+        None if is_empty => Component::Option,
+        None => failing_component(setup, oracle.bug.stage),
+    };
+    Location { component, invalid_ir: complaint.map(|(_, complaint)| complaint) }
 }
 
 /// Where the compiler fails, which may be after the fault.
 pub fn failing_component(setup: &Setup, stage: Stage) -> Component {
-    match (setup.depth, stage, setup.pipeline) {
-        (Depth::Whole, Stage::Link, _) => Component::Linker,
-        (_, _, Pipeline::Assembly) => Component::Assembler,
-        (Depth::Syntax | Depth::FrontEnd, ..) => Component::FrontEnd,
-        (Depth::Optimizer, ..)
-        | (Depth::Whole, Stage::Compile, Pipeline::Hip | Pipeline::OpenCl(_)) => {
-            Component::Optimizer
-        }
+    match (setup.depth, stage) {
+        (Depth::Whole, Stage::Link) => Component::Linker,
+        _ if setup.is_assembly() => Component::Assembler,
+        (Depth::Syntax | Depth::FrontEnd, _) => Component::FrontEnd,
+        (Depth::Optimizer, _) => Component::Optimizer,
+        (Depth::Whole, Stage::Compile) if setup.compiles_in_stages() => Component::Optimizer,
         _ => Component::BackEnd,
     }
+}
+
+/// `run` compiles with the options that make LLVM's pass managers trace.
+pub fn failing_pass(
+    oracle: &Oracle,
+    run: impl Fn(Vec<Text>) -> Option<Run>,
+) -> Option<RunningPass> {
+    let tracing = oracle.backend.tool().tracing();
+    (0..oracle.attempts).find_map(|_| RunningPass::at_failure(&run(Text::words(tracing))?))
 }

@@ -6,9 +6,9 @@ use crate::minimize::oracle::Oracle;
 use crate::minimize::setup::{Depth, Setup};
 
 pub fn reduce_depth(oracle: &Oracle, setup: Setup, text: &str) -> Setup {
-    let shallower = setup.depths().iter().filter(|depth| **depth < setup.depth);
+    let shallower = oracle.depths(&setup).into_iter().filter(|depth| *depth < setup.depth);
     oracle
-        .first_crashing(&Vec::from_iter(shallower.map(|depth| setup.at(*depth))), text)
+        .first_crashing(&Vec::from_iter(shallower.map(|depth| setup.at(depth))), text)
         .unwrap_or(setup)
 }
 

@@ -1,93 +1,84 @@
 //! The commands that show the bug: one for clang, and one for comgr.
 
-use std::path::Path;
-
-use super::{ir, standalone};
+use super::standalone;
 use crate::job::{CrashKind, Stage};
 use crate::minimize::Error;
-use crate::minimize::command::{ToolCommand, shell_line};
+use crate::minimize::command::{Tool, shell_line};
 use crate::minimize::findings::Reproducer;
-use crate::minimize::oracle::Oracle;
+use crate::minimize::oracle::{Backend, Oracle};
+use crate::minimize::scrub::Scrubber;
 use crate::minimize::setup::{Depth, NO_OPTIMIZER, Setup};
 use crate::minimize::state::State;
 use crate::minimize::tools::{Program, Tools};
 use crate::minimize::users_files::PRECOMPILED_HEADER;
-use crate::util::CancelToken;
 
 pub const LINKED_IR: &str = "linked.ll";
 
-/// The `clang -cc1` command, with as few flags as still crash if there is a clang to try.
+/// The command for `repro.sh`, with as few flags as still crash if there is a program to try.
 pub fn reproducer(
     oracle: &Oracle,
     tools: &Tools,
-    clang: Option<&Program>,
+    scrubber: &Scrubber,
+    program: Option<&Program>,
     state: &State,
 ) -> Result<Reproducer, Error> {
-    let linked = linked_ir(oracle, state);
-    let one_step = linked
-        .as_ref()
-        .map_or(state.setup.at(state.setup.depth.min(Depth::Object)), |(setup, _)| setup.clone());
-    // The command does not depend on the source, and an empty one is quick enough never to cancel.
-    let logged = oracle.until(&CancelToken::default()).run(&one_step, "\n");
+    let (setup, text) = state.reproduced();
+    let linked = state.is_isolated.then(|| linked_ir(oracle, setup, text)).flatten();
+    // The user's own tool has no later step, and its files may be all that the bug needs.
+    let deepest =
+        if matches!(oracle.backend, Backend::Comgr(_)) { Depth::Object } else { Depth::Whole };
+    let one_step =
+        linked.as_ref().map_or(setup.at(setup.depth.min(deepest)), |(setup, _)| setup.clone());
+    let full = oracle.command(&one_step);
     oracle.check()?;
-    let mut full = logged
-        .and_then(|run| ToolCommand::from_log(&run.log, &one_step))
-        .ok_or(Error::NoCommand)?;
-    let linked_ir = linked.map(|(_, ir)| ir);
+    let mut full = full.ok_or(Error::NoCommand)?;
+    full.flags.iter_mut().flatten().for_each(|word| *word = scrubber.scrub(word));
+    let linked_ir = linked.map(|(_, ir)| scrubber.scrub(&ir));
     if let Some(ir) = &linked_ir {
         full.input = LINKED_IR;
         tools.scratch.write(LINKED_IR, ir.as_bytes())?;
     }
-    let clang_name =
-        clang.map_or("clang".into(), |it| usual_name(&it.path, tools.compiler.clang.major));
-    if let Some(clang) = clang {
+    let program_name = program.map_or(full.tool.to_string(), |it| usual_name(full.tool, it));
+    if let Some(program) = program {
         // clang's heap differs from comgr's, so the bug may show only with poisoning.
         for bug in [Some(tools.bug.clone()), tools.bug.poisoned()].into_iter().flatten() {
             let tools = Tools { bug: &bug, ..*tools };
-            if let Some(command) = standalone::fewest_flags(
-                &tools,
-                clang,
-                &full,
-                &one_step,
-                oracle.attempts,
-                oracle.threads,
-            ) {
-                return Ok(Reproducer { clang_name, command, bug, linked_ir });
+            let (attempts, threads) = (oracle.attempts, oracle.threads);
+            if let Some(command) =
+                standalone::fewest_flags(&tools, program, &full, &one_step, attempts, threads)
+            {
+                return Ok(Reproducer { program_name, command, bug, linked_ir });
             }
         }
     }
     let is_exit = matches!(tools.bug.kind(), Some(CrashKind::Exit(_)));
     let command = if is_exit { full.likely(&one_step) } else { full };
-    Ok(Reproducer { clang_name, command, bug: tools.bug.clone(), linked_ir })
+    Ok(Reproducer { program_name, command, bug: tools.bug.clone(), linked_ir })
 }
 
-/// For a bug that needs comgr's device libraries or its second optimization. Whoever runs the script
+/// For a bug that needs the device libraries or comgr's second optimization. Whoever runs the script
 /// may not have those libraries, so it gets IR that holds what it needs of them.
-fn linked_ir(
-    oracle: &Oracle,
-    State { setup, text, bug, is_isolated, .. }: &State,
-) -> Option<(Setup, String)> {
-    if setup.depth < Depth::Whole
-        || bug.stage == Stage::Link
-        || !setup.has_front_end()
-        || !is_isolated
-    {
+fn linked_ir(oracle: &Oracle, setup: &Setup, text: &str) -> Option<(Setup, String)> {
+    if setup.depth < Depth::Whole || oracle.bug.stage == Stage::Link || !setup.has_front_end() {
         return None;
     }
-    let mut forms = [setup.with_option(NO_OPTIMIZER), setup.clone()]
-        .into_iter()
-        .filter_map(|it| ir::written_by(oracle, &it, text));
+    let forms = [setup.with_option(NO_OPTIMIZER), setup.clone()];
     let setup = setup.for_ir();
-    forms.find(|ir| oracle.crashes(&setup, ir)).map(|ir| (setup, ir))
+    let forms = forms.iter().filter_map(|it| oracle.ir(it, text.as_bytes()));
+    // Rendering drops the comments and the name of the source.
+    let mut forms = forms.map(|ir| setup.text(&setup.tokens(&ir)));
+    forms.find(|ir| oracle.crashes(&setup, ir)).map(|ir| (setup.clone(), ir))
 }
 
-/// What to call this clang so that it is likely to be found on another machine.
-fn usual_name(path: &Path, major: u32) -> String {
-    let is_versioned = path.to_string_lossy().contains(&format!("-{major}"));
-    if is_versioned { format!("clang-{major}") } else { "clang".into() }
+/// What to call this program so that it is likely to be found on another machine.
+fn usual_name(tool: Tool, program: &Program) -> String {
+    let suffix = format!("-{}", program.major());
+    let is_versioned = program.path.to_string_lossy().contains(&suffix);
+    format!("{tool}{}", if is_versioned { &suffix } else { "" })
 }
 
-pub fn comgr_command(oracle: &Oracle, State { setup, text, bug, .. }: &State) -> String {
+pub fn comgr_command(oracle: &Oracle, setup: &Setup, text: &str) -> String {
+    let bug = &oracle.bug;
     let mut words =
         ["comgr-sandbox", "build", setup.file_name(), "--arch", &setup.target.to_string()]
             .map(String::from)

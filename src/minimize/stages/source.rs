@@ -9,7 +9,7 @@ use reduce::{Judge, Reduced, Verdict, reduce};
 
 use crate::job::{CrashKind, Limits};
 use crate::minimize::oracle::Oracle;
-use crate::minimize::setup::{Setup, text_of};
+use crate::minimize::setup::Setup;
 use crate::util::Digest;
 
 /// A candidate with more tokens than this may be slow without hanging.
@@ -19,13 +19,6 @@ pub trait Watcher: Sync {
     fn tested(&self);
     /// Tokens that hang only under the shortened timeout are not proven.
     fn shrunk(&self, tokens: &[Token], is_proven: bool);
-}
-
-pub struct Unwatched;
-
-impl Watcher for Unwatched {
-    fn tested(&self) {}
-    fn shrunk(&self, _: &[Token], _: bool) {}
 }
 
 struct Compiler<'a> {
@@ -53,10 +46,10 @@ pub fn shrink(oracle: &Oracle, setup: &Setup, tokens: Vec<Token>, watcher: &dyn 
     };
     let mut reduced = reduce(tokens.clone(), setup.passes(), oracle.threads, &judge);
     let shortened = judge.shortened.into_inner();
-    let still_hangs = |tokens: &Vec<Token>| oracle.crashes(setup, &text_of(tokens));
+    let still_hangs = |tokens: &Vec<Token>| oracle.crashes(setup, &setup.text(tokens));
     let mut unconfirmed = None;
     if shortened.last().is_some_and(|last| !still_hangs(last)) {
-        unconfirmed = oracle.must_stop().then(|| text_of(&reduced.tokens));
+        unconfirmed = oracle.must_stop().then(|| setup.text(&reduced.tokens));
         reduced.is_finished &= unconfirmed.is_none();
         // The hang turned into a slow compile. Go back to the last text that exceeds the full
         // timeout.
@@ -79,7 +72,7 @@ impl Compiler<'_> {
 
 impl Judge for Compiler<'_> {
     fn judge(&self, tokens: &[Token]) -> Verdict {
-        let text = text_of(tokens);
+        let text = self.setup.text(tokens);
         let digest = Digest::of(text.as_bytes());
         let verdicts = || self.verdicts.lock();
         if let Some(verdict) = verdicts().get(&digest) {

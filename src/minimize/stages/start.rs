@@ -4,10 +4,12 @@ use reduce::syntax::Token;
 
 use super::isolate::{Forms, is_large};
 use super::options::{reduce_depth, reduce_options};
-use crate::engine::{Error, Replay};
+use crate::engine::Error;
 use crate::minimize::bug::{Rate, Symptom, Validity};
+use crate::minimize::findings::Ir;
 use crate::minimize::oracle::Oracle;
-use crate::minimize::setup::{Depth, Setup, text_of};
+use crate::minimize::original::Original;
+use crate::minimize::setup::{Depth, Language, Setup, text_of};
 use crate::minimize::state::State;
 use crate::recipe::Pipeline;
 use crate::util::Text;
@@ -27,11 +29,12 @@ pub struct Isolated<'a> {
 
 pub fn start<'a>(
     mut oracle: Oracle<'a>,
-    replay: &Replay,
+    original: &Original,
     rate: Rate,
+    ir: Option<Ir>,
 ) -> Result<Isolated<'a>, Error> {
-    let recorded = Setup::of(&replay.record.job, oracle.bug.stage);
-    let forms = Forms::of(oracle.engine, replay, &recorded)?;
+    let recorded = original.setup(oracle.bug.stage);
+    let forms = Forms::of(original, &recorded)?;
     let mut crashing = isolate(&oracle, &forms, &recorded);
     // If the source does not crash by itself, it may with heap poisoning.
     if let Some(bug) = oracle.bug.poisoned().filter(|_| crashing.is_none()) {
@@ -50,12 +53,13 @@ pub fn start<'a>(
     let text = text_of(&tokens);
     if is_isolated {
         (oracle, setup) = requiring_validity(oracle, setup, &text);
-        let simplify = if is_large(&tokens) { reduce_depth } else { reduce_options };
+        let simplify =
+            if is_large(&tokens) || setup.is_ir() { reduce_depth } else { reduce_options };
         setup = simplify(&oracle, setup, &text);
     }
     oracle.check()?;
     let state = State {
-        compiler: oracle.engine.toolchain().compiler.content,
+        compiler: oracle.backend.comgr(),
         bug: oracle.bug.clone(),
         rate,
         setup,
@@ -63,6 +67,7 @@ pub fn start<'a>(
         is_finished: (!is_isolated || tokens.is_empty()) && !oracle.must_stop(),
         original_tokens: forms.original_tokens(),
         text,
+        ir,
         unconfirmed: None,
         result: None,
     };
@@ -87,21 +92,21 @@ fn isolate(oracle: &Oracle, forms: &Forms, setup: &Setup) -> Option<(Vec<Token>,
 }
 
 fn requiring_validity<'a>(oracle: Oracle<'a>, setup: Setup, text: &str) -> (Oracle<'a>, Setup) {
-    let checks = match setup.pipeline {
-        Pipeline::OpenCl(_) if oracle.bug.symptom != Symptom::Diagnostic => {
+    let checks = match setup.pipeline() {
+        Some(Pipeline::OpenCl(_)) if oracle.bug.symptom != Symptom::Diagnostic => {
             OPENCL_CHECKS.map(|it| Validity::Options(Text::words(it))).into()
         }
-        Pipeline::Ir => vec![Validity::Verifier],
+        Some(Pipeline::Ir) => vec![Validity::Verifier],
+        // C has no error for a call of a function that nothing declares, or for a missing type.
+        None if setup.language == Language::C => {
+            vec![Validity::Options(Text::words(OPENCL_CHECKS[1]))]
+        }
         // clang does not check a declaration that names an intrinsic by an asm label.
         _ if text.contains("\"llvm.") && setup.depth > Depth::FrontEnd => vec![Validity::Verifier],
         _ => Vec::new(),
     };
     let warning = setup.with_default_warnings();
-    let mut stricter = checks.into_iter().map(|validity| {
-        let mut bug = oracle.bug.clone();
-        bug.validity = validity;
-        oracle.with_bug(bug)
-    });
+    let mut stricter = checks.into_iter().map(|validity| oracle.with_validity(validity));
     match stricter.find(|it| it.crashes(&warning, text)) {
         Some(stricter) => (stricter, warning),
         None => (oracle, setup),
