@@ -36,6 +36,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("capture", prewarm::capture),
     ("compare", built::ten_thousand_kernels),
     ("team", team::resnet50),
+    ("llvm-reduce", minimize::against_llvm_reduce),
+    ("ir-first", minimize::behind_a_slow_front_end),
     ("cvise", minimize::against_cvise),
 ];
 

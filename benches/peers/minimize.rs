@@ -1,10 +1,11 @@
-//! `minimize` against C-Vise, with as many workers, on the preprocessed file.
+//! `minimize` against C-Vise and llvm-reduce, with as many workers.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::support::{Case, Comgr, Project, Ran, installed_program};
+use crate::support::{Case, Comgr, Project, Ran, corpus, installed_program};
+use crate::{compare, seconds};
 
 /// C-Vise needs a quarter of an hour for each case. It gets this many times as long as we took,
 /// unless `CVISE_SECONDS` says how long.
@@ -17,7 +18,7 @@ pub fn against_cvise() -> Option<()> {
         let project = Project::without_store(Comgr::V2_4)?;
         let id = case.build(&project, "").id();
         let ours = project.run(&format!("minimize {id} --out out --json")).exits(0).row();
-        let seconds = ours["seconds"].as_f64().unwrap();
+        let taken = ours["seconds"].as_f64().unwrap();
 
         case.build(&project, "--emit preprocessed -P -o preprocessed").exits(0);
         project.write("peer/case.cpp", project.read("preprocessed"));
@@ -38,7 +39,7 @@ pub fn against_cvise() -> Option<()> {
         fs::set_permissions(project.path("peer/test.sh"), fs::Permissions::from_mode(0o755))
             .unwrap();
 
-        let limit = std::env::var("CVISE_SECONDS").unwrap_or(format!("{:.0}", PATIENCE * seconds));
+        let limit = std::env::var("CVISE_SECONDS").unwrap_or(format!("{:.0}", PATIENCE * taken));
         let mut command = Command::new("timeout");
         command.arg(&limit).arg(&cvise).args(["--n", &workers, "--tidy", "./test.sh", "case.cpp"]);
         let ran = Ran::of(
@@ -48,9 +49,74 @@ pub fn against_cvise() -> Option<()> {
         let [before, peers, own] = ["preprocessed", "peer/case.cpp", "out/reduced.hip"]
             .map(|file| project.read(file).len());
         println!(
-            "{}, {before} bytes: {own} bytes ({} tokens, {} tests) in {seconds:.1} s; C-Vise: {peers} bytes after {limit} s",
+            "{}, {before} bytes: {own} bytes ({} tokens, {} tests) in {taken:.1} s; C-Vise: {peers} bytes after {limit} s",
             case.name, ours["tokens"], ours["tests"]
         );
     }
+    Some(())
+}
+
+/// Our time includes the first compile, the report and the search for workarounds.
+pub fn against_llvm_reduce() -> Option<()> {
+    let project = Project::with(Comgr::V3_0).filter(|it| it.comgr.has_headers("rocprim"))?;
+    let workers = std::thread::available_parallelism().unwrap();
+    let asm = "Could not match memory address";
+    for (file, options, message) in [
+        ("reports/ir-chain-ballot.ll", "-mcpu=gfx908", "Cannot select"),
+        ("reports/label-dropped.ll", "-mcpu=gfx90a -O0 -global-isel", "cannot select"),
+        ("real-code/prim_reduce_asm.hip", "-mcpu=gfx906", asm),
+        ("real-code/prim_sort_asm.hip", "-mcpu=gfx906", asm),
+    ] {
+        match file.ends_with(".ll") {
+            true => project.write("k.ll", fs::read(corpus(file)).unwrap()),
+            false => {
+                _ = project
+                    .run(&format!("build {} {options} --emit ir -o k.ll", corpus(file)))
+                    .exits(0)
+            }
+        }
+        let options = format!("-mtriple=amdgcn-amd-amdhsa {options}");
+        let llc = format!("LLVM_DISABLE_SYMBOLIZATION=1 llc-21 {options} -o /dev/null \"$1\"");
+        project.write(
+            "test.sh",
+            format!("#!/bin/sh\nulimit -c 0\n{llc} 2>&1 | grep -q '{message}'\n"),
+        );
+        fs::set_permissions(project.path("test.sh"), fs::Permissions::from_mode(0o755)).unwrap();
+        let ours = format!("minimize k.ll {options} --retry --out out");
+        let peer = format!("llvm-reduce-21 -j {workers} --test=./test.sh -o peer.ll k.ll");
+        compare(file, "llvm-reduce", 3, |_| {
+            let mut ours = project.command(&Vec::from_iter(ours.split(' ')));
+            (seconds(&mut ours), seconds(&mut project.plain(&peer)))
+        });
+        let [before, own, peers] = ["k.ll", "out/reduced.ll", "peer.ll"].map(|name| {
+            let text = project.text(name);
+            let code =
+                Vec::from_iter(text.lines().filter(|it| !it.is_empty() && !it.starts_with(';')));
+            let instructions = code.iter().filter(|line| line.starts_with("  ")).count();
+            format!(
+                "{} lines ({instructions} instructions, {} bytes)",
+                code.len(),
+                code.concat().len()
+            )
+        });
+        println!("  from {before} to {own}; llvm-reduce: {peers}");
+    }
+    Some(())
+}
+
+pub fn behind_a_slow_front_end() -> Option<()> {
+    let project = Project::with(Comgr::V3_0).filter(|it| it.comgr.has_headers("rocprim"))?;
+    let source = format!("{} --arch gfx906 -DMANY_TYPES", corpus("real-code/prim_sort_asm.hip"));
+    let line = format!("build {source} --emit ir -o k.ll -Xclang -disable-llvm-passes");
+    let front_end = seconds(&mut project.command(&Vec::from_iter(line.split(' '))));
+    let ran = project.run(&format!("minimize {source} --time-limit 90 --json --out out")).exits(0);
+    let (note, lines) = (
+        ran.stderr.lines().find(|it| it.contains("reduced.ll"))?,
+        project.text("out/reduced.ll").lines().count(),
+    );
+    println!(
+        "with a front end of {front_end:.1} s: {lines} lines, and the pass {}; {note}",
+        ran.row()["pass"]
+    );
     Some(())
 }

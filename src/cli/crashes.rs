@@ -1,4 +1,4 @@
-//! `crashes`: the recorded crashes, one row for each signature.
+//! `crashes`: the recorded crashes, one row for each bug.
 
 use serde_json::json;
 
@@ -8,7 +8,7 @@ use super::{describe, print};
 use crate::store::CrashGroup;
 use crate::util::{Text, counted};
 
-/// List the recorded crashes, timeouts and memory failures, one row for each signature
+/// List the recorded crashes, timeouts and memory failures, one row for each bug
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  comgr-sandbox crashes --json")]
 pub struct Crashes {}
@@ -16,23 +16,32 @@ pub struct Crashes {}
 impl Crashes {
     pub fn run(self, common: &Common) -> Result<Exit, Failure> {
         let store = common.open_store()?;
-        let groups = store.crashes()?;
+        let bugs = store.bugs()?;
         if !common.json {
-            print::line(if groups.is_empty() {
+            print::line(if bugs.is_empty() {
                 "no crashes recorded"
             } else {
                 "COUNT  JOB           SIGNATURE"
             });
         }
-        for CrashGroup { signature, id, record, count, jobs, is_superseded } in groups {
+        for bug in bugs {
+            let [CrashGroup { signature, id, record, .. }, others @ ..] = &bug[..] else {
+                continue;
+            };
+            let sum = |field: fn(&CrashGroup) -> u32| bug.iter().map(field).sum::<u32>();
+            let (count, jobs) = (sum(|group| group.count), sum(|group| group.jobs));
+            let is_superseded = bug.iter().all(|group| group.is_superseded);
+            let others = Vec::from_iter(others.iter().map(|group| &group.signature));
             // One damaged record must not hide the other crashes.
-            let record = store.record(record).ok();
-            let reduction = store.reductions().best(&signature)?;
+            let record = store.record(*record).ok();
+            let reduction =
+                |group: &CrashGroup| store.reductions().best(&group.signature).transpose();
+            let reduction = bug.iter().find_map(reduction).transpose()?;
             if common.json {
                 let minimized = reduction.map(|(id, size)| json!({ "id": id, "tokens": size.tokens, "finished": size.is_finished }));
                 let fields = json!({
                     "id": id, "signature": signature, "count": count, "jobs": jobs, "superseded": is_superseded,
-                    "minimized": minimized,
+                    "minimized": minimized, "other_signatures": others,
                 });
                 let more = record.iter().flat_map(|it| {
                     [describe::job_fields(&it.job), describe::outcome_fields(&it.outcome)]
@@ -47,9 +56,13 @@ impl Crashes {
                     format!("; {how} to {} in job {id:.12}", counted(size.tokens, "token"))
                 });
                 let minimized = minimized.unwrap_or_default();
+                let elsewhere = match others.len() {
+                    0 => String::new(),
+                    more => format!("; dies at {} too", counted(more, "other place")),
+                };
                 print::line(format!(
-                    "{count:>5}  {id:.12}  {}  ({subject}{flaky}{minimized})",
-                    Text::from(signature)
+                    "{count:>5}  {id:.12}  {}  ({subject}{elsewhere}{flaky}{minimized})",
+                    Text::from(&**signature)
                 ));
             }
         }

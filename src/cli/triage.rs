@@ -40,9 +40,16 @@ impl Triage {
         let Analysis { mut findings, recognized, what_to_collect } =
             triage::read(stream).map_err(unreadable)?;
         let store = common.existing_store();
+        let minimize_log = (self.log.is_file())
+            .then(|| common.suggest(&format!("minimize {} --out crash", name.shell_word())));
         let named = common.named_installation()?;
         for finding in &mut findings {
             triage::resolve_address(finding, named.as_ref());
+            if let Some(command) = &minimize_log
+                && finding.next_steps.extract_if(.., |step| step == triage::REDUCE_LOG).count() > 0
+            {
+                finding.next_steps.push(command.clone());
+            }
             if let Some(store) = &store {
                 triage::name_stored_crash(finding, store);
             }

@@ -75,8 +75,18 @@ impl Setup {
             .flat_map(|group| group.0);
         let mut environment = job.environment.clone();
         let appended = environment.remove("AMD_COMGR_DRIVER_OPTIONS_APPEND").unwrap_or_default();
-        let all: Vec<Text> =
-            compile.iter().chain(later).cloned().chain(Text::words(&appended.lossy())).collect();
+        // `build` keeps the functions of IR that no kernel calls, and so must each candidate's compile.
+        let of_recipe = job
+            .actions
+            .iter()
+            .flat_map(|it| &it.recipe_options)
+            .filter(|_| pipeline == Pipeline::Ir);
+        let all: Vec<Text> = of_recipe
+            .chain(compile)
+            .chain(later)
+            .cloned()
+            .chain(Text::words(&appended.lossy()))
+            .collect();
 
         let starts_with = |group: &Group, starts: &[&str]| {
             starts.iter().any(|start| group.flag().starts_with(start.as_bytes()))

@@ -1,9 +1,10 @@
 //! The stored crashes, grouped by signature.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::Error;
 use super::database::Database;
+use crate::job::Record;
 use crate::util::Digest;
 
 #[derive(derive_more::From)]
@@ -28,6 +29,35 @@ pub fn groups(database: &Database) -> Result<Vec<CrashGroup>, Error> {
                   ORDER BY count DESC, latest DESC";
     let rows: Vec<(_, _, _, _, _, _)> = database.recovering(|| database.rows(select, []))?;
     Ok(rows.into_iter().map(CrashGroup::from).collect())
+}
+
+/// The groups of each bug, the most frequent first. One compile that dies of signals at several places has
+/// one bug, such as a use of freed memory.
+pub fn bugs(
+    database: &Database,
+    load: impl Fn(Digest) -> Option<Record>,
+) -> Result<Vec<Vec<CrashGroup>>, Error> {
+    let select = "WITH signals AS (SELECT * FROM jobs WHERE signature LIKE 'SIG%')
+                  SELECT signature, record FROM signals WHERE key IN
+                  (SELECT key FROM signals GROUP BY key HAVING count(DISTINCT signature) > 1)";
+    let rows: Vec<(String, Digest)> = database.recovering(|| database.rows(select, []))?;
+    let mut bugs = Vec::from_iter(groups(database)?.into_iter().map(|group| vec![group]));
+    let mut first_signatures = HashMap::new();
+    for (signature, record) in &rows {
+        let Some(record) = load(*record) else { continue };
+        let compile = (record.key, record.manifest.without_stats(), record.outcome.stage());
+        let first = *first_signatures.entry(Digest::of_value(&compile)).or_insert(signature);
+        let position = |signature: &String| {
+            bugs.iter().position(|bug| bug.iter().any(|it| it.signature == *signature))
+        };
+        if let Some((one, other)) = position(first).zip(position(signature)).filter(|(a, b)| a != b)
+        {
+            let rarer = bugs.remove(one.max(other));
+            bugs[one.min(other)].extend(rarer);
+        }
+    }
+    bugs.sort_by_key(|bug| std::cmp::Reverse(bug.iter().map(|group| group.count).sum::<u32>()));
+    Ok(bugs)
 }
 
 /// The records of all crashes that can still be read.

@@ -347,6 +347,10 @@ impl Store {
         crashes::groups(self.with_all_crashes()?)
     }
 
+    pub fn bugs(&self) -> Result<Vec<Vec<CrashGroup>>, Error> {
+        crashes::bugs(self.with_all_crashes()?, |record| self.record(record).ok())
+    }
+
     pub fn crash_jobs(&self) -> Result<Vec<Record>, Error> {
         let records = crashes::records(self.with_all_crashes()?);
         Ok(records.into_iter().filter_map(|digest| self.record(digest).ok()).collect())

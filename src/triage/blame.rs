@@ -71,6 +71,14 @@ fn owners(frame: &Frame) -> Vec<&str> {
     )
 }
 
+/// The likeliest library to have a function of this name.
+pub fn library_of(function: &str) -> Option<&'static str> {
+    rules::OWNERS
+        .iter()
+        .find(|(patterns, _)| matches(function, patterns))
+        .map(|(_, owners)| owners[0])
+}
+
 fn owner(frames: &Frames) -> Option<&str> {
     let candidates = owners(&frames.first()?.0);
     let below = frames.iter().map(|(frame, _)| owners(frame)).find(|owners| owners != &candidates);
@@ -121,6 +129,7 @@ pub fn blame(trace: &Trace, is_interrupted: bool) -> Finding {
         Some((leaf, evidence)) if is_nowhere(leaf) && trace.format != Format::Ucx => {
             finding.reasons.push("it called an address that is in no library".into());
             finding.cite([evidence.clone()]);
+            finding.advise(is_function(first, rules::COMGR_CALLS).then_some(rules::FIND_COMGR));
         }
         Some(_) if is_heap_damaged => {
             finding.certainty = finding.certainty.min(Certainty::Likely);

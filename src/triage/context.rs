@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::build::{self, Build};
 use super::finding::{Certainty, Evidence, Finding, Kind};
 use super::messages::{RULES, Rule};
-use super::rules::COMGR;
+use super::rules::{COMGR, RUN};
 
 /// A line with one of these lists targets that there is code for.
 const TARGET_MARKS: [&str; 7] = [
@@ -31,6 +32,8 @@ const GPU_MARKS: [&str; 12] = [
     "device name",
     "compiling for",
 ];
+const EXCEPTION: &str = "what():";
+const MIOPEN_LOG: &str = "MIOpen's log";
 const DRIVE: &str = ":\\";
 const WINDOWS_MARKS: [&str; 7] = [
     ".dll+0x",
@@ -43,7 +46,7 @@ const WINDOWS_MARKS: [&str; 7] = [
 ];
 /// A text, and what it shows the log to hold.
 const CONTENTS: [(&str, &str); 6] = [
-    ("MIOpen(", "MIOpen's log"),
+    ("MIOpen(", MIOPEN_LOG),
     ("amd_comgr_do_action", "comgr's log"),
     ("Traceback (most recent call last)", "a Python traceback"),
     ("amdgpu", "lines about the amdgpu driver"),
@@ -66,7 +69,9 @@ pub struct Context {
     targets: BTreeSet<String>,
     is_windows: bool,
     contents: BTreeSet<&'static str>,
-    first_error: Option<Evidence>,
+    build: Build,
+    /// The message of the first C++ exception that nothing caught.
+    exception: Option<Evidence>,
     /// The first line for each remark, by its position among the rules.
     remarks: BTreeMap<usize, Evidence>,
 }
@@ -74,8 +79,9 @@ pub struct Context {
 /// Every line that `Context::read` takes has one of these.
 pub fn marks() -> impl Iterator<Item = &'static str> {
     let remarks = RULES.remarks.iter().flat_map(|rule| &rule.any).map(String::as_str);
-    ["gfx", "error: ", DRIVE]
+    ["gfx", EXCEPTION, DRIVE]
         .into_iter()
+        .chain(build::marks())
         .chain(WINDOWS_MARKS)
         .chain(CONTENTS.map(|(mark, _)| mark))
         .chain(remarks)
@@ -87,8 +93,10 @@ impl Context {
         self.is_windows |= is_of_windows(text);
         self.contents
             .extend(CONTENTS.iter().filter(|(mark, _)| text.contains(mark)).map(|(_, it)| *it));
-        if self.first_error.is_none() {
-            self.first_error = compilers_error(text).map(|error| Evidence::new(line, error));
+        self.build.read(line, text);
+        // LLVM throws nothing else.
+        if self.exception.is_none() && text.contains(EXCEPTION) && !text.contains("bad_alloc") {
+            self.exception = Some(Evidence::new(line, text));
         }
         for (index, _) in
             RULES.remarks.iter().enumerate().filter(|(_, it)| it.applies_to(text, None))
@@ -104,6 +112,14 @@ impl Context {
         };
         let room = MAX_TARGETS.saturating_sub(list.len());
         list.extend(named.into_iter().take(room).map(String::from));
+    }
+
+    /// The first error of a compiler or a linker, for a log that nothing else explains.
+    pub fn unexplained_error(&self) -> Option<Finding> {
+        let mut finding = self.build.finding()?;
+        let of_miopen = self.contents.contains(MIOPEN_LOG).then(|| "libMIOpen".into());
+        finding.component = finding.component.or(of_miopen);
+        Some(finding)
     }
 
     pub fn explain(&self, finding: &mut Finding) {
@@ -122,11 +138,17 @@ impl Context {
             finding.advise(rule.steps.iter().map(String::as_str));
             finding.quote(evidence);
         }
-        if let Some(error) =
-            self.first_error.as_ref().filter(|_| finding.kind == Kind::CompileError)
-        {
+        let is_compiling = finding.kind == Kind::CompileError || finding.is_compiler;
+        if let Some(error) = self.build.first_error().filter(|_| is_compiling) {
             finding.quote(error);
         }
+        if let Some(exception) = &self.exception
+            && (finding.kind, finding.certainty) == (Kind::Crash, Certainty::CannotTell)
+        {
+            finding.quote(exception);
+            finding.next_steps.retain(|step| step != RUN);
+        }
+        self.build.advise(finding);
         if finding.names_gpu {
             finding.reasons.extend(self.gpu());
             finding.reasons.extend(listed("there is code for", &self.targets));
@@ -154,11 +176,14 @@ impl Context {
 
     pub fn recognized(&self) -> Vec<String> {
         let platform = self.is_windows.then(|| "it is from Windows".into());
-        self.contents.iter().map(|it| it.to_string()).chain(self.gpu()).chain(platform).collect()
+        let error =
+            self.build.first_error().map(|it| format!("an error in line {}: {}", it.line, it.text));
+        let contents = self.contents.iter().map(|it| it.to_string());
+        contents.chain(self.gpu()).chain(platform).chain(error).collect()
     }
 
     pub fn what_to_collect(&self) -> Vec<String> {
-        self.usable(&COLLECT.map(String::from))
+        self.usable(&self.build.what_to_collect().unwrap_or(COLLECT.map(String::from).into()))
     }
 }
 
@@ -200,13 +225,4 @@ fn processors(text: &str) -> impl Iterator<Item = &str> {
             .map(|end| &rest[..end + "-generic".len()])
             .or((3..=4).contains(&model).then(|| &rest[..3 + model]))
     })
-}
-
-/// A diagnostic with a location, or a fatal one, without what a logger put before it.
-fn compilers_error(text: &str) -> Option<&str> {
-    let (place, _) = text.split_once("error: ")?;
-    let location = place.trim_end_matches("fatal ").strip_suffix(": ");
-    let is_located = location.is_some_and(|it| it.ends_with(|c: char| c.is_ascii_digit()));
-    let start = place.rfind("] ").map_or(0, |at| at + 2);
-    (is_located || place.ends_with("fatal ") || place.trim().is_empty()).then(|| &text[start..])
 }

@@ -112,7 +112,7 @@ fn file_names(text: &str) -> impl Iterator<Item = &str> {
         .filter_map(|path| path.rsplit(['/', '\\']).next())
 }
 
-fn program_in(text: &str) -> Option<&str> {
+pub fn program_in(text: &str) -> Option<&str> {
     let mut names = file_names(text).map(|name| module_name(name.trim_end_matches(".exe")));
     Some(match names.find(|name| matches(name, COMPILER_PROGRAMS))? {
         name if name.contains("clang") => "clang",

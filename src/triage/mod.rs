@@ -1,6 +1,7 @@
 //! Analyzes a pasted log, and identifies the component that crashed.
 
 mod blame;
+mod build;
 mod context;
 mod finding;
 mod formats;
@@ -16,3 +17,4 @@ mod trace;
 pub use finding::{Certainty, Evidence, Finding, Kind};
 pub use local::{name_stored_crash, resolve_address};
 pub use reader::{Analysis, read};
+pub use rules::REDUCE_LOG;

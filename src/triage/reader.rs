@@ -103,6 +103,10 @@ pub fn read(mut stream: Stream) -> io::Result<Analysis> {
         .for_each(|finding| fold(&mut findings, finding));
 
     let is_cause = |it: &Finding| it.certainty > Certainty::CannotTell && !it.is_fallback;
+    // clang's driver names a crash only in a fallback.
+    if !findings.iter().any(|it| is_cause(it) || it.is_compiler) {
+        findings.extend(context.unexplained_error());
+    }
     if findings.iter().any(is_cause) {
         findings.retain(|it| !it.is_fallback);
     }
@@ -133,8 +137,14 @@ pub fn read(mut stream: Stream) -> io::Result<Analysis> {
 fn fold(findings: &mut Vec<Finding>, finding: Finding) {
     match findings.iter().position(|earlier| earlier.repeats(&finding)) {
         Some(earlier) => {
-            let count = findings[earlier].count
-                + if findings[earlier].is_same_event(&finding) { 0 } else { finding.count };
+            let known = &findings[earlier];
+            let count = match (known.is_fallback, finding.is_fallback) {
+                // A fallback only says again what the other has shown.
+                (true, false) => finding.count,
+                (false, true) => known.count,
+                _ if known.is_same_event(&finding) => known.count,
+                _ => known.count + finding.count,
+            };
             findings[earlier].absorb(finding);
             findings[earlier].count = count;
         }

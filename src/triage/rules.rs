@@ -10,7 +10,11 @@ pub const COMPARE: &str =
 pub const DOCTOR: &str = "comgr-sandbox doctor";
 pub const BACKTRACE: &str =
     "gdb -batch -ex run -ex bt --args COMMAND    # for a native backtrace to triage";
-pub const REDUCE: &str = "comgr-sandbox minimize FILE --out DIR    # the .sh that clang names after a crash, or the source with its flags";
+pub const REDUCE: &str = "comgr-sandbox minimize --out crash -- COMMAND    # with the hipcc, clang, llc or opt command that failed";
+/// The command line puts the log's name in.
+pub const REDUCE_LOG: &str =
+    "comgr-sandbox minimize LOG --out crash    # with this log saved as LOG";
+pub const FIND_COMGR: &str = "put the directory of this release's libamd_comgr in LD_LIBRARY_PATH, or install it; it was not loaded, or lacks that function";
 pub const SERIALIZE: &str = "AMD_SERIALIZE_KERNEL=3 AMD_LOG_LEVEL=3 COMMAND    # the last kernel logged is the one that faults";
 
 pub const LOG_HIP: &str = "AMD_LOG_LEVEL=3 COMMAND    # the last call logged is the one that fails";
@@ -133,6 +137,8 @@ pub const COMPILES: &[&str] = &[
 ];
 /// Those that compile through comgr, whether or not a stack shows it.
 pub const COMGR_USERS: &[&str] = &[HIP, "libhiprtc", "libMIOpen", "libamdocl64"];
+/// The runtime calls comgr through pointers, which are null if it could not load the library.
+pub const COMGR_CALLS: &[&str] = &["amd::Comgr::*"];
 /// Python packages with an LLVM of their own, by a part of their path, and the library that has it.
 pub const PYTHON_COMPILERS: &[(&str, &str)] =
     &[("/triton/", "libtriton"), ("/llvmlite/", "libllvmlite")];

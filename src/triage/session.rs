@@ -1,6 +1,6 @@
 //! The parsing state of one process's lines, and the findings so far.
 
-use super::blame::{blame, is_waiting};
+use super::blame::{blame, is_waiting, library_of};
 use super::finding::{Certainty, Evidence, Finding, Kind};
 use super::formats::{self, Item};
 use super::frame::{Format, Frame, as_on_linux};
@@ -30,6 +30,8 @@ pub struct Session {
     /// What MIOpen's or comgr's log says the process was doing, and the last line of that.
     activity: Option<Activity>,
     last_logged: u64,
+    /// The last line in which clang's driver spoke of a crash.
+    last_of_driver: Option<u64>,
     /// The extension of the database that MIOpen named last.
     database: Option<&'static str>,
 }
@@ -172,6 +174,9 @@ impl Session {
             death.reasons = vec![format!(
                 "it died in C code under {function:.80}, and Go prints no frames of that"
             )];
+            if let Some(library) = library_of(function) {
+                (death.component, death.certainty) = (Some(library.into()), Certainty::Likely);
+            }
             death.cite([Evidence::new(line, text)]);
             death.next_steps = vec![rules::BACKTRACE.into(), rules::LOG_HIP.into()];
         }
@@ -207,6 +212,10 @@ impl Session {
             ))
         });
         finding.cite([Evidence::new(line, text)]);
+        if rule.is_fallback && rule.is_compiler {
+            // The driver has two lines for one crash.
+            finding.count = u64::from(self.last_of_driver.replace(line) != Some(line - 1));
+        }
         if rule.is_fallback {
             return self.findings.push(finding);
         }

@@ -1,6 +1,6 @@
 //! Crashes are survived, explained, grouped and remembered.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::process::Command;
 
 use crate::support::{Case, Comgr, Project, Ran, installed_program, stale_header};
@@ -186,6 +186,32 @@ fn a_really_flaky_crash_is_superseded() {
     retry_until(0);
     assert_eq!(case.build(&project, "").exits(0).row()["cached"], true);
     project.run(&format!("show {crash}")).prints("has since succeeded");
+}
+
+#[test]
+fn a_bug_that_strikes_at_several_places_is_one_row() {
+    let Some(project) = Project::with(Comgr::Rocm7_2) else { return };
+    let (case, mut signatures) = (Case::named("be-computed-goto"), HashSet::new());
+    for _ in 0..200 {
+        signatures
+            .extend(case.build(&project, "--retry").row()["signature"].as_str().map(String::from));
+        if signatures.len() > 1 {
+            break;
+        }
+    }
+    assert_eq!(
+        project.run("crashes --json").row()["other_signatures"].as_array().unwrap().len(),
+        1
+    );
+
+    // Another bug in the same file stays apart, also if only a header has changed.
+    project.write("k.hip", "#include \"bug.h\"");
+    for name in ["be-computed-goto", "be-wbinvl1-gfx1100"] {
+        project.write("bug.h", std::fs::read(Case::named(name).file("kernel.hip")).unwrap());
+        let line = "build k.hip -nogpuinc --arch gfx1100 --retry";
+        assert!((0..200).any(|_| project.run(line).code == 3));
+    }
+    assert!(project.run("crashes --json").rows().len() > 1);
 }
 
 #[test]

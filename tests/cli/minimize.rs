@@ -162,7 +162,7 @@ fn the_report_tries_other_compilers_and_names_nobody() {
     let (Some(project), Some(newer)) = (with_clang_15(), Comgr::V2_8.installed()) else { return };
     project.kernel("k.hip", "#define VALUE 1");
     project.run(&format!("build k.hip -nogpuinc --comgr {}", newer.library().display())).exits(0);
-    let source = "__attribute__((global)) void login7_k(__int128 *p) { *p /= p[1]; } // ```";
+    let source = "__attribute__((global)) void k(__int128 *p) { *p /= p[1]; } // ```";
     project.write("home/login7/k.hip", source);
     let mut command =
         project.command(&["minimize", "home/login7/k.hip", "-nogpuinc", "--out", "out"]);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::reduction::{minimize, reproduce, with_clang_15};
+use crate::support::reduction::{instructions, minimize, reproduce, with_clang_15};
 use crate::support::{Case, Comgr, Project, Ran, corpus};
 
 const GLOBAL_ISEL: &str = "-O0 -mllvm -global-isel";
@@ -126,7 +126,7 @@ fn the_reduced_ir_is_the_reports() {
     minimize(&project, &format!("{} --arch gfx1201", real("ir-chain-wmma.ll")));
     let (ir, report) = (project.text("out/reduced.ll"), project.text("out/report.md"));
     assert!(ir.starts_with("; RUN: llc ") && report.contains(&ir), "{report}");
-    assert!(ir.lines().filter(|line| line.starts_with("  ")).count() <= 5, "{ir}");
+    assert!(instructions(&project) <= 5, "{ir}");
     assert_eq!(report.matches("define ").count(), 1, "{report}");
 }
 

@@ -36,7 +36,7 @@ fn a_functor_is_taken_out_of_hipcubs_block_scan() {
     else {
         return;
     };
-    reduces(&project, "cub_vla.hip", "--arch gfx90a", "optimizer");
+    reduces(&project, "cub_vla.hip", "--arch gfx90a", "front-end");
 }
 
 #[test]

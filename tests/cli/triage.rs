@@ -100,6 +100,44 @@ fn several_logs_amid_prose_are_told_apart_and_repeats_folded() {
 }
 
 #[test]
+fn a_failed_build_gets_its_first_error_and_no_debugger() {
+    let Some(project) = installed_program("clang-15").and(Project::any()) else { return };
+    project.write("k.c", "int f(void);\nint main(void) { return f() + A; }\n");
+    for (flags, error) in
+        [("-c", "undeclared identifier 'A'"), ("-DA=1", "undefined reference to `f'")]
+    {
+        project.write("Makefile", format!("all:\n\tclang-15 {flags} k.c\n"));
+        let rows = triage(&project, Ran::of(&mut project.plain("make")).exits(2).stderr);
+        assert_eq!((rows.len(), &rows[0]["kind"]), (1, &"compile-error".into()));
+        assert!(rows[0]["evidence"][0]["text"].as_str().unwrap().contains(error), "{}", rows[0]);
+    }
+    for log in [
+        "ninja: build stopped: subcommand failed.",
+        "Segmentation fault\nmake: *** [Makefile:2: k.o] Error 139",
+    ] {
+        project.write("build.log", log);
+        let advice =
+            project.run("triage build.log").prints("minimize --out crash -- COMMAND").stdout;
+        assert!(!Regex::new("gdb|dmesg|sandbox run").unwrap().is_match(&advice), "{advice}");
+    }
+}
+
+#[test]
+fn run_is_not_advised_for_an_exception_and_a_numbered_list_is_no_backtrace() {
+    let Some(project) = Project::any() else { return };
+    let rows = triage(
+        &project,
+        "terminate called after throwing 'std::out_of_range'\n  what():  map::at\nAborted\n",
+    );
+    assert!(rows[0]["evidence"].to_string().contains("map::at"), "{}", rows[0]);
+    assert!(!rows[0]["next_steps"].to_string().contains("comgr-sandbox run"), "{}", rows[0]);
+    assert!(
+        triage(&project, "#1 Install PyTorch first\n#2 DONE 0.1s\n#3 CACHED\n#4 Note: see 0x10\n")
+            .is_empty()
+    );
+}
+
+#[test]
 fn comgr_on_the_stack_is_not_always_a_compile() {
     let Some(project) = Project::any() else { return };
     let stack = |entry: &str| {

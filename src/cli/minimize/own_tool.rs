@@ -208,16 +208,15 @@ impl Finder<'_> {
     fn preferring_comgr(&self, failed: Failed) -> Result<Subject, Failure> {
         let major = failed.program().major();
         let through_comgr = || {
-            let mut translated = ForComgr::of(&failed.invocation, true).ok()?;
+            let mut translated =
+                ForComgr::of(&failed.invocation, true).ok().filter(|_| failed.is_for_hsa())?;
             let (engine, note) = self
                 .engine(Some(major))
                 .ok()
                 .filter(|(it, _)| it.toolchain().compiler.clang.major == major)?;
             let kind = SourceKind::named(failed.invocation.language.as_bytes())?;
             translated.options.extend((kind == SourceKind::Hip).then(|| "-nogpuinc".into()));
-            let path = Some(&*failed.invocation.source)
-                .filter(|it| *it != Path::new("-"))
-                .unwrap_or("stdin.ll".as_ref());
+            let path = &*failed.invocation.source;
             let source = Source { path: path.into(), kind, bytes: failed.text.as_bytes().into() };
             let flags = self.command.compile.with_clang_options(Vec::new());
             let record = self.as_command(&engine, &source, &translated, &flags).ok()?;

@@ -157,10 +157,12 @@ impl Trial<'_> {
                 (text, run)
             }
         };
-        let name = if source == "-" { dir.join("stdin.ll") } else { dir.join(source) };
+        let source = if source == "-" { "stdin.ll".into() } else { source.clone() };
+        let name = dir.join(&source);
         let is_binary = name.extension().is_some_and(|it| it == "bc");
         let name = if is_binary { name.with_extension("ll") } else { name };
         let files = files.unwrap_or_else(|| vec![(name, text.clone().into_bytes())]);
+        let invocation = Invocation { source, ..invocation };
         Ok(Some(Failed { invocation, own, setup, text, run, limits: self.limits, files }))
     }
 }
@@ -204,6 +206,11 @@ fn taken_apart(invocation: &Invocation, program: Program) -> Result<(OwnTool, Se
 }
 
 impl Failed {
+    /// Whether it compiles for HSA, which is all that comgr does.
+    pub fn is_for_hsa(&self) -> bool {
+        self.own.triple.as_ref().unwrap_or(&self.text).contains("-amdhsa")
+    }
+
     pub fn program(&self) -> &Program {
         &self.own.program
     }

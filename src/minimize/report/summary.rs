@@ -62,10 +62,10 @@ impl Report<'_> {
     fn rows(&self) -> Vec<(&'static str, Option<String>)> {
         let Self { subject, state, findings, .. } = self;
         let (rate, limits, pass) = (state.rate, state.bug.limits, findings.pass.as_ref());
-        let flaky = if rate.is_flaky() && !state.bug.needs_poison {
-            "; **it is flaky**, so run the reproducer several times"
-        } else {
-            ""
+        let flaky = match (rate.is_flaky(), state.bug.needs_poison) {
+            (true, false) => "; **it is flaky**, so run the reproducer several times",
+            (true, true) => "; **it is flaky** without the variable below",
+            (false, _) => "",
         };
         let progress =
             if state.is_finished { "" } else { "; the reduction was stopped before its end" };

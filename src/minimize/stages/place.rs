@@ -14,20 +14,24 @@ use crate::minimize::preprocessed::line_marker;
 const MAX_REDUCED: usize = 4_000;
 
 fn words(line: &str) -> HashSet<Arc<str>> {
-    let is_word = |kind| matches!(kind, TokenKind::Name | TokenKind::Keyword | TokenKind::Literal);
     // A macro's definition is one token otherwise.
     let tokens = lex(line.trim_start().trim_start_matches('#')).into_iter();
-    tokens.filter(|token| is_word(token.kind)).map(|token| token.text).collect()
+    tokens
+        .filter(|token| token.kind != TokenKind::Number && !"(){}[];,*=".contains(&*token.text))
+        .map(|token| token.text)
+        .collect()
 }
 
 /// Edits leave no positions, so this is the line that has most of what is left inside functions. A word
-/// counts for more the rarer it is.
+/// or an operator counts for more the rarer it is.
 pub fn find(
     files: &[(PathBuf, Vec<u8>)],
     reduced: Option<&str>,
     function: Option<&str>,
 ) -> Option<Place> {
-    let wanted = match reduced.filter(|text| text.len() <= MAX_REDUCED) {
+    let reduced = reduced.filter(|text| text.len() <= MAX_REDUCED);
+    let is_reduced = reduced.is_some();
+    let wanted = match reduced {
         Some(text) => {
             let inside = Vec::from_iter(text.lines().filter(|line| line.starts_with(' ')));
             words(&if inside.is_empty() { text.into() } else { inside.join("\n") })
@@ -39,7 +43,11 @@ pub fn find(
     let mut counts = HashMap::<&str, u32>::new();
     lines.iter().flat_map(|(_, words)| words).for_each(|it| *counts.entry(it).or_default() += 1);
     let score = |words: &[Arc<str>]| words.iter().map(|it| (1 << 20) / counts[&**it]).sum::<u32>();
-    lines.iter().rev().max_by_key(|(_, words)| score(words)).map(|(place, _)| place.clone())
+    // Of two alike, a function's name comes first, and a statement after the declarations that it uses.
+    let rank = |(at, (_, words)): &(usize, &(Place, Vec<Arc<str>>))| {
+        (score(words), if is_reduced { *at } else { !*at })
+    };
+    lines.iter().enumerate().max_by_key(rank).map(|(_, (place, _))| place.clone())
 }
 
 /// A file may be preprocessed, as the one beside clang's crash script is.
@@ -48,17 +56,17 @@ fn lines_with(
     path: &std::path::Path,
     bytes: &[u8],
 ) -> Vec<(Place, Vec<Arc<str>>)> {
+    let name = |path: &str| path.rsplit('/').next().unwrap_or(path).to_owned();
     let mut found = Vec::new();
     let (mut place, mut is_system) =
-        (Place { file: path.to_string_lossy().into(), line: 0 }, false);
+        (Place { file: name(&path.to_string_lossy()), line: 0 }, false);
     for line in String::from_utf8_lossy(bytes).lines() {
         place.line += 1;
         if let Some((file, flags)) = line_marker(line) {
             let number: usize =
                 line[2..].split(' ').next().and_then(|it| it.parse().ok()).unwrap_or(1);
-            let file = file.rsplit('/').next().unwrap_or(file).into();
             (place, is_system) =
-                (Place { file, line: number.saturating_sub(1) }, flags.contains('3'));
+                (Place { file: name(file), line: number.saturating_sub(1) }, flags.contains('3'));
         } else if !is_system
             && !line.starts_with("declare ")
             && wanted.iter().any(|it| line.contains(&**it))

@@ -10,6 +10,7 @@ mod kernel;
 mod lldb;
 mod llvm;
 mod own;
+mod shortened;
 mod torch;
 mod ucx;
 mod windows;
@@ -38,7 +39,7 @@ pub enum Item {
 }
 
 /// The stricter formats come first, since several number their frames as gdb does.
-const PARSERS: [fn(&str) -> Option<Item>; 13] = [
+const PARSERS: [fn(&str) -> Option<Item>; 14] = [
     kernel::parse,
     own::parse,
     torch::parse,
@@ -52,10 +53,37 @@ const PARSERS: [fn(&str) -> Option<Item>; 13] = [
     windows::parse,
     julia::parse,
     go::parse,
+    shortened::parse,
 ];
 
+/// No prefix is longer.
+const MAX_PREFIX: usize = 200;
+
 pub fn parse(line: &str) -> Option<Item> {
-    PARSERS.iter().find_map(|parse| parse(line.trim()))
+    let line = line.trim();
+    let whole = |text| PARSERS.iter().find_map(|parse| parse(text));
+    let ends = line.match_indices([' ', '\t', ':', '|', ']']).map(|(at, _)| at + 1);
+    let rests = ends.take_while(|at| *at < MAX_PREFIX).map(|at| &line[at..]);
+    // Behind a prefix that we do not know, only a number and an address together make a frame.
+    let frame = |text| match whole(text)? {
+        Item::Frame(format, frame) if frame.number.is_some() && frame.address.is_some() => {
+            Some(Item::Frame(format, frame))
+        }
+        _ => None,
+    };
+    let item = whole(line);
+    // BuildKit's prefix looks like the number of a frame.
+    if item
+        .as_ref()
+        .is_some_and(|it| !matches!(it, Item::Frame(_, frame) if frame.address.is_none()))
+    {
+        return item;
+    }
+    let is_number = |word: &str| word.parse::<u16>().is_ok();
+    let may_begin = |text: &&str| {
+        text.starts_with("frame #") || is_number(word(text).0.trim_start_matches('#'))
+    };
+    rests.filter(|_| line.contains("0x")).filter(may_begin).find_map(frame).or(item)
 }
 
 /// The first word, and what follows the spaces after it.
@@ -85,7 +113,7 @@ mod tests {
             #![proptest_config(crate::seeded())]
 
             #[test]
-            fn every_format_gives_the_same_frame(name in "lib[a-z_]{1,8}", function in "[a-z]{1,5}_[a-z]{1,5}", offset in 1..0xfff_u64) {
+            fn every_format_gives_the_same_frame(name in "lib[a-z_]{1,8}", function in "[a-z]{1,5}_[a-z]{1,5}", offset in 1..0xfff_u64, prefix in "|#12 141[.]7 |Jun 02 21:40:11 node4 a\\[9\\]: |E0102 log[.]cc:7\\] ") {
                 let file = format!("/opt/my rocm/lib/{name}.so.1");
     let address = 0x7f00_0000_0000 + offset;
                 for line in [
@@ -100,6 +128,8 @@ mod tests {
                     format!("backtrace  #2   {name}.so.1+{offset:#x} {function}"),
                     format!("  Binary file \"{file}\", at {function}+0x1c [{address:#x}]"),
                 ] {
+                    let is_numbered = line.trim_start().starts_with(['#', '2']);
+                    let line = if is_numbered { format!("{prefix}{line}") } else { line };
                     let Some(Item::Frame(_, frame)) = parse(&line) else { panic!("{line}") };
                     prop_assert_eq!((frame.module(), frame.function.as_deref(), frame.in_page()), (Some(&*name), Some(&*function), Some(offset)), "{}", line);
                 }

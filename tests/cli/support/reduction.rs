@@ -31,3 +31,8 @@ pub fn reproduce_with_comgr(project: &Project, row: &Value) -> Ran {
     let words = shlex::split(row["comgr_command"].as_str().unwrap()).unwrap();
     Ran::of(project.command(&["--json"]).args(&words[1..]).current_dir(project.path("out")))
 }
+
+/// How many `out/reduced.ll` has.
+pub fn instructions(project: &Project) -> usize {
+    project.text("out/reduced.ll").lines().filter(|line| line.starts_with("  ")).count()
+}

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::flow::Flow;
-use super::line;
+use super::line::{self, is_number};
 
 const LINKAGES: [&str; 7] =
     ["private", "internal", "available_externally", "linkonce", "linkonce_odr", "weak", "weak_odr"];
@@ -25,10 +25,6 @@ pub fn with_named_arguments(head: &str) -> Option<(String, usize)> {
 
 pub fn name_of(parameter: &str) -> Option<&str> {
     line::split(parameter, b' ').into_iter().skip(1).next_back().filter(|it| it.starts_with('%'))
-}
-
-fn is_number(name: &str) -> bool {
-    name[1..].starts_with(|c: char| c.is_ascii_digit())
 }
 
 pub fn render(head: &str, body: &[&str], types: &HashSet<&str>) -> String {

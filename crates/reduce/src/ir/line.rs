@@ -52,6 +52,20 @@ pub fn locals(line: &str) -> impl Iterator<Item = Span> {
     symbols(line).filter(|span| line.as_bytes()[span.start] == b'%')
 }
 
+pub fn is_number(name: &str) -> bool {
+    name[1..].starts_with(|c: char| c.is_ascii_digit())
+}
+
+/// A value follows its type or another operand, and ends an operand.
+pub fn stands_for_type(line: &str, name: &Span) -> bool {
+    const BEFORE_TYPES: [&str; 9] =
+        ["(", "{ ", " x ", " to ", "alloca ", "load ", "volatile ", "getelementptr ", "inbounds "];
+    const AFTER_VALUES: [&str; 6] = [",", ")", "(", " ]", " = ", " to "];
+    let after = &line[name.end..];
+    BEFORE_TYPES.iter().any(|it| line[..name.start].ends_with(it))
+        || !(after.is_empty() || AFTER_VALUES.iter().any(|it| after.starts_with(it)))
+}
+
 /// The first global that it names.
 pub fn global(line: &str) -> Option<&str> {
     symbols(line).map(|span| &line[span]).find(|name| name.starts_with('@'))

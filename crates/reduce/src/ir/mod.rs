@@ -13,7 +13,7 @@ use std::collections::{HashMap, HashSet};
 use crate::syntax::{Span, Token};
 pub use passes::FOR_IR;
 
-/// Without comments, and with the names that LLVM leaves out: those of arguments and entry blocks.
+/// Without comments, and with the names that LLVM leaves out: those of arguments, entry blocks and types.
 pub fn lex(text: &str) -> Vec<Token> {
     let mut lines: Vec<String> = Vec::new();
     for line in text.lines().map(line::without_comment) {
@@ -23,6 +23,7 @@ pub fn lex(text: &str) -> Vec<Token> {
             _ => lines.push(line.into()),
         }
     }
+    name_types(&mut lines);
     let mut tokens = Vec::new();
     for (at, line) in lines.iter().enumerate() {
         let Some((head, unnamed)) = function::with_named_arguments(line) else {
@@ -35,6 +36,23 @@ pub fn lex(text: &str) -> Vec<Token> {
         }
     }
     tokens
+}
+
+/// A type and a value may have the same number.
+fn name_types(lines: &mut [String]) {
+    let is_definition = |text: &str| line::opcode(text) == "type";
+    let types =
+        lines.iter().filter(|text| is_definition(text)).filter_map(|text| line::result(text));
+    let numbered =
+        HashSet::<String>::from_iter(types.filter(|it| line::is_number(it)).map(Into::into));
+    for text in lines.iter_mut().filter(|_| !numbered.is_empty()) {
+        let has_values = !is_definition(text) && !text.starts_with('@');
+        *text = line::substituted(text, |span| {
+            let is_type = !has_values || line::stands_for_type(text, &span);
+            (is_type && numbered.contains(&text[span.clone()]))
+                .then(|| format!("%type.{}", &text[span][1..]))
+        });
+    }
 }
 
 /// The lines between each `define` and its closing brace.

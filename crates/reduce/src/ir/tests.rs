@@ -80,6 +80,14 @@ fn a_value_that_no_longer_dominates_its_use_is_replaced() {
 }
 
 #[test]
+fn a_numbered_type_is_not_taken_for_a_value() {
+    let text = "%0 = type { i8 }\ndefine void @f() {\nentry:\n%1 = load %0, %0* %0\nret void\n}";
+    assert!(
+        render(&lex(text)).contains("(%type.0* %0) {\nentry:\n  %1 = load %type.0, %type.0* %0\n")
+    );
+}
+
+#[test]
 fn annotations_go_from_instructions_and_their_arguments() {
     let mut tokens = lex(MODULE);
     for kind in 0..4 {
