@@ -1,14 +1,14 @@
 //! `reduced.ll`: the IR that crashes the optimizer or the back end, and the command to run.
 
-use reduce::ir::only_function;
-use reduce::syntax::count_tokens;
+use reduce::ir::{only_function, parts};
+use reduce::syntax::{Token, count_tokens};
 
 use super::locate::{failing_pass, locate};
 use super::options::{reduce_depth, reduce_options};
 use super::source::{Watcher, shrink};
 use super::{ir_command, llvm_reduce};
 use crate::engine::{Error, unless_cancelled};
-use crate::job::Stage;
+use crate::job::{Outcome, Stage};
 use crate::minimize::bug::{Bug, Symptom, Validity};
 use crate::minimize::command::Tool;
 use crate::minimize::findings::{Check, Component, Ir};
@@ -21,8 +21,14 @@ use crate::minimize::subject::Subject;
 use crate::minimize::tools::{Program, Tools};
 use crate::sandbox::Scratch;
 use crate::util::CancelToken;
+use crate::util::parallel::map_in_parallel;
+use crate::workaround::RunningPass;
 
 pub const FILE: &str = "reduced.ll";
+/// In bytes. The back end needs about a second for so much.
+const LARGE_MODULE: usize = 1 << 20;
+/// Each holds a copy of the module's lines.
+const MAX_PARTS: usize = 8;
 
 /// The IR of the compile that failed, if it shows the bug. No source need be isolated for that, and a
 /// slow front end runs at most twice.
@@ -34,7 +40,8 @@ pub fn of_original(oracle: &Oracle, original: &Original) -> Result<Option<Ir>, E
     }
     let (optimizing, plain) = (setup.for_ir(), setup.for_ir().with_option(NO_OPTIMIZER));
     let crashing = |setups: &[&Setup], text: String| {
-        let setup = *setups.iter().find(|setup| oracle.crashes(setup, &text))?;
+        let (setup, text) =
+            setups.iter().find_map(|it| Some((*it, extracted(oracle, it, &text)?)))?;
         let setup = if *setup == plain {
             plain.clone()
         } else {
@@ -56,6 +63,42 @@ pub fn of_original(oracle: &Oracle, original: &Original) -> Result<Option<Ir>, E
         }
     }
     Ok(original.ir(true)?.and_then(|text| crashing(&[&plain], text)))
+}
+
+/// The failing function with what it calls, or else the whole module, if that shows the bug. One run of a
+/// library's module may take many seconds, so the first one also traces the passes.
+fn extracted(oracle: &Oracle, setup: &Setup, text: &str) -> Option<String> {
+    // The back end takes one function at a time, so each core can take some of them.
+    let is_divisible = oracle.threads.get() > 1 && setup.with_option(NO_OPTIMIZER) == *setup;
+    if is_divisible && text.len() > LARGE_MODULE {
+        let stop = oracle.cancel().clone();
+        let found = CancelToken::when(move || stop.is_cancelled());
+        let search = |part: &Vec<Token>| {
+            extracted_from(&oracle.until(&found), setup, &setup.text(part))
+                .inspect(|_| found.cancel())
+        };
+        let parts = parts(&setup.tokens(text), oracle.threads.get().min(MAX_PARTS));
+        if let Some(text) =
+            map_in_parallel(&parts, oracle.threads, search).into_iter().flatten().next()
+        {
+            return Some(text);
+        }
+    }
+    extracted_from(oracle, setup, text)
+}
+
+fn extracted_from(oracle: &Oracle, setup: &Setup, text: &str) -> Option<String> {
+    let traced = oracle.run(&setup.with_option(oracle.backend.tool().tracing()), text)?;
+    let alone = RunningPass::at_failure(&traced).and_then(|pass| alone(oracle, setup, text, &pass));
+    // The trace changes the heap, and so may hide a crash or move it.
+    let may_crash = oracle.bug.is_signal() || traced.outcome != Outcome::Ok;
+    let crashes = || oracle.bug.shows_in(&traced) || (may_crash && oracle.crashes(setup, text));
+    alone.or_else(|| crashes().then(|| text.into()))
+}
+
+fn alone(oracle: &Oracle, setup: &Setup, text: &str, pass: &RunningPass) -> Option<String> {
+    let function = setup.text(&only_function(&setup.tokens(text), pass.function.as_ref()?));
+    oracle.crashes(setup, &function).then_some(function)
 }
 
 /// What the component was given for this source, which may itself be IR.
@@ -92,7 +135,7 @@ fn of_text(
             (setup, text) = (plain, input);
         }
     }
-    // A hang's trace has no end to read, unless it is the original's.
+    // A hang is traced in the original, since each run takes the whole timeout.
     let pass = (oracle.bug.symptom != Symptom::Diagnostic && !oracle.bug.is_limit())
         .then(|| failing_pass(oracle, |tracing| oracle.run(&setup.with_options(tracing), &text)))
         .flatten();
@@ -168,12 +211,7 @@ impl Reducer<'_> {
         reduces_options: bool,
     ) -> Result<(Setup, String), Error> {
         let (mut setup, mut text) = (ir.setup.clone(), ir.text.clone());
-        if let Some(function) = ir.pass.as_ref().and_then(|pass| pass.function.as_ref()) {
-            let alone = setup.text(&only_function(&setup.tokens(&text), function));
-            if oracle.crashes(&setup, &alone) {
-                text = alone;
-            }
-        }
+        text = ir.pass.as_ref().and_then(|pass| alone(oracle, &setup, &text, pass)).unwrap_or(text);
         text = self.by_our_passes(oracle, &setup, text);
         if reduces_options {
             let skips_optimizer = setup.with_option(NO_OPTIMIZER) == setup;

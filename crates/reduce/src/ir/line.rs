@@ -58,9 +58,33 @@ pub fn is_number(name: &str) -> bool {
 
 /// A value follows its type or another operand, and ends an operand.
 pub fn stands_for_type(line: &str, name: &Span) -> bool {
-    const BEFORE_TYPES: [&str; 9] =
-        ["(", "{ ", " x ", " to ", "alloca ", "load ", "volatile ", "getelementptr ", "inbounds "];
-    const AFTER_VALUES: [&str; 6] = [",", ")", "(", " ]", " = ", " to "];
+    const BEFORE_TYPES: [&str; 11] = [
+        "(",
+        "{ ",
+        " x ",
+        " to ",
+        "alloca ",
+        "load ",
+        "volatile ",
+        "getelementptr ",
+        "inbounds ",
+        "nuw ",
+        "nusw ",
+    ];
+    const AFTER_VALUES: [&str; 12] = [
+        ",",
+        ")",
+        "(",
+        " ]",
+        " = ",
+        " to ",
+        " syncscope",
+        " unordered",
+        " monotonic",
+        " acq",
+        " release",
+        " seq_cst",
+    ];
     let after = &line[name.end..];
     BEFORE_TYPES.iter().any(|it| line[..name.start].ends_with(it))
         || !(after.is_empty() || AFTER_VALUES.iter().any(|it| after.starts_with(it)))

@@ -121,14 +121,37 @@ fn used<'a>(items: &'a [&'a str]) -> impl Iterator<Item = &'a str> {
         .filter(move |item| description(item).is_none_or(|it| !unused.contains(it)))
 }
 
-/// As `llvm-extract` does: every other function loses its body.
+/// As `llvm-extract --recursive` does: every function that this one does not reach loses its body.
 pub fn only_function(tokens: &[Token], name: &str) -> Vec<Token> {
-    let is_other = |body: &Span| {
-        line::global(&tokens[body.start - 1].text)
-            .is_none_or(|it| it[1..].trim_matches('"') != name)
+    let named = |body: Span| {
+        Some((line::global(&tokens[body.start - 1].text)?[1..].trim_matches('"'), body))
     };
-    let others = bodies(tokens).into_iter().filter(is_other).map(crate::Edit::delete);
+    let mut unreached: HashMap<&str, Span> = bodies(tokens).into_iter().filter_map(named).collect();
+    let mut pending = Vec::from_iter(unreached.remove(name));
+    while let Some(body) = pending.pop() {
+        for text in tokens[body].iter().map(|token| &*token.text) {
+            let globals = line::symbols(text).filter_map(|span| text[span].strip_prefix('@'));
+            pending.extend(globals.filter_map(|name| unreached.remove(name.trim_matches('"'))));
+        }
+    }
+    let others = unreached.into_values().map(crate::Edit::delete);
     crate::Edit::from_iter(others).applied_to(tokens, 0..tokens.len())
+}
+
+/// Modules of about the same size, each with the bodies of some of the functions.
+pub fn parts(tokens: &[Token], count: usize) -> Vec<Vec<Token>> {
+    let bodies = bodies(tokens);
+    let total: usize = bodies.iter().map(Span::len).sum();
+    let part = |number| {
+        let mut before = 0;
+        let is_others = |body: &Span| {
+            before += body.len();
+            (before - body.len()) * count / total.max(1) != number
+        };
+        let others = bodies.iter().cloned().filter(is_others).map(crate::Edit::delete);
+        crate::Edit::from_iter(others).applied_to(tokens, 0..tokens.len())
+    };
+    (0..count).map(part).collect()
 }
 
 #[cfg(test)]

@@ -35,9 +35,9 @@ attributes #0 = { nounwind }
 "#;
 
 fn without(lines: &[&str]) -> String {
-    let mut tokens = only_function(&lex(MODULE), "k");
+    let mut tokens = lex(MODULE);
     tokens.retain(|token| !lines.iter().any(|line| token.text.starts_with(line)));
-    render(&tokens)
+    render(&only_function(&tokens, "k"))
 }
 
 #[test]
@@ -49,9 +49,22 @@ fn a_module_keeps_its_meaning() {
 
 #[test]
 fn other_functions_are_declared_or_dropped() {
-    assert!(without(&[]).contains("\ndeclare i32 @helper(i32 noundef, ptr addrspace(1))\n"));
+    assert!(without(&[]).contains("define linkonce_odr i32 @helper("));
+    assert!(
+        without(&["1:", "ret i32"])
+            .contains("\ndeclare i32 @helper(i32 noundef, ptr addrspace(1))\n")
+    );
     let uncalled = without(&["%6"]);
     assert!(!uncalled.contains("helper") && !uncalled.contains("attributes"), "{uncalled}");
+}
+
+#[test]
+fn each_body_is_in_one_part() {
+    let module =
+        String::from_iter((0..7).map(|it| format!("define void @f{it}() {{\nret void\n}}\n")));
+    let counts =
+        parts(&lex(&module), 3).into_iter().map(|it| render(&it).matches("define").count());
+    assert_eq!(Vec::from_iter(counts), [3, 2, 2]);
 }
 
 #[test]
