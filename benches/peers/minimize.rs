@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::time::Instant;
 
 use crate::support::{Case, Comgr, Project, Ran, corpus, installed_program};
 use crate::{compare, seconds};
@@ -109,14 +110,14 @@ pub fn behind_a_slow_front_end() -> Option<()> {
     let source = format!("{} --arch gfx906 -DMANY_TYPES", corpus("real-code/prim_sort_asm.hip"));
     let line = format!("build {source} --emit ir -o k.ll -Xclang -disable-llvm-passes");
     let front_end = seconds(&mut project.command(&Vec::from_iter(line.split(' '))));
-    let ran = project.run(&format!("minimize {source} --time-limit 90 --json --out out")).exits(0);
-    let (note, lines) = (
-        ran.stderr.lines().find(|it| it.contains("reduced.ll"))?,
-        project.text("out/reduced.ll").lines().count(),
-    );
+    let started = Instant::now();
+    let id = project.run(&format!("build {source} --json")).exits(3).id();
+    let whole = started.elapsed().as_secs_f64();
+    let ran = project.run(&format!("minimize {id} --time-limit 90 --json --out out")).exits(0);
+    let note = ran.stderr.lines().find(|line| line.contains("reduced.ll")).unwrap();
+    let lines = project.text("out/reduced.ll").lines().count();
     println!(
-        "with a front end of {front_end:.1} s: {lines} lines, and the pass {}; {note}",
-        ran.row()["pass"]
+        "front end: {front_end:.1} s; to the crash: {whole:.0} s; {lines} lines of IR; {note}"
     );
     Some(())
 }

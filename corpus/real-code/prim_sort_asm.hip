@@ -11,5 +11,11 @@ hipError_t sort(void *tmp, size_t &bytes, const T *in, T *out, size_t n) {
 #ifdef MANY_TYPES
 #define BOTH_WAYS(T) SORT(T, rocprim::less<T>) SORT(T, rocprim::greater<T>)
 BOTH_WAYS(char) BOTH_WAYS(short) BOTH_WAYS(long) BOTH_WAYS(float) BOTH_WAYS(double) BOTH_WAYS(unsigned)
+#define VECTORS(T) SORT(T##2, ByX) SORT(T##3, ByX) SORT(T##4, ByX)
+struct ByX {
+  template <class T> __device__ bool operator()(const T &a, const T &b) const { return a.x < b.x; }
+};
+VECTORS(char) VECTORS(uchar) VECTORS(short) VECTORS(ushort) VECTORS(int) VECTORS(uint)
+VECTORS(long) VECTORS(ulong) VECTORS(float) VECTORS(double)
 #endif
 SORT(int, Pinned)

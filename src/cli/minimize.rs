@@ -136,9 +136,14 @@ impl Minimize {
         match (&error, subject.outcome(), subject.job()) {
             (Error::NoBug, Outcome::Error(_), _) if self.id().is_none() => {
                 print::diagnostics(&log::diagnostics(&subject.log().unwrap_or_default()));
+                let cause = if subject.job().is_some() {
+                    "the source has errors, and does"
+                } else {
+                    "the source or the command has errors, and they do"
+                };
                 Failure::new(
                     Exit::Rejected,
-                    "the source has errors, and does not crash the compiler; --match reduces an error",
+                    format!("{cause} not crash the compiler; --match reduces an error"),
                 )
             }
             (Error::NoBug, _, Some(job)) => Failure::usage(format!(

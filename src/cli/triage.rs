@@ -53,14 +53,15 @@ impl Triage {
             if let Some(store) = &store {
                 triage::name_stored_crash(finding, store);
             }
-            let minimize = finding
-                .stored_crash
-                .as_ref()
-                .map(|id| common.suggest(&format!("minimize {id:.12} --out crash-{id:.6}")));
-            finding.next_steps.splice(
-                ..0,
-                minimize.map(|command| command + "    # the same crash is in the store"),
-            );
+            // Unrelated bugs may share a message, so the log's own command is better.
+            let has_own =
+                finding.next_steps.last().is_some_and(|it| Some(it) == minimize_log.as_ref());
+            let stored = finding.stored_crash.as_ref().filter(|_| !has_own);
+            let minimize =
+                stored.map(|id| common.suggest(&format!("minimize {id:.12} --out crash-{id:.6}")));
+            let step = minimize
+                .map(|command| command + "    # a crash with the same signature is in the store");
+            finding.next_steps.splice(..0, step);
         }
         if findings.is_empty() {
             let mut lines = vec![format!("cannot tell: {name} {why_nothing}")];

@@ -214,7 +214,11 @@ fn diagnostics(log: &[u8]) -> String {
 /// The signatures of the error messages.
 fn errors(diagnostics: &str) -> impl Iterator<Item = String> {
     // The linker's location names a section, which `normalize` removes.
-    error_messages(diagnostics).map(|message| normalize(&format!("error: {message}")))
+    let signature = |message| normalize(&format!("error: {message}"));
+    // clang and llc name the function in different words.
+    let nameless =
+        |text: String| text.trim_end_matches(" in '_'").trim_end_matches(" in function _").into();
+    error_messages(diagnostics).map(signature).map(nameless)
 }
 
 /// As they were printed, without their locations.
@@ -226,7 +230,11 @@ pub fn error_messages(diagnostics: &str) -> impl Iterator<Item = &str> {
             && (place.is_empty() || place.ends_with(": ") || place.ends_with("fatal "));
         // The back end may name a function and its type where it has no line to give.
         let typed = message.split_once("in function ").and_then(|(_, it)| it.split_once("): "));
-        is_diagnostic.then(|| typed.map_or(message, |(_, message)| message))
+        // llc puts the location after the word.
+        let is_location =
+            |it: &str| !it.contains(' ') && it.ends_with(|c: char| c.is_ascii_digit());
+        let located = || message.split_once(": ").filter(|(location, _)| is_location(location));
+        is_diagnostic.then(|| typed.or_else(located).map_or(message, |(_, message)| message))
     })
 }
 

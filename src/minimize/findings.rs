@@ -64,6 +64,9 @@ pub enum Component {
     /// The verifier rejects the IR that the user gave.
     #[display("invalid IR")]
     InvalidIr,
+    /// The user's own clang ran every stage at once, and there was no time to tell them apart.
+    #[display("compiler")]
+    Unknown,
 }
 
 pub struct Location {

@@ -10,7 +10,7 @@ use super::scrub::Scrubber;
 use super::tools::{Llvm, Program};
 use super::users_files;
 use crate::engine::Engine;
-use crate::job::{Limits, Outcome, Record, Target};
+use crate::job::{Limits, Outcome, Record, Target, is_amdgpu_triple};
 use crate::store;
 use crate::toolchain::rocm_release;
 use crate::util::write::dir_of;
@@ -95,7 +95,8 @@ impl Subject {
         match self {
             Self::Job(job) => job.record.job.target.to_string(),
             Self::Command(failed) if failed.setup.target == Target::none() => {
-                failed.own.triple.clone().unwrap_or("no target".into())
+                let named = failed.own.triple.as_deref().or(failed.invocation.value("-march"));
+                named.unwrap_or("the module's target").into()
             }
             Self::Command(failed) => failed.setup.target.to_string(),
         }
@@ -124,7 +125,14 @@ impl Subject {
     }
 
     pub(super) fn rocm_release(&self) -> Option<String> {
-        rocm_release(&self.llvm().root)
+        let is_hip = self.command().is_some_and(|failed| failed.setup.is_hip());
+        (is_hip || self.is_for_gpu()).then(|| rocm_release(&self.llvm().root))?
+    }
+
+    pub(super) fn is_for_gpu(&self) -> bool {
+        let Self::Command(failed) = self else { return true };
+        let named = failed.invocation.value("-march").or(failed.own.triple.as_deref());
+        named.map_or(failed.text.contains("triple = \"amdg"), is_amdgpu_triple)
     }
 
     pub(super) fn versions(&self) -> String {
@@ -162,9 +170,11 @@ impl Subject {
     }
 
     pub(super) fn scrubber(&self) -> Scrubber {
-        let source = self.source();
+        let (source, temporary) = (self.source(), std::env::temp_dir());
         let of_job = self.job().map(|job| job.record.working_dir.as_path());
         let working_dirs = of_job.into_iter().chain(self.command().map(|it| &*it.invocation.dir));
-        Scrubber::new(&Vec::<&Path>::from_iter(working_dirs.chain([dir_of(source.as_path())])))
+        Scrubber::new(&Vec::<&Path>::from_iter(
+            working_dirs.chain([dir_of(source.as_path()), &temporary]),
+        ))
     }
 }

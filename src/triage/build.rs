@@ -55,7 +55,11 @@ impl Build {
         let command = text.split_once("Program arguments: ").map_or("", |(_, command)| command);
         let program = program_in(command.split(' ').next().unwrap_or_default());
         self.has_command |= command.contains(" -cc1 ")
-            || matches!(program, Some("llc" | "opt"))
+            || (matches!(program, Some("llc" | "opt"))
+                && [".ll", ".bc"].iter().any(|it| command.contains(it)))
+            || (text.contains(" -c ")
+                && text.contains("=gfx")
+                && (text.contains("hipcc") || text.contains("clang")))
             || (text.contains("diagnostic msg: ") && text.trim_end().ends_with(".sh"));
         if let Some((author, error)) = error_in(text)
             && self.first_error.as_ref().is_none_or(|(earlier, _)| *earlier < author)

@@ -61,6 +61,8 @@ const COLLECT: [&str; 3] = [
     "gdb -batch -ex run -ex bt --args COMMAND    # if it dies, for a native backtrace",
     "dmesg | comgr-sandbox triage -    # if the GPU hangs",
 ];
+/// How many lines before a crash an error may be that led to it.
+const NEAR_CRASH: u64 = 12;
 const MAX_TARGETS: usize = 32;
 
 #[derive(Default)]
@@ -138,8 +140,13 @@ impl Context {
             finding.advise(rule.steps.iter().map(String::as_str));
             finding.quote(evidence);
         }
-        let is_compiling = finding.kind == Kind::CompileError || finding.is_compiler;
-        if let Some(error) = self.build.first_error().filter(|_| is_compiling) {
+        let start = finding.evidence.first().map_or(0, |it| it.line);
+        let is_just_before =
+            |error: &Evidence| (error.line..=error.line + NEAR_CRASH).contains(&start);
+        let belongs = |error: &&Evidence| {
+            finding.kind == Kind::CompileError || (finding.is_compiler && is_just_before(error))
+        };
+        if let Some(error) = self.build.first_error().filter(belongs) {
             finding.quote(error);
         }
         if let Some(exception) = &self.exception
@@ -151,7 +158,8 @@ impl Context {
         self.build.advise(finding);
         if finding.names_gpu {
             finding.reasons.extend(self.gpu());
-            finding.reasons.extend(listed("there is code for", &self.targets));
+            let has_code = finding.kind != Kind::CompileError;
+            finding.reasons.extend(listed("there is code for", &self.targets).filter(|_| has_code));
         }
         finding.next_steps = self.usable(&finding.next_steps);
     }
@@ -195,6 +203,8 @@ fn is_about(rule: &Rule, finding: &Finding) -> bool {
     finding.kind == rule.kind
         && (rule.kind != Kind::Crash || finding.is_compiler)
         && (rule.component.is_none() || is_guess)
+        && (!rule.is_for_library
+            || finding.component.as_ref().is_some_and(|it| it.starts_with("lib")))
 }
 
 fn listed(lead: &str, names: &BTreeSet<String>) -> Option<String> {

@@ -31,6 +31,9 @@ pub struct Rule {
     needs_miopen: bool,
     /// The extension of the database that MIOpen must have named last.
     database: Option<String>,
+    /// For a remark, whether it is left out of a finding that names no library, as a build's does not.
+    #[serde(default)]
+    pub is_for_library: bool,
 
     pub kind: Kind,
     pub component: Option<Component>,

@@ -88,6 +88,12 @@ pub fn read(mut stream: Stream) -> io::Result<Analysis> {
             continue;
         }
         let (rank, text) = prefix::split(&plain);
+        // A compiler quotes a line of source behind its number.
+        if text.split_once(" | ").is_some_and(|(number, _)| number.trim().parse::<u32>().is_ok())
+            && !text.contains(" 0x")
+        {
+            continue;
+        }
         let rank =
             if sessions.len() < MAX_PROCESSES || sessions.contains_key(rank) { rank } else { "" };
         let session = sessions.entry(rank.into()).or_default();

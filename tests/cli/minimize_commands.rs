@@ -32,7 +32,7 @@ fn a_hipcc_command_and_its_log_give_a_small_report() {
     project.write("k.o", "older");
     let hipcc = ["hipcc", "--offload-arch=gfx1100", "-MD", "-c", "my src/k.hip", "-o", "k.o"];
     let mut command = project.command(&["minimize", "--json", "--out", "out", "--"]);
-    let of_command = Ran::of(command.args(hipcc)).exits(0).row();
+    let of_command = Ran::of(command.args(hipcc).arg("-save-temps")).exits(0).row();
     assert_eq!(files_in(&project), ["k.o", "my src", "out"]);
     assert_eq!(
         (project.text("k.o"), project.text("out/original/k.hip")),
@@ -60,6 +60,44 @@ fn a_hipcc_command_and_its_log_give_a_small_report() {
         for words in ["ROCm 7.2", "`k.hip:4`", "-target-cpu gfx1100"] {
             assert!(report.contains(words), "no {words} in {report}");
         }
+    }
+}
+
+/// clang prints no stack dump for one, and so no `-cc1` line.
+#[test]
+#[ignore = "slow; CI runs it"]
+fn a_fatal_error_is_found_by_the_drivers_command_in_the_log() {
+    let Some(project) = installed_program("ninja").and(with_clang_15()) else { return };
+    project.write("include/pin.h", r#"#define PIN(x) asm volatile("" : CONSTRAINT(x))"#);
+    project.write(
+        "k.hip",
+        "#include <hip/hip_runtime.h>\n#include <pin.h>\n__global__ void k(int *v) { PIN(*v); }\n",
+    );
+    let rule = r#"rule cc
+  command = hipcc --offload-arch=gfx906 -I../include '-DCONSTRAINT="+m"' -fno-crash-diagnostics -c $in -o $out
+build k.o: cc ../k.hip
+"#;
+    project.write("build/build.ninja", rule);
+    project.write("build.log", Ran::of(&mut project.plain("ninja -C build")).exits(1).stdout);
+    assert!(project.run("triage build.log").stdout.ends_with("minimize build.log --out crash\n"));
+    let row = minimize(&project, "build.log");
+    assert!(row["tokens"].as_u64().unwrap() <= 100 && row["arch"] == "gfx906", "{row}");
+    reproduce(&project).says("Could not match memory address");
+}
+
+#[test]
+#[ignore = "slow; CI runs it"]
+fn a_crash_on_the_hosts_side_is_found_behind_an_error_in_another_file() {
+    let Some(project) = with_clang_15() else { return };
+    project.write("bad.hip", "int x = y;");
+    project.write("k.hip", "int unrelated;\n#ifndef __HIP_DEVICE_COMPILE__\n#pragma clang __debug parser_crash\n#endif\n");
+    for sources in ["k.hip", "bad.hip k.hip"] {
+        let row = minimize(
+            &project,
+            &format!("-- clang++-15 -nogpuinc -nogpulib --offload-arch=gfx906 -c {sources}"),
+        );
+        assert!(has_its_own_tool(&row) && row["arch"] == "x86_64-pc-linux-gnu", "{row}");
+        assert_eq!((&row["component"], &row["place"]), (&"front-end".into(), &"k.hip:3".into()));
     }
 }
 
@@ -120,7 +158,7 @@ fn llcs_options_come_from_the_command_line_a_run_line_or_a_log() {
     project.write(
         "lit.ll",
         format!(
-            "; RUN: opt -passes=verify -S %s\n; RUN: not llc {options} < %s | FileCheck %s\n{ir}"
+            "; RUN: opt -passes=verify -S %s\n; RUN: opt -S < %s | not llc {options} | FileCheck %s\n{ir}"
         ),
     );
     project.write(
@@ -213,7 +251,7 @@ fn a_command_or_a_log_without_a_crash_is_refused() {
         ("empty.log", "neither a source nor a log"),
         ("gone.log", "/nowhere/k.hip, which is not here"),
         ("driver.log", "-- clang -c good.c"),
-        ("link.log", "Give the command that failed"),
+        ("link.log", "has a crash without its command"),
     ] {
         project.run(&format!("minimize --out o {line}")).refuses(2, words);
     }

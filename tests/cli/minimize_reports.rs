@@ -59,6 +59,10 @@ fn the_stage_that_rejects_the_code_decides_whose_error_it_is() {
         "{row}"
     );
 
+    project.write("lds.hip", "__attribute__((global)) void k(int *v) { __attribute__((shared)) int a[40000]; a[*v] = 1; *v = a[v[1]]; }");
+    project.run("minimize lds.hip -nogpuinc --out out").exits(0).prints("change the code");
+    assert!(project.text("out/report.md").contains("`llc` 21 fails the same way"));
+
     for statement in [r#"asm volatile("v_none");"#, "int unsupported = constraint;"] {
         project.write("k.hip", format!("__attribute__((global)) void k() {{ {statement} }}"));
         project.run("minimize k.hip -nogpuinc --out o").exits(1).says("the source has errors");

@@ -7,9 +7,9 @@ use crate::build::{Source, SourceKind};
 use crate::cli::failure::Failure;
 use crate::cli::print;
 use crate::job::{CrashKind, Outcome, Stage, Target};
-use crate::minimize::inputs::{Failed, ForComgr, Invocation, failure_of, run_lines};
+use crate::minimize::inputs::{Failed, ForComgr, Invocation, Logged, failure_of, run_lines};
 use crate::minimize::{Error, Program, Subject, Tool};
-use crate::util::{Text, counted};
+use crate::util::Text;
 
 /// clang has no such options, or they mean something else to it.
 const NOT_CLANGS: [&str; 5] = ["mtriple", "march=amdg", "mattr", "filetype", "passes"];
@@ -66,18 +66,27 @@ impl Finder<'_> {
             word.starts_with('-') && word.trim_start_matches('-').starts_with(start)
         };
         let is_clangs = !options.iter().any(|word| NOT_CLANGS.iter().any(|it| named(word, it)));
+        let mut rejected = None;
         if options.is_empty() {
             let source = Source::read(path, Some(SourceKind::Ir))?;
             let commands = run_lines(&String::from_utf8_lossy(&source.bytes), path, &self.here);
-            for command in commands {
-                if let Tried::Fails(subject) = self.try_command(path, self.with_target(command))? {
-                    return Ok(subject);
+            for command in &commands {
+                match self.try_command(path, self.with_target(command.clone()))? {
+                    Tried::Fails(subject) => return Ok(subject),
+                    Tried::Not(Ok(subject)) if matches!(subject.outcome(), Outcome::Error(_)) => {
+                        rejected.get_or_insert(subject);
+                    }
+                    Tried::Not(_) => {}
                 }
+            }
+            if !commands.is_empty() {
+                print::note("no RUN line crashes, so the file is compiled as `build` would");
             }
         }
         if is_clangs {
-            match self.of_file(path)? {
+            match self.of_file(path, &self.command.compile, None)? {
                 Err(Error::UnknownOption) => {}
+                Ok(subject) if !self.is_bug(&subject) => return Ok(rejected.unwrap_or(subject)),
                 compiled => return Ok(compiled?),
             }
         }
@@ -112,39 +121,55 @@ impl Finder<'_> {
         }
     }
 
-    pub(super) fn of_log(&self, path: &Path, crashes: Vec<Invocation>) -> Result<Subject, Failure> {
-        let mut sources = Vec::from_iter(crashes.iter().map(|it| it.source.clone()));
-        sources.dedup();
+    pub(super) fn of_log(&self, path: &Path, crashes: Vec<Logged>) -> Result<Subject, Failure> {
         let mut first_ending = None;
         for crash in crashes {
-            match self.try_command(path, crash)? {
-                Tried::Fails(subject) => {
-                    if sources.len() > 1 {
-                        let others = counted(sources.len() - 1, "more file");
-                        print::note(format!(
-                            "the log has crashes in {others}; this is {}",
-                            subject.name()
-                        ));
+            let tried = match crash {
+                Logged::Tool(command) => self.try_command(path, command)?,
+                Logged::Driver { source, options, major, advice } => {
+                    let flags = self.command.compile.with_defaults(&options, None);
+                    match self.of_file(self.shown(&source), &flags, major) {
+                        Ok(Ok(subject)) if self.is_bug(&subject) => Tried::Fails(subject),
+                        _ => Tried::Not(Err(Failure::usage(format!(
+                            "{} has no `clang -cc1` line, and comgr does not crash on {}. {advice}",
+                            Text::from(path),
+                            Text::from(&source)
+                        )))),
                     }
-                    return Ok(subject);
                 }
+            };
+            match tried {
+                Tried::Fails(subject) => return Ok(subject),
                 Tried::Not(ending) => _ = first_ending.get_or_insert(ending),
             }
         }
         first_ending.unwrap_or(Err(Error::NoBug.into()))
     }
 
+    /// Relative, if it is below the current directory.
+    fn shown<'p>(&self, path: &'p Path) -> &'p Path {
+        path.strip_prefix(&self.here).unwrap_or(path)
+    }
+
     /// Only a program that is installed is run, and never the one that the file names.
     fn try_command(&self, file: &Path, command: Invocation) -> Result<Tried, Failure> {
         let major = command.major.or_else(|| self.comgr_major());
         if let Some(subject) = self.with_installed(&command, major)? {
-            return Ok(Tried::Fails(subject));
+            return Ok(self.tried(Ok(subject)));
         }
         let tried = self.with_comgr_alone(file, &command, &[]);
         let other = newest(command.tool)
             .filter(|it| Some(it.major()) != major && matches!(tried, Tried::Not(Err(_))));
         let failed = other.map(|it| self.trial.failure(command, it, None)).transpose()?.flatten();
-        Ok(failed.map_or(tried, |failed| Tried::Fails(Subject::Command(failed.into()))))
+        let subject = failed.map(|failed| Subject::Command(failed.into()));
+        Ok(subject.filter(|it| self.is_bug(it)).map_or(tried, Tried::Fails))
+    }
+
+    fn tried(&self, ending: Result<Subject, Failure>) -> Tried {
+        match ending {
+            Ok(subject) if self.is_bug(&subject) => Tried::Fails(subject),
+            ending => Tried::Not(ending),
+        }
     }
 
     fn with_installed(
@@ -168,15 +193,9 @@ impl Finder<'_> {
             translated.options.extend_from_slice(more);
             let (engine, note) = self.engine(command.major)?;
             note.into_iter().for_each(print::note);
-            if let Some(major) =
-                command.major.filter(|it| *it != engine.toolchain().compiler.clang.major)
-            {
-                print::warning(format!(
-                    "the command is of LLVM {major}, and this comgr has another"
-                ));
-            }
+            let other = command.major.filter(|it| *it != engine.toolchain().compiler.clang.major);
             let path = command.dir.join(&command.source);
-            let path = path.strip_prefix(&self.here).unwrap_or(&path);
+            let path = self.shown(&path);
             let source = Source::read(path, SourceKind::named(command.language.as_bytes()))?;
             // The user's options are those of the command, unless it is clang's.
             let flags = match command.tool {
@@ -184,12 +203,20 @@ impl Finder<'_> {
                 _ => self.command.compile.with_clang_options(Vec::new()),
             };
             let record = self.as_command(&engine, &source, &translated, &flags)?;
-            Ok(Subject::of_job(engine, &record, None)?)
+            let subject = Subject::of_job(engine, &record, None)?;
+            let Some(major) = other else { return Ok(subject) };
+            let problem =
+                format!("{} is of LLVM {major}, and this comgr has another", Text::from(file));
+            if !self.is_bug(&subject) {
+                return Err(Failure::usage(format!(
+                    "{problem}, which does not crash; install {} {major}, or name a clang with --clang",
+                    command.tool
+                )));
+            }
+            print::warning(problem);
+            Ok(subject)
         };
-        match compile() {
-            Ok(subject) if self.is_bug(&subject) => Tried::Fails(subject),
-            ending => Tried::Not(ending),
-        }
+        self.tried(compile())
     }
 
     /// An error counts only after the front end, and LLVM exits over an option that it does not know.

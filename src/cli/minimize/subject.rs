@@ -71,7 +71,7 @@ impl<'a> Finder<'a> {
                 self.refuse_flags("a log")?;
                 self.of_log(path, crashes_in_log(path, &self.here)?)
             }
-            _ => self.of_file(path)?.map_err(Failure::from),
+            _ => self.of_file(path, &self.command.compile, None)?.map_err(Failure::from),
         }
     }
 
@@ -117,8 +117,13 @@ impl<'a> Finder<'a> {
     }
 
     /// With `build`'s flags. The inner error is that of compiling.
-    pub(super) fn of_file(&self, path: &Path) -> Result<Result<Subject, Error>, Failure> {
-        let (engine, flags) = (self.announced_engine(None)?, &self.command.compile);
+    pub(super) fn of_file(
+        &self,
+        path: &Path,
+        flags: &CompileFlags,
+        major: Option<u32>,
+    ) -> Result<Result<Subject, Error>, Failure> {
+        let engine = self.announced_engine(major)?;
         let settings = flags.settings(&engine, Product::CodeObject, self.options.clone())?;
         let source = Source::read(path, settings.flags.language)?;
         let mut requests = Vec::new();

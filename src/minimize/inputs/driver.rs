@@ -20,8 +20,8 @@ type Job = Vec<String>;
 
 pub fn failure_of(command: &[String], dir: &Path, trial: &Trial) -> Result<Failed, Error> {
     let [name, arguments @ ..] = command else { return Err(Error::NoBug) };
-    let path =
-        which::which(name).map_err(|_| bad(name.as_ref(), "is no program that can be run"))?;
+    let missing = "is no program that can be run. No shell reads the command, so give its words apart, and variables through `env`";
+    let path = which::which(name).map_err(|_| bad(name.as_ref(), missing))?;
     if let Some(tool) = Tool::named(name) {
         let invocation = Invocation::of_tool(tool, arguments, dir, |word| {
             is_ir_file(word) || dir.join(word).is_file()
@@ -29,14 +29,23 @@ pub fn failure_of(command: &[String], dir: &Path, trial: &Trial) -> Result<Faile
         return trial.failure(invocation, identified(&path)?, None)?.ok_or(Error::Succeeds);
     }
     let scratch = Scratch::create()?;
-    let own = [vec![path.to_string_lossy().into_owned()], arguments.to_vec()].concat();
+    // With `-save-temps`, the command that fails would have a temporary file for its source.
+    let arguments =
+        arguments.iter().filter(|word| !word.trim_start_matches('-').starts_with("save-temps"));
+    let own =
+        Vec::from_iter([path.to_string_lossy().into_owned()].into_iter().chain(arguments.cloned()));
     let mut jobs =
         if is_compiling(&own) { vec![own] } else { jobs_of(&own, dir, &scratch, trial)? };
     while jobs.pop_if(|job| !is_compiling(job)).is_some() {}
     let (mut outputs, mut sources) =
         (Outputs { dir: scratch.path(), moved: HashMap::new() }, Vec::new());
+    let (mut found, mut rejected) = (None, None);
     for job in jobs {
         let job = outputs.redirected(job);
+        // After an error, only another source may still crash.
+        if rejected.is_some() && !is_cc1(&job) {
+            continue;
+        }
         let compile = is_cc1(&job).then(|| Invocation::of_cc1(&job[2..], dir));
         let compile = compile.transpose().map_err(|problem| bad(name.as_ref(), problem))?;
         let mut process = Command::new(&job[0]);
@@ -56,6 +65,10 @@ pub fn failure_of(command: &[String], dir: &Path, trial: &Trial) -> Result<Faile
         let has_failed = trial.has_failed(&run.outcome, &run.log);
         let (outcome, log) = (run.outcome.clone(), run.log.clone());
         let failed = match compile.filter(|_| has_failed) {
+            Some(compile) if trial.pattern.is_none() && matches!(outcome, Outcome::Error(_)) => {
+                rejected.get_or_insert((compile, identified(job[0].as_ref())?, run));
+                continue;
+            }
             Some(compile) => trial.failure(compile, identified(job[0].as_ref())?, Some(run))?,
             None if has_failed && lto::is_linker(&job) => {
                 lto::failure(&job, &scratch, &sources, trial)?
@@ -63,7 +76,10 @@ pub fn failure_of(command: &[String], dir: &Path, trial: &Trial) -> Result<Faile
             None => None,
         };
         match (failed, outcome) {
-            (Some(failed), _) => return Ok(failed),
+            (Some(failed), _) => {
+                found = Some(failed);
+                break;
+            }
             (None, Outcome::Ok) => {}
             (None, Outcome::Crashed(_)) => {
                 return Err(Error::NotIsolated(file_name(&job[0]).into()));
@@ -73,7 +89,12 @@ pub fn failure_of(command: &[String], dir: &Path, trial: &Trial) -> Result<Faile
             }
         }
     }
-    Err(if trial.pattern.is_some() { Error::NoMatch } else { Error::Succeeds })
+    if let Some((compile, program, run)) = rejected.filter(|_| found.is_none()) {
+        found = trial.failure(compile, program, Some(run))?;
+    }
+    let failed =
+        found.ok_or(if trial.pattern.is_some() { Error::NoMatch } else { Error::Succeeds })?;
+    Ok(Failed { _earlier_outputs: Some(scratch), ..failed })
 }
 
 pub fn file_name(program: &str) -> &str {

@@ -46,6 +46,8 @@ pub struct Failed {
     pub limits: Limits,
     /// The user's files, the source first.
     pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// The command may read what the driver's earlier ones wrote.
+    pub(super) _earlier_outputs: Option<Scratch>,
 }
 
 impl Trial<'_> {
@@ -160,10 +162,19 @@ impl Trial<'_> {
         let source = if source == "-" { "stdin.ll".into() } else { source.clone() };
         let name = dir.join(&source);
         let is_binary = name.extension().is_some_and(|it| it == "bc");
-        let name = if is_binary { name.with_extension("ll") } else { name };
+        let name = if is_binary { name.with_extension("bc.ll") } else { name };
         let files = files.unwrap_or_else(|| vec![(name, text.clone().into_bytes())]);
         let invocation = Invocation { source, ..invocation };
-        Ok(Some(Failed { invocation, own, setup, text, run, limits: self.limits, files }))
+        Ok(Some(Failed {
+            invocation,
+            own,
+            setup,
+            text,
+            run,
+            limits: self.limits,
+            files,
+            _earlier_outputs: None,
+        }))
     }
 }
 
@@ -194,6 +205,8 @@ fn taken_apart(invocation: &Invocation, program: Program) -> Result<(OwnTool, Se
             _ if invocation.tool != Tool::Clang => flags.push(flag.clone()),
             name if ACTIONS.contains(&name) => own.action = name.into(),
             _ if is_for_preprocessor(flag) => {}
+            // The host's code only embeds the GPU's.
+            "-fcuda-include-gpubinary" | "-fembed-offload-object" => {}
             name if name.starts_with("-mlink-") || flag.concat().contains('/') => {
                 own.with_files.push(invocation.anchored(flag))
             }

@@ -108,6 +108,14 @@ fn language_of(file: &str) -> Option<&'static str> {
     LANGUAGES.iter().find(|(known, _)| extension == *known).map(|(_, language)| *language)
 }
 
+pub fn is_harmless_for_llvm(option: &str) -> bool {
+    let name = option.split('=').next().unwrap_or_default();
+    !option.contains('/')
+        && !option.starts_with('@')
+        && name.trim_start_matches('-') != "load"
+        && !HARMFUL.iter().any(|part| name.contains(part))
+}
+
 pub fn is_ir_file(word: &str) -> bool {
     language_of(word) == Some("ir")
 }
@@ -181,12 +189,7 @@ impl Invocation {
     /// For a command from a file, which anyone may have written. What is left loads no code, and writes
     /// nothing outside its working directory.
     pub fn harmless(mut self) -> Self {
-        let is_plain = |word: &String| {
-            let name = word.split('=').next().unwrap_or_default();
-            !word.contains('/')
-                && name.trim_start_matches('-') != "load"
-                && !HARMFUL.iter().any(|part| name.contains(part))
-        };
+        let is_plain = |word: &String| is_harmless_for_llvm(word);
         let tool = self.tool;
         self.flags.retain(|flag| match &*flag[0] {
             _ if flag.iter().any(|word| word.starts_with('@')) => false,

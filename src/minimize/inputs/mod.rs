@@ -3,6 +3,7 @@
 mod build_log;
 mod crash_script;
 mod driver;
+mod driver_line;
 mod failed;
 mod for_comgr;
 mod invocation;
@@ -10,7 +11,7 @@ mod lto;
 mod run_lines;
 mod saved_temps;
 
-pub use build_log::crashes_in_log;
+pub use build_log::{Logged, crashes_in_log};
 pub use crash_script::CrashScript;
 pub use driver::failure_of;
 pub use failed::{Failed, Trial};

@@ -5,18 +5,17 @@ use std::path::Path;
 use super::invocation::Invocation;
 use crate::minimize::command::Tool;
 
-/// Each command of `llc` or `opt` that reads the test itself.
+/// Each command of `llc` or `opt`, as if it read the test itself.
 pub fn run_lines(text: &str, source: &Path, dir: &Path) -> Vec<Invocation> {
     let lines = text
         .lines()
         .filter_map(|line| line.trim_start_matches([';', ' ', '\t']).strip_prefix("RUN:"));
     let joined = Vec::from_iter(lines.map(str::trim_end)).join("\n").replace("\\\n", " ");
     let invocation = |line: &str| {
-        let words = shlex::split(&line.split('|').next()?.replace("<%s", "%s"))?;
+        let words = shlex::split(&line.replace("<%s", "%s"))?;
         // `not --crash` and `env` may come first.
         let (at, tool) =
             words.iter().enumerate().find_map(|(at, word)| Some((at, Tool::named(word)?)))?;
-        words.contains(&"%s".into()).then_some(())?;
         let (mut arguments, mut rest) = (Vec::new(), words[at + 1..].iter());
         while let Some(word) = rest.next() {
             match word.trim_start_matches(['1', '2', '&']) {
@@ -26,12 +25,12 @@ pub fn run_lines(text: &str, source: &Path, dir: &Path) -> Vec<Invocation> {
             }
         }
         let mut invocation =
-            Invocation::of_tool(tool, &arguments, dir, |word| word == "%s").harmless();
+            Invocation::of_tool(tool, &arguments, dir, |word| word.starts_with('%')).harmless();
         // lit would have put a temporary file in its place.
         invocation.flags.retain(|flag| !flag[0].contains('%'));
         Some(Invocation { source: source.into(), ..invocation })
     };
-    joined.lines().filter_map(invocation).collect()
+    joined.split(['\n', '|']).filter_map(invocation).collect()
 }
 
 #[cfg(test)]
@@ -52,7 +51,7 @@ mod tests {
     fn only_the_options_of_llc_and_opt_are_taken() {
         assert_eq!(
             commands(TEST),
-            ["llc -mtriple=amdgcn -mcpu=gfx90a", "opt -S -passes=loop(licm)"]
+            ["llc -mtriple=amdgcn -mcpu=gfx90a", "opt -S -passes=loop(licm)", "llc "]
         );
     }
 

@@ -40,7 +40,11 @@ impl Report<'_> {
             self.state.ir.iter().flat_map(|ir| self.ir(ir)).collect(),
             self.output(),
             self.workarounds(),
-            variants("Other targets", "With the reduced source:", &self.findings.other_targets),
+            self.variants(
+                "Other targets",
+                "With the reduced source:",
+                &self.findings.other_targets,
+            ),
             self.other_compilers(),
             self.for_triagers(),
         ];
@@ -159,7 +163,7 @@ impl Report<'_> {
 
     fn workarounds(&self) -> Vec<String> {
         let tried = &self.findings.workarounds;
-        let mut parts = variants(
+        let mut parts = self.variants(
             "What avoids it",
             "With the original source and options, and one change:",
             tried,
@@ -227,12 +231,37 @@ impl Report<'_> {
                 "No newer {tool} was tried. Check that the newest still has this bug."
             ));
         }
-        parts.extend(variants("", "With the reduced source:", others).into_iter().skip(1));
+        parts.extend(self.variants("", "With the reduced source:", others).into_iter().skip(1));
         let compiles = |attempt: &Attempt| attempt.ending == Ending::Exit(0);
         if others.iter().any(|it| it.effect == Effect::Compiles) || newer.iter().any(compiles) {
             parts.push("If one that compiles is newer, the bug has probably been fixed: upgrade rather than report it.".into());
         }
         parts
+    }
+
+    fn variants(&self, heading: &str, lead: &str, variants: &[Variant]) -> Vec<String> {
+        let row = |Variant { change, effect }: &Variant| {
+            let effect = match effect {
+                Effect::Compiles if change.is_unsafe() => {
+                    "compiles, but **unsafe**: may miscompile".into()
+                }
+                Effect::Compiles => "**compiles**".into(),
+                Effect::SameCrash if self.state.bug.kind().is_none() => "the same message".into(),
+                Effect::SameCrash => "the same crash".into(),
+                Effect::Crash(signature) => format!("crashes: {}", code(signature)),
+                Effect::Rejected(error) if error.is_empty() => "an error".into(),
+                Effect::Rejected(error) => format!("an error: {}", code(error)),
+            };
+            [code(&change.to_string()), effect]
+        };
+        match variants {
+            [] => Vec::new(),
+            _ => vec![
+                format!("## {heading}"),
+                lead.into(),
+                table(["with", "result"], variants.iter().map(row)),
+            ],
+        }
     }
 }
 
@@ -272,28 +301,4 @@ fn stack_dump(output: &str) -> String {
         .take(MAX_STACK_LINES)
         .map(|line| format!("{line:.260}\n"))
         .collect()
-}
-
-fn variants(heading: &str, lead: &str, variants: &[Variant]) -> Vec<String> {
-    let row = |Variant { change, effect }: &Variant| {
-        let effect = match effect {
-            Effect::Compiles if change.is_unsafe() => {
-                "compiles, but **unsafe**: may miscompile".into()
-            }
-            Effect::Compiles => "**compiles**".into(),
-            Effect::SameCrash => "the same crash".into(),
-            Effect::Crash(signature) => format!("crashes: {}", code(signature)),
-            Effect::Rejected(error) if error.is_empty() => "an error".into(),
-            Effect::Rejected(error) => format!("an error: {}", code(error)),
-        };
-        [code(&change.to_string()), effect]
-    };
-    match variants {
-        [] => Vec::new(),
-        _ => vec![
-            format!("## {heading}"),
-            lead.into(),
-            table(["with", "result"], variants.iter().map(row)),
-        ],
-    }
 }

@@ -11,14 +11,15 @@ use crate::util::markdown::{block, code, table};
 
 /// The back end rejects a valid program with the same kind of message as a bug gives.
 pub const MAY_BE_THE_CODE: &str = "The front end accepts this code, and the back end rejects it. If the message is \
-    about a limit of the GPU or about your inline assembly, change the code: that is no bug of LLVM's.";
+    about a limit of the target or about your inline assembly, change the code: that is no bug of LLVM's.";
 
 impl Report<'_> {
     pub(super) fn title(&self) -> String {
         let Self { subject, findings, printed, .. } = self;
         let component = findings.location.component;
         let tag = match component {
-            Component::FrontEnd | Component::PrecompiledHeader => "clang",
+            Component::FrontEnd | Component::PrecompiledHeader | Component::Unknown => "clang",
+            Component::BackEnd if !subject.is_for_gpu() => "CodeGen",
             Component::Optimizer => "opt",
             Component::BackEnd | Component::Assembler => "AMDGPU",
             Component::Linker => "lld",

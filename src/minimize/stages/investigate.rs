@@ -10,8 +10,9 @@ use crate::engine::unless_cancelled;
 use crate::job::Stage;
 use crate::minimize::Error;
 use crate::minimize::bug::Symptom;
+use crate::minimize::command::Tool;
 use crate::minimize::findings::{Component, Findings, Location};
-use crate::minimize::oracle::Oracle;
+use crate::minimize::oracle::{Backend, Oracle};
 use crate::minimize::original::Original;
 use crate::minimize::state::State;
 use crate::minimize::tools::{Program, Tools};
@@ -49,6 +50,11 @@ impl Investigator<'_> {
             state.ir.as_ref().filter(|ir| ir.component == Component::BackEnd || !state.is_isolated)
         {
             return Ok(Location { component: ir.component, invalid_ir: None });
+        }
+        if !state.is_isolated
+            && matches!(self.oracle.backend, Backend::Tool(own) if own.tool == Tool::Clang)
+        {
+            return Ok(Location { component: Component::Unknown, invalid_ir: None });
         }
         let location = locate(&self.oracle, &state.setup, &state.text);
         if state.ir.is_none() && state.is_isolated {
@@ -106,7 +112,8 @@ impl Investigator<'_> {
 
         let findings = Findings {
             foreign_header: foreign_header(subject),
-            place: place::find(&files, reduced, function),
+            place: place::printed(&files, &subject.log()?)
+                .or_else(|| place::find(&files, reduced, function)),
             comgr_command: subject.job().map(|_| comgr_command(oracle, setup, text)),
             attempt: program.as_ref().and_then(|it| attempt(&tools, it)).transpose()?,
             retest: named.transpose()?.and_then(|it| attempt(&tools, &it)).transpose()?,

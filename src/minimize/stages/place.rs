@@ -1,7 +1,7 @@
 //! Finds the line of the user's files that the reduced source came from.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use reduce::syntax::{TokenKind, lex};
@@ -20,6 +20,17 @@ fn words(line: &str) -> HashSet<Arc<str>> {
         .filter(|token| token.kind != TokenKind::Number && !"(){}[];,*=".contains(&*token.text))
         .map(|token| token.text)
         .collect()
+}
+
+/// Where the front end was when it crashed, if its stack dump names one of the user's files.
+pub fn printed(files: &[(PathBuf, Vec<u8>)], log: &[u8]) -> Option<Place> {
+    let place = |line: &str| {
+        let mut parts = line.split_once(".\t")?.1.split(':');
+        let (file, line) = (Path::new(parts.next()?).file_name()?, parts.next()?.parse().ok()?);
+        let is_users = files.iter().any(|(path, _)| path.file_name() == Some(file));
+        is_users.then(|| Place { file: file.to_string_lossy().into(), line })
+    };
+    String::from_utf8_lossy(log).lines().find_map(place)
 }
 
 /// Edits leave no positions, so this is the line that has most of what is left inside functions. A word
@@ -53,7 +64,7 @@ pub fn find(
 /// A file may be preprocessed, as the one beside clang's crash script is.
 fn lines_with(
     wanted: &HashSet<Arc<str>>,
-    path: &std::path::Path,
+    path: &Path,
     bytes: &[u8],
 ) -> Vec<(Place, Vec<Arc<str>>)> {
     let name = |path: &str| path.rsplit('/').next().unwrap_or(path).to_owned();

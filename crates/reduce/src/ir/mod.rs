@@ -144,11 +144,11 @@ pub fn parts(tokens: &[Token], count: usize) -> Vec<Vec<Token>> {
     let total: usize = bodies.iter().map(Span::len).sum();
     let part = |number| {
         let mut before = 0;
-        let is_others = |body: &Span| {
+        let is_others = |body: &&Span| {
             before += body.len();
             (before - body.len()) * count / total.max(1) != number
         };
-        let others = bodies.iter().cloned().filter(is_others).map(crate::Edit::delete);
+        let others = bodies.iter().filter(is_others).cloned().map(crate::Edit::delete);
         crate::Edit::from_iter(others).applied_to(tokens, 0..tokens.len())
     };
     (0..count).map(part).collect()
