@@ -216,8 +216,10 @@ fn errors(diagnostics: &str) -> impl Iterator<Item = String> {
     // The linker's location names a section, which `normalize` removes.
     let signature = |message| normalize(&format!("error: {message}"));
     // clang and llc name the function in different words.
-    let nameless =
-        |text: String| text.trim_end_matches(" in '_'").trim_end_matches(" in function _").into();
+    let nameless = |text: String| {
+        let end = [" in '_'", " in function _"].iter().filter_map(|it| text.find(it)).min();
+        text[..end.unwrap_or(text.len())].to_owned()
+    };
     error_messages(diagnostics).map(signature).map(nameless)
 }
 

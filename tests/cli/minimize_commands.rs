@@ -161,15 +161,10 @@ fn llcs_options_come_from_the_command_line_a_run_line_or_a_log() {
             "; RUN: opt -passes=verify -S %s\n; RUN: opt -S < %s | not llc {options} | FileCheck %s\n{ir}"
         ),
     );
-    project.write(
-        "llc.log",
-        Ran::of(&mut project.plain(&format!("llc-21 {options} k.ll -o /dev/null"))).stderr,
-    );
     let subjects = [
         &format!("k.ll {options}"),
         "k.ll --arch gfx942 -global-isel",
         "lit.ll",
-        "llc.log",
         &format!("-- llc-21 {options} k.ll"),
     ];
     for subject in subjects {
@@ -182,6 +177,11 @@ fn llcs_options_come_from_the_command_line_a_run_line_or_a_log() {
         assert!(project.text("out/reduced.ll").lines().next().unwrap().contains(" -global-isel"));
     }
     assert!(!project.path("k.s").exists());
+
+    project.write("k.ll", "define void @k(ptr %p) {\n  store i8 0, ptr %p\n  call void @llvm.amdgcn.buffer.wbinvl1()\n  ret void\n}\n");
+    let llc = "llc-21 -mtriple=amdgcn-amd-amdhsa -mcpu=gfx1100 k.ll -o /dev/null";
+    project.write("llc.log", Ran::of(&mut project.plain(llc)).says("Stack dump").stderr);
+    assert!(minimize(&project, "llc.log")["arch"] == "gfx1100" && instructions(&project) == 2);
 }
 
 #[test]

@@ -13,8 +13,9 @@ use crate::util::write::dir_of;
 use crate::util::{Text, version_numbers};
 
 const ARGUMENTS: &str = "Program arguments: ";
-const CRASH_MARKS: [&str; 4] = [
+const CRASH_MARKS: [&str; 5] = [
     "Stack dump",
+    "LLVM ERROR: ",
     "error in backend",
     "command failed due to signal",
     "Illegal instruction detected",

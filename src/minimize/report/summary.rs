@@ -66,6 +66,7 @@ impl Report<'_> {
         let flaky = match (rate.is_flaky(), state.bug.needs_poison) {
             (true, false) => "; **it is flaky**, so run the reproducer several times",
             (true, true) => "; **it is flaky** without the variable below",
+            _ if state.bug.other_signatures.len() > 1 => "; **it is flaky** in where it dies",
             (false, _) => "",
         };
         let progress =
