@@ -16,6 +16,6 @@ struct ByX {
   template <class T> __device__ bool operator()(const T &a, const T &b) const { return a.x < b.x; }
 };
 VECTORS(char) VECTORS(uchar) VECTORS(short) VECTORS(ushort) VECTORS(int) VECTORS(uint)
-VECTORS(long) VECTORS(ulong) VECTORS(float) VECTORS(double)
+VECTORS(long) VECTORS(ulong) VECTORS(longlong) VECTORS(ulonglong) VECTORS(float) VECTORS(double)
 #endif
 SORT(int, Pinned)

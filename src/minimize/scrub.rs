@@ -5,7 +5,7 @@ use std::path::Path;
 use regex_lite::{Captures, Regex};
 
 /// Only paths change. A user's name may also be a word of the code or of a command, as `dev` is.
-pub struct Scrubber(Regex);
+pub struct Scrubber([Regex; 2]);
 
 impl Scrubber {
     /// Hides every home directory, and these directories.
@@ -25,15 +25,22 @@ impl Scrubber {
         known.retain(|dir| !dir.is_empty());
         // Of two that match, the first counts.
         known.sort_by_key(|dir| std::cmp::Reverse(dir.len()));
+        let (long, short): (Vec<_>, _) = known.iter().partition(|dir| dir.matches('/').count() > 1);
+        let escaped = |dirs: Vec<&String>| {
+            Vec::from_iter(dirs.into_iter().map(|dir| regex_lite::escape(dir)))
+        };
         let names = names.iter().filter(|name| !name.is_empty() && *name != "null");
-        let patterns = (known.iter().map(|dir| regex_lite::escape(dir)))
-            .chain([format!("(?:{STEP})*/(?:home|Users){STEP}"), "/root".into()])
-            .chain(names.map(|name| format!("(?:{STEP})+/{}", regex_lite::escape(name))));
-        // A path follows a mark or an option, such as `-I`. It does not follow a word, or the `//` of a URL.
+        let named =
+            Vec::from_iter(names.map(|name| format!("(?:{STEP})+/{}", regex_lite::escape(name))));
+        let unmistakable =
+            [escaped(long), vec![format!("(?:{STEP})*/(?:home|Users){STEP}")]].concat();
+        let others = [escaped(short), vec!["/root".into()], named].concat();
+        // These could be a division or part of a URL, unless they follow a mark or an option such as `-I`.
         let start = r"(?:^|[^\w/.]|\.\.|-[A-Za-z]+|file://|\\[0-9A-Fa-f]{2})";
-        let pattern =
-            format!(r"(?m)({start})({})(/|[^\w.+@-]|\.?$)", Vec::from_iter(patterns).join("|"));
-        Self(Regex::new(&pattern).expect("the words in it are escaped"))
+        Self([("", unmistakable), (start, others)].map(|(start, paths)| {
+            let pattern = format!(r"(?m)({start})({})(/|[^\w.+@-]|\.?$)", paths.join("|"));
+            Regex::new(&pattern).expect("the words in it are escaped")
+        }))
     }
 
     /// The text keeps its length, on which the type of a string in IR depends.
@@ -42,10 +49,10 @@ impl Scrubber {
             let mask = found[2].bytes().map(|byte| if byte == b'/' { '/' } else { 'x' });
             format!("{}{}{}", &found[1], String::from_iter(mask), &found[3])
         };
-        let line = |line: &str| match line.contains('/') {
-            // Twice, since two paths that one character separates both need that character.
-            true => self.0.replace_all(&self.0.replace_all(line, masked), masked).into_owned(),
-            false => line.into(),
+        // Twice, since two paths that one character separates both need that character.
+        let line = |line: &str| {
+            let patterns = self.0.iter().chain(&self.0).filter(|_| line.contains('/'));
+            patterns.fold(line.to_owned(), |line, it| it.replace_all(&line, masked).into_owned())
         };
         text.split_inclusive('\n').map(line).collect()
     }
@@ -69,6 +76,11 @@ mod tests {
             ),
             "/xxxxxxx/xxxxxx/a.h c\"/xxx/xxxx/xxxxx/b.h\\00\" -I/xxxx:/xxxx/c (at /xxxx/xxxx/xx/k.hip:1) /xxxxxx/xxx\n"
         );
+    }
+
+    #[test]
+    fn a_home_is_hidden_within_another_path() {
+        assert_eq!(scrubbed("kim", "include//home/kim/a.h home/b"), "include//xxxx/xxx/a.h home/b");
     }
 
     #[test]

@@ -8,7 +8,7 @@ use crate::minimize::command::Tool;
 /// Each command of `llc` or `opt`, as if it read the test itself.
 pub fn run_lines(text: &str, source: &Path, dir: &Path) -> Vec<Invocation> {
     let lines = text
-        .lines()
+        .split(['\r', '\n'])
         .filter_map(|line| line.trim_start_matches([';', ' ', '\t']).strip_prefix("RUN:"));
     let joined = Vec::from_iter(lines.map(str::trim_end)).join("\n").replace("\\\n", " ");
     let invocation = |line: &str| {
@@ -53,6 +53,7 @@ mod tests {
             commands(TEST),
             ["llc -mtriple=amdgcn -mcpu=gfx90a", "opt -S -passes=loop(licm)", "llc "]
         );
+        assert_eq!(commands(&TEST.replace('\n', "\r")), commands(TEST));
     }
 
     proptest! {

@@ -113,7 +113,9 @@ pub fn of_source(oracle: &Oracle, setup: &Setup, text: &str, component: Componen
         (Component::BackEnd, _) => (setup.at(Depth::Optimizer), Depth::Object),
         _ => return None,
     };
-    of_text(oracle, setup.for_ir().at(after), oracle.ir(&before, text.as_bytes())?, component)
+    let (setup, ir) = (setup.for_ir().at(after), oracle.ir(&before, text.as_bytes())?);
+    // Rendering drops the comments and the name of the source.
+    of_text(oracle, setup.clone(), setup.text(&setup.tokens(&ir)), component)
 }
 
 fn of_text(
@@ -232,7 +234,7 @@ impl Reducer<'_> {
             let Some(reduced) = llvm_reduce::once(reducer, &text, oracle, &is_interesting)? else {
                 break;
             };
-            let reduced = self.by_our_passes(&oracle.until(self.grace), &setup, reduced);
+            let reduced = self.by_our_passes(oracle, &setup, reduced);
             if size(&reduced) >= size(&text) {
                 break;
             }

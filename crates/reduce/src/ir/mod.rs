@@ -16,7 +16,7 @@ pub use passes::FOR_IR;
 /// Without comments, and with the names that LLVM leaves out: those of arguments, entry blocks and types.
 pub fn lex(text: &str) -> Vec<Token> {
     let mut lines: Vec<String> = Vec::new();
-    for line in text.lines().map(line::without_comment) {
+    for line in text.split(['\r', '\n']).map(line::without_comment) {
         match lines.last_mut() {
             _ if line.is_empty() || line.starts_with("source_filename") => {}
             Some(last) if line::is_continued(last) => last.extend([" ", line]),
