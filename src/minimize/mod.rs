@@ -1,6 +1,7 @@
 //! From a failed compile to a small reproducer and a report: confirm, isolate, reduce, write up.
 
 mod bug;
+mod checkpoint;
 mod command;
 mod findings;
 mod first_failure;

@@ -1,12 +1,11 @@
-//! Runs the stages of `minimize`, resuming from a stored checkpoint and saving new ones.
+//! Runs the stages of `minimize`.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use reduce::syntax::{Token, count_tokens};
+use reduce::syntax::Token;
 use regex_lite::Regex;
 
 use super::Error;
@@ -15,7 +14,6 @@ use super::findings::Ir;
 use super::oracle::Oracle;
 use super::original::Original;
 use super::report::{render, write_files};
-use super::scrub::Scrubber;
 use super::setup::text_of;
 use super::stages::confirm::{CONFIRM_TIME, confirm, limits_for, recorded_bug};
 use super::stages::investigate::Investigator;
@@ -30,14 +28,11 @@ use super::state::{Minimized, State};
 use super::subject::Subject;
 use crate::engine::{self, CompileOptions};
 use crate::job::{Limits, Shortcuts, Size};
-use crate::store::ReductionSize;
 use crate::util::write::{prepare_dir, write_output};
 use crate::util::{CancelToken, Contents};
 
 /// After a stop, this is left for confirming the crash and for making its reproducer.
 const GRACE: Duration = Duration::from_millis(2_500);
-/// The most work that `kill -9` can lose.
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 /// That many runs of its IR confirm the crash of a slow compile.
 const RUNS_OF_IR: u32 = 2;
 
@@ -119,23 +114,7 @@ impl Session<'_> {
         Ok(Done { is_resumed, ..self.finish(isolated, &original, &reducer)? })
     }
 
-    /// The stored state, if it is for this compiler and these limits.
-    fn checkpoint(&self, limits: Limits) -> Result<Option<State>, Error> {
-        let is_usable = |State { bug, compiler, .. }: &State| {
-            *compiler == self.subject.backend().comgr() && (!bug.is_limit() || bug.limits == limits)
-        };
-        let is_wanted = !self.options.start_over && self.options.pattern.is_none();
-        let Some(job) = self.subject.job().filter(|_| is_wanted) else { return Ok(None) };
-        Ok(job.engine.store().reductions().get(job.id)?.filter(is_usable))
-    }
-
-    /// A retest is specific to its run. Another user's result may hold this one's paths.
-    fn is_reusable(&self, result: &Minimized, scrubber: &Scrubber) -> bool {
-        self.options.retest_with.is_none()
-            && result.files.values().all(|text| scrubber.scrub(text) == *text)
-    }
-
-    fn oracle(&self, bug: Bug) -> Result<Oracle<'_>, Error> {
+    pub(super) fn oracle(&self, bug: Bug) -> Result<Oracle<'_>, Error> {
         let mut contents = Contents::default();
         if let Some(job) = self.subject.job()
             && let Some(header) = job.record.job.precompiled_header()
@@ -148,22 +127,6 @@ impl Session<'_> {
             ..CompileOptions::default()
         };
         Ok(Oracle::new(self.subject.backend(), bug, self.options.threads, contents, options))
-    }
-
-    /// `None` if the message now has another signature than the checkpoint knows.
-    fn resume(&self, mut state: State) -> Result<Option<Isolated<'_>>, Error> {
-        let oracle = self.oracle(state.bug.clone())?.with_rate(state.rate);
-        let crashes = |text: &String| oracle.crashes(&state.setup, text);
-        if state.is_isolated
-            && state.bug.has_message()
-            && !crashes(&state.text)
-            && !oracle.must_stop()
-        {
-            return Ok(None);
-        }
-        state.text = state.unconfirmed.take().filter(crashes).unwrap_or(state.text);
-        state.result = None;
-        Ok(Some(Isolated { tokens: state.setup.tokens(&state.text), oracle, state }))
     }
 
     /// The oracle for the bug as it shows now, how often it shows, and the IR that shows it.
@@ -309,31 +272,8 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn watch<'w>(
-        &'w self,
-        oracle: &'w Oracle,
-        state: Option<&'w State>,
-        tokens: &[Token],
-    ) -> Watch<'w> {
-        let latest = Mutex::new((count_tokens(tokens), Instant::now()));
-        Watch { session: self, oracle, state, latest }
-    }
-
     fn write(&self, result: &Minimized) -> Result<(), Error> {
         Ok(write_files(self.subject, result, &self.options.out)?)
-    }
-
-    /// A job has one checkpoint, which is for its own failure. A run that was stopped before it had IR or
-    /// had isolated the source has nothing to resume.
-    fn save(&self, state: &State) -> Result<(), Error> {
-        let has_begun = state.is_isolated || state.is_finished || state.ir.is_some();
-        let Some(job) = self.subject.job().filter(|_| has_begun && self.options.pattern.is_none())
-        else {
-            return Ok(());
-        };
-        let tokens = if state.is_isolated { state.tokens() } else { state.original_tokens };
-        let size = ReductionSize { tokens: tokens as u32, is_finished: state.is_finished };
-        Ok(job.engine.store().reductions().set(job.id, size, state)?)
     }
 }
 
@@ -343,32 +283,4 @@ fn after_grace(stop: &CancelToken) -> CancelToken {
     CancelToken::when(move || {
         stop.is_cancelled() && stopped.get_or_init(Instant::now).elapsed() > GRACE
     })
-}
-
-struct Watch<'a> {
-    session: &'a Session<'a>,
-    oracle: &'a Oracle<'a>,
-    /// The one whose text is being reduced.
-    state: Option<&'a State>,
-    /// The size so far, and when it was last stored.
-    latest: Mutex<(usize, Instant)>,
-}
-
-impl Watcher for Watch<'_> {
-    fn tested(&self) {
-        let (tokens, _) = *self.latest.lock();
-        (self.session.report)(Progress::Reducing { tokens, tests: self.oracle.tests() });
-    }
-
-    fn shrunk(&self, tokens: &[Token], is_proven: bool) {
-        let (size, saved) = &mut *self.latest.lock();
-        *size = count_tokens(tokens);
-        if let Some(state) =
-            self.state.filter(|_| is_proven && saved.elapsed() > CHECKPOINT_INTERVAL)
-        {
-            *saved = Instant::now();
-            // A store error is reported by the final save.
-            let _ = self.session.save(&State { text: state.setup.text(tokens), ..state.clone() });
-        }
-    }
 }
