@@ -1,6 +1,7 @@
 //! The crash being reduced, and how to distinguish it from others.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use reduce::Verdict;
 use regex_lite::Regex;
@@ -64,6 +65,9 @@ const INLINE_ASSEMBLY: &str = "<inline asm>:";
 /// reproduces every time.
 pub const HEAP_POISON: (&str, &str) =
     ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165");
+
+/// A crash that reproduces every time is confirmed after this much compile time, or two runs.
+pub const CONFIRM_TIME: Duration = Duration::from_millis(1_500);
 
 /// How many runs crashed, out of how many.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

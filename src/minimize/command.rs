@@ -72,7 +72,7 @@ pub struct ToolCommand {
 impl Tool {
     /// From a program's path, such as `/usr/bin/llc-22`. Only `llc` and `opt` can be told by name.
     pub fn named(program: &str) -> Option<Self> {
-        let name = program.rsplit('/').next()?.trim_start_matches('%');
+        let name = file_name(program).trim_start_matches('%');
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || "-.".contains(c));
         [Self::Llc, Self::Opt].into_iter().find(|tool| tool.to_string() == stem)
     }
@@ -95,6 +95,10 @@ impl Tool {
     pub fn variable(self) -> String {
         self.to_string().to_uppercase()
     }
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Groups each option with the values that follow it.

@@ -4,7 +4,13 @@ use std::path::{Component, Path};
 
 use reduce::syntax::{Token, lex};
 
-use super::users_files::is_users_header;
+use crate::recipe::BUILTIN_HEADER;
+use crate::recipe::opencl_header::STUB_HEADER;
+
+/// Applies to headers that are passed to comgr by name.
+pub fn is_users_header(name: &str) -> bool {
+    ![BUILTIN_HEADER, STUB_HEADER].contains(&name)
+}
 
 /// The file and the flags of a line such as `# 12 "a.h" 1 3`.
 pub fn line_marker(line: &str) -> Option<(&str, &str)> {

@@ -9,13 +9,13 @@ use reduce::syntax::Token;
 use regex_lite::Regex;
 
 use super::Error;
-use super::bug::{Bug, Rate, Symptom};
+use super::bug::{Bug, CONFIRM_TIME, Rate, Symptom};
 use super::findings::Ir;
 use super::oracle::Oracle;
 use super::original::Original;
 use super::report::{render, write_files};
 use super::setup::text_of;
-use super::stages::confirm::{CONFIRM_TIME, confirm, limits_for, recorded_bug};
+use super::stages::confirm::{confirm, limits_for, recorded_bug};
 use super::stages::investigate::Investigator;
 use super::stages::ir::{self, Reducer};
 use super::stages::isolate::is_large;

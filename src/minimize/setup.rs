@@ -5,7 +5,6 @@ use reduce::passes::{FOR_LINES, FOR_SOURCE, Pass};
 use reduce::syntax::{Token, lex, lines, render};
 use serde::{Deserialize, Serialize};
 
-use super::command::Flag;
 use crate::clang::options::{Group, groups};
 use crate::job::{Action, ActionKind, Compiler, DataKind, Environment, Input, Job, Stage, Target};
 use crate::recipe::{Pipeline, optimize_once, optimizes_once};
@@ -122,9 +121,10 @@ impl Setup {
     }
 
     /// For the user's own tool, whose flags these are.
-    pub fn of_flags(language: Language, mut flags: Vec<Flag>) -> Self {
+    pub fn of_flags(language: Language, mut flags: Vec<Vec<String>>) -> Self {
         let mut last = |starts: &[&str]| {
-            let is_one = |flag: &mut Flag| starts.iter().any(|start| flag[0].starts_with(start));
+            let is_one =
+                |flag: &mut Vec<String>| starts.iter().any(|start| flag[0].starts_with(start));
             flags.extract_if(.., is_one).last().map(|flag| Text::from(flag.concat()))
         };
         Self {

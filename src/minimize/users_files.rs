@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use super::preprocessed::line_marker;
+use super::preprocessed::{is_users_header, line_marker};
 use crate::engine::Engine;
 use crate::job::{DataKind, Record};
-use crate::recipe::BUILTIN_HEADER;
-use crate::recipe::opencl_header::STUB_HEADER;
 use crate::toolchain::Toolchain;
 use crate::util::{Digest, Text};
 
@@ -37,11 +35,6 @@ pub fn users_files<'a>(
             input.kind == DataKind::Include && is_users_header(&input.name.lossy())
         });
     passed.map(|input| (&input.name, input.content)).chain(read)
-}
-
-/// Applies to headers that are passed to comgr by name.
-pub fn is_users_header(name: &str) -> bool {
-    ![BUILTIN_HEADER, STUB_HEADER].contains(&name)
 }
 
 /// The source and its headers, by their absolute paths. One that was too large to keep is left out.

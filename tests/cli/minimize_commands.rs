@@ -232,6 +232,22 @@ fn a_log_is_parsed_and_never_run() {
     assert!(!project.path("ran").exists() && project.text("kept") == "kept");
 }
 
+/// No clang of this comgr's version is installed.
+#[test]
+fn comgr_alone_takes_a_logged_command() {
+    let Some(project) = Project::with(Comgr::V2_8) else { return };
+    project.write("inc/v.h", "#define CALL __builtin_amdgcn_buffer_wbinvl1()");
+    project
+        .write("k.hip", "#include <v.h>\n__attribute__((global)) void k(int *v) { *v = V; CALL; }");
+    project.write(
+        "build.log",
+        "0.\tProgram arguments: /opt/rocm/llvm/bin/clang -cc1 -triple amdgcn-amd-amdhsa -emit-obj -fcuda-is-device \
+         -target-cpu gfx1100 -resource-dir /opt/rocm/llvm/lib/clang/19 -D V=1 -I inc -O3 -o k.o -x hip k.hip\n",
+    );
+    let row = minimize(&project, "build.log");
+    assert!(row["id"].is_string() && row["tokens"].as_u64().unwrap() <= 20, "{row}");
+}
+
 #[test]
 fn a_command_or_a_log_without_a_crash_is_refused() {
     let Some(project) = with_clang_15() else { return };

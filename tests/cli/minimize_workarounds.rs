@@ -94,5 +94,5 @@ fn soak_most_of_the_corpus_gets_a_pass_and_a_function() {
         }
     }
     println!("of {pairs} pairs, {named} have a pass and a function, and {rescued} a workaround");
-    assert!(named >= 20);
+    assert!(named >= 22);
 }

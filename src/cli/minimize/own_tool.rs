@@ -115,7 +115,7 @@ impl Finder<'_> {
 
     /// The source beside a script is self-contained, so any comgr can try it.
     pub(super) fn of_script(&self, path: &Path, script: Invocation) -> Result<Subject, Failure> {
-        match self.with_comgr_alone(path, &script, &["-nogpuinc".into()]) {
+        match self.with_comgr_alone(path, &script) {
             Tried::Fails(subject) => Ok(subject),
             Tried::Not(ending) => self.with_installed(&script, script.major)?.map_or(ending, Ok),
         }
@@ -157,7 +157,7 @@ impl Finder<'_> {
         if let Some(subject) = self.with_installed(&command, major)? {
             return Ok(self.tried(Ok(subject)));
         }
-        let tried = self.with_comgr_alone(file, &command, &[]);
+        let tried = self.with_comgr_alone(file, &command);
         let other = newest(command.tool)
             .filter(|it| Some(it.major()) != major && matches!(tried, Tried::Not(Err(_))));
         let failed = other.map(|it| self.trial.failure(command, it, None)).transpose()?.flatten();
@@ -182,15 +182,14 @@ impl Finder<'_> {
         failed.map(|failed| self.preferring_comgr(failed)).transpose()
     }
 
-    fn with_comgr_alone(&self, file: &Path, command: &Invocation, more: &[Text]) -> Tried {
+    fn with_comgr_alone(&self, file: &Path, command: &Invocation) -> Tried {
         let compile = || {
-            let mut translated = ForComgr::of(command, false).map_err(|problem| {
+            let translated = ForComgr::of(command, false).map_err(|problem| {
                 let (file, tool) = (Text::from(file), command.tool);
                 Failure::usage(format!(
                     "{file} {problem}, and no {tool} that is installed fails on it; --test reduces with any program"
                 ))
             })?;
-            translated.options.extend_from_slice(more);
             let (engine, note) = self.engine(command.major)?;
             note.into_iter().for_each(print::note);
             let other = command.major.filter(|it| *it != engine.toolchain().compiler.clang.major);
@@ -235,14 +234,13 @@ impl Finder<'_> {
     fn preferring_comgr(&self, failed: Failed) -> Result<Subject, Failure> {
         let major = failed.program().major();
         let through_comgr = || {
-            let mut translated =
+            let translated =
                 ForComgr::of(&failed.invocation, true).ok().filter(|_| failed.is_for_hsa())?;
             let (engine, note) = self
                 .engine(Some(major))
                 .ok()
                 .filter(|(it, _)| it.toolchain().compiler.clang.major == major)?;
             let kind = SourceKind::named(failed.invocation.language.as_bytes())?;
-            translated.options.extend((kind == SourceKind::Hip).then(|| "-nogpuinc".into()));
             let path = &*failed.invocation.source;
             let source = Source { path: path.into(), kind, bytes: failed.text.as_bytes().into() };
             let flags = self.command.compile.with_clang_options(Vec::new());

@@ -88,7 +88,7 @@ mod tests {
         let for_comgr = |text: &str| ForComgr::of(&CrashScript::parse(text).unwrap(), false);
         let expected = ForComgr {
             target: "gfx90a:xnack-".parse().unwrap(),
-            options: Text::words(r#"-x hip -O0 -D A="$(b)" -O2 -mllvm -global-isel"#),
+            options: Text::words(r#"-x hip -O0 -nogpuinc -D A="$(b)" -O2 -mllvm -global-isel"#),
             cc1_options: Text::words("-Xclang -target-feature -Xclang +cumode"),
         };
         let renamed =

@@ -11,7 +11,7 @@ use super::invocation::{Invocation, is_ir_file};
 use super::{bad, lto};
 use crate::job::Outcome;
 use crate::minimize::Error;
-use crate::minimize::command::Tool;
+use crate::minimize::command::{Tool, file_name};
 use crate::minimize::tools::Program;
 use crate::sandbox::Scratch;
 
@@ -95,10 +95,6 @@ pub fn failure_of(command: &[String], dir: &Path, trial: &Trial) -> Result<Faile
     let failed =
         found.ok_or(if trial.pattern.is_some() { Error::NoMatch } else { Error::Succeeds })?;
     Ok(Failed { _earlier_outputs: Some(scratch), ..failed })
-}
-
-pub fn file_name(program: &str) -> &str {
-    program.rsplit('/').next().unwrap_or(program)
 }
 
 fn identified(path: &Path) -> Result<Program, Error> {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::invocation::is_harmless_for_llvm;
 use crate::clang::options::{Group, groups};
+use crate::minimize::command::file_name;
 use crate::util::Text;
 
 const DRIVERS: [&str; 5] = ["hipcc", "clang", "clang++", "amdclang", "amdclang++"];
@@ -23,7 +24,7 @@ impl DriverLine {
     /// The line may have a prefix, a launcher, and other commands around the compiler's.
     pub fn find(line: &str) -> Option<Self> {
         let is_driver = |word: &String| {
-            let name = word.rsplit('/').next().unwrap_or_default();
+            let name = file_name(word);
             DRIVERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-'))
         };
         let line = Some(line).filter(|it| it.contains("hipcc") || it.contains("clang"))?;

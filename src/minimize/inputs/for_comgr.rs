@@ -59,7 +59,13 @@ impl ForComgr {
             (processor + &settings).parse().map_err(|it| format!("has a bad target: {it}"))?;
         let defaults =
             if *tool == Tool::Clang { "-O0".into() } else { format!("-O2 {NO_OPTIMIZER}") };
-        let options = Text::words(&format!("-x {language} {defaults}"));
+        let mut options = Text::words(&format!("-x {language} {defaults}"));
+        // Without this header, the command had -nogpuinc, or its source holds the headers already.
+        let has_wrapper =
+            flags.iter().flatten().any(|word| word == "__clang_hip_runtime_wrapper.h");
+        options.extend(
+            (language == "hip" && (is_preprocessed || !has_wrapper)).then(|| "-nogpuinc".into()),
+        );
         let mut found = Self { target, options, cc1_options: Vec::new() };
         for feature in features.into_iter().filter(|it| target_id_feature(it).is_none()) {
             match feature {

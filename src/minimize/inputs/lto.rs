@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::driver::file_name;
 use super::failed::{Failed, Trial};
 use super::invocation::Invocation;
 use crate::minimize::Error;
-use crate::minimize::command::Tool;
+use crate::minimize::command::{Tool, file_name};
 use crate::minimize::tools::Program;
 use crate::sandbox::Scratch;
 use crate::util::write::dir_of;

@@ -7,15 +7,13 @@ use regex_lite::Regex;
 
 use crate::job::{CrashKind, Limits, Outcome, Size};
 use crate::minimize::Error;
-use crate::minimize::bug::{Bug, Rate};
+use crate::minimize::bug::{Bug, CONFIRM_TIME, Rate};
 use crate::minimize::original::Original;
 use crate::minimize::subject::Subject;
 use crate::sandbox::Run;
 use crate::util::CancelToken;
 use crate::util::parallel::map_in_parallel;
 
-/// A crash that reproduces every time is confirmed after this much compile time, or two runs.
-pub const CONFIRM_TIME: Duration = Duration::from_millis(1_500);
 const MAX_STEADY_RUNS: u32 = 8;
 pub const FLAKY_RUNS: u32 = 20;
 /// The longest timeout used to reduce a hang, unless the user gives one.

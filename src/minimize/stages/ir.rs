@@ -3,6 +3,7 @@
 use reduce::ir::{only_function, parts};
 use reduce::syntax::{Token, count_tokens};
 
+pub use super::ir_command::FILE;
 use super::locate::{failing_pass, locate};
 use super::options::{reduce_depth, reduce_options};
 use super::source::{Watcher, shrink};
@@ -24,7 +25,6 @@ use crate::util::CancelToken;
 use crate::util::parallel::map_in_parallel;
 use crate::workaround::RunningPass;
 
-pub const FILE: &str = "reduced.ll";
 /// In bytes. The back end needs about a second for so much.
 const LARGE_MODULE: usize = 1 << 20;
 /// Each holds a copy of the module's lines.

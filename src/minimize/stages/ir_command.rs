@@ -1,11 +1,12 @@
 //! The `llc` or `opt` command that does with IR what a setup does.
 
-use super::ir::FILE;
 use crate::job::Target;
 use crate::minimize::command::Tool;
 use crate::minimize::findings::Component;
 use crate::minimize::oracle::Backend;
 use crate::minimize::setup::Setup;
+
+pub const FILE: &str = "reduced.ll";
 
 pub fn of(backend: Backend, setup: &Setup, component: Component) -> Vec<String> {
     let triple = match backend {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use reduce::syntax::{TokenKind, lex};
 
 use crate::clang::code_object::demangle;
+use crate::minimize::command::file_name;
 use crate::minimize::findings::Place;
 use crate::minimize::preprocessed::line_marker;
 
@@ -67,7 +68,7 @@ fn lines_with(
     path: &Path,
     bytes: &[u8],
 ) -> Vec<(Place, Vec<Arc<str>>)> {
-    let name = |path: &str| path.rsplit('/').next().unwrap_or(path).to_owned();
+    let name = |path: &str| file_name(path).to_owned();
     let mut found = Vec::new();
     let (mut place, mut is_system) =
         (Place { file: name(&path.to_string_lossy()), line: 0 }, false);
