@@ -80,11 +80,11 @@ impl<'a> Group<'a> {
             && (self.allows_shortcuts() || IN_EVERY_STAGE.iter().any(|it| self.flag() == *it))
     }
 
-    /// Whether it writes intermediate files, whose names no option gives.
     pub fn forces_header(self) -> bool {
         ["-include", "-imacros"].iter().any(|name| self.flag() == *name)
     }
 
+    /// Whether it writes intermediate files, whose names no option gives.
     pub fn saves_temps(self) -> bool {
         ["-save-temps", "--save-temps"].iter().any(|name| self.flag().starts_with_str(name))
             || self.is_llvm_option("ir-dump-directory")

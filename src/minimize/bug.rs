@@ -211,7 +211,7 @@ impl Bug {
     }
 }
 
-fn diagnostics(log: &[u8]) -> String {
+pub fn diagnostics(log: &[u8]) -> String {
     String::from_utf8_lossy(&log::diagnostics(log)).into_owned()
 }
 

@@ -77,6 +77,11 @@ impl Tool {
         [Self::Llc, Self::Opt].into_iter().find(|tool| tool.to_string() == stem)
     }
 
+    /// The names of the options that give the triple and the processor.
+    pub fn target_options(self) -> [&'static str; 2] {
+        if self == Self::Clang { ["-triple", "-target-cpu"] } else { ["-mtriple", "-mcpu"] }
+    }
+
     /// How far it compiles. `llc` and `opt` each run one part of the compiler.
     pub fn depth(self) -> Depth {
         if self == Self::Opt { Depth::Optimizer } else { Depth::Object }

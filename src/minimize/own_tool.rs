@@ -61,11 +61,11 @@ impl OwnTool {
             flags = self.for_cc1(flags, setup.depth);
             ["-cc1".into()]
                 .into_iter()
-                .chain(target(["-triple", "-target-cpu"]).flatten())
+                .chain(target(self.tool.target_options()).flatten())
                 .collect()
         } else {
             flags.retain(|flag| !FOR_CLANG.contains(&&*flag[0]));
-            target(["-mtriple", "-mcpu"]).map(|flag| flag.join("=")).collect()
+            target(self.tool.target_options()).map(|flag| flag.join("=")).collect()
         };
         ToolCommand { tool: self.tool, head, flags, input: setup.file_name() }
     }

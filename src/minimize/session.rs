@@ -243,8 +243,7 @@ impl Session<'_> {
         state.take_ir_as_source();
         let State { setup, text, ir, .. } = &*state;
         // Our passes cannot begin on IR that loses the bug when they read it.
-        let is_misread =
-            || !oracle.crashes(setup, &setup.text(&setup.tokens(text))) && !oracle.must_stop();
+        let is_misread = || !oracle.crashes(setup, &setup.rendered(text)) && !oracle.must_stop();
         state.is_finished = ir.as_ref().map_or_else(is_misread, |ir| ir.is_finished);
         Ok(())
     }

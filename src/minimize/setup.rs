@@ -253,6 +253,11 @@ impl Setup {
         if self.is_ir() { never_empty(ir::render(tokens)) } else { text_of(tokens) }
     }
 
+    /// Without the comments and the name of the source, as the reducer sees the text.
+    pub fn rendered(&self, text: &str) -> String {
+        self.text(&self.tokens(text))
+    }
+
     pub fn passes(&self) -> &'static [Pass] {
         match self.pipeline() {
             Some(Pipeline::Assembly) => FOR_LINES,

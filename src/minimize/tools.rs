@@ -87,13 +87,17 @@ impl Program {
     }
 
     pub fn major(&self) -> u32 {
-        version_numbers(&self.version).first().map_or(0, |major| *major as u32)
+        major_version(&self.version).unwrap_or(0)
     }
 
     pub fn llvm(&self) -> Llvm {
         let path = self.path.canonicalize().unwrap_or(self.path.clone());
         Llvm { root: path.ancestors().nth(2).unwrap_or(&path).into(), major: self.major() }
     }
+}
+
+pub fn major_version(version: &str) -> Option<u32> {
+    version_numbers(version).first().map(|major| *major as u32)
 }
 
 /// Runs a program to its end, or to a limit. Only a stop is an error.

@@ -7,12 +7,8 @@ use regex_lite::Regex;
 use rustix::process::Signal;
 
 use crate::support::processes::{send, spawn, wait_for};
-use crate::support::reduction::{instructions, minimize, reproduce, with_clang_15};
+use crate::support::reduction::{instructions, minimize, reported, reproduce, with_clang_15};
 use crate::support::{Comgr, Project, Ran, Random, corpus};
-
-fn reported(name: &str) -> String {
-    corpus(&format!("reports/{name}"))
-}
 
 /// No llvm-reduce is installed for this comgr.
 #[test]

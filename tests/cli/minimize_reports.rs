@@ -4,12 +4,8 @@ use std::fs;
 
 use regex_lite::Regex;
 
-use crate::support::reduction::{minimize, reproduce, with_clang_15};
-use crate::support::{Case, Comgr, Project, Ran, corpus};
-
-fn reported(name: &str) -> String {
-    corpus(&format!("reports/{name}"))
-}
+use crate::support::reduction::{minimize, reported, reproduce, with_clang_15};
+use crate::support::{Case, Comgr, Project, Ran};
 
 /// The phrases of the report's link to the tracker.
 fn searched(project: &Project) -> Vec<String> {

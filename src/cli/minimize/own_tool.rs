@@ -158,8 +158,10 @@ impl Finder<'_> {
             return Ok(self.tried(Ok(subject)));
         }
         let tried = self.with_comgr_alone(file, &command);
-        let other = newest(command.tool)
-            .filter(|it| Some(it.major()) != major && matches!(tried, Tried::Not(Err(_))));
+        if !matches!(tried, Tried::Not(Err(_))) {
+            return Ok(tried);
+        }
+        let other = newest(command.tool).filter(|it| Some(it.major()) != major);
         let failed = other.map(|it| self.trial.failure(command, it, None)).transpose()?.flatten();
         let subject = failed.map(|failed| Subject::Command(failed.into()));
         Ok(subject.filter(|it| self.is_bug(it)).map_or(tried, Tried::Fails))
@@ -190,8 +192,7 @@ impl Finder<'_> {
                     "{file} {problem}, and no {tool} that is installed fails on it; --test reduces with any program"
                 ))
             })?;
-            let (engine, note) = self.engine(command.major)?;
-            note.into_iter().for_each(print::note);
+            let engine = self.announced_engine(command.major)?;
             let other = command.major.filter(|it| *it != engine.toolchain().compiler.clang.major);
             let path = command.dir.join(&command.source);
             let path = self.shown(&path);

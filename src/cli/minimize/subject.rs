@@ -201,7 +201,7 @@ impl<'a> Finder<'a> {
         self.common.engine(store, preferred.as_deref())
     }
 
-    fn announced_engine(&self, major: Option<u32>) -> Result<Engine, Failure> {
+    pub(super) fn announced_engine(&self, major: Option<u32>) -> Result<Engine, Failure> {
         let (engine, note) = self.engine(major)?;
         note.into_iter().for_each(print::note);
         Ok(engine)

@@ -8,9 +8,10 @@ use super::invocation::{Invocation, is_ir_file};
 use super::{CrashScript, bad, unreadable};
 use crate::minimize::Error;
 use crate::minimize::command::{Tool, shell_line};
+use crate::minimize::tools::major_version;
+use crate::util::Text;
 use crate::util::lines::Stream;
 use crate::util::write::dir_of;
-use crate::util::{Text, version_numbers};
 
 const ARGUMENTS: &str = "Program arguments: ";
 const CRASH_MARKS: [&str; 5] = [
@@ -62,7 +63,7 @@ impl Log {
         } else if let Some((_, dir)) = line.split_once("Entering directory ") {
             self.dir = Some(dir.trim_matches(['`', '\'']).into());
         } else if let Some((_, version)) = line.split_once("clang version ") {
-            self.major = version_numbers(version).first().map(|major| *major as u32);
+            self.major = major_version(version);
         } else if let Some(mut driver) = DriverLine::find(line) {
             driver.dir = driver.dir.or(self.dir.clone());
             // hipcc repeats the command that has just failed.
@@ -180,11 +181,9 @@ fn invocation(command: &[String], places: &[PathBuf]) -> Result<Option<Invocatio
     // Both `lib/clang/22` and `llvm-22/bin/llc` give the version.
     let in_resources = invocation.value("-resource-dir").and_then(|dir| dir.rsplit('/').next());
     let in_name = program.rsplit_once("llvm-").or(program.rsplit_once('-')).map(|(_, rest)| rest);
-    let number = |text: &str| {
-        text.starts_with(|c: char| c.is_ascii_digit())
-            .then(|| version_numbers(text).first().copied())?
-    };
-    invocation.major = in_resources.into_iter().chain(in_name).find_map(number).map(|it| it as u32);
+    let number =
+        |text: &str| text.starts_with(|c: char| c.is_ascii_digit()).then(|| major_version(text))?;
+    invocation.major = in_resources.into_iter().chain(in_name).find_map(number);
     Ok(Some(invocation.harmless()))
 }
 

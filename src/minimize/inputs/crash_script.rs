@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use super::invocation::Invocation;
 use super::{bad, unreadable};
 use crate::minimize::Error;
+use crate::minimize::tools::major_version;
 use crate::util::lines::Stream;
-use crate::util::version_numbers;
 use crate::util::write::dir_of;
 
 const MAX_SIZE: u64 = 4 << 20;
@@ -63,8 +63,7 @@ impl CrashScript {
         let source =
             script.source.to_string_lossy().rsplit(['/', '\\']).next().unwrap_or_default().into();
         let version = text.lines().next().and_then(|it| it.split_once("clang version "));
-        let major =
-            version.and_then(|(_, it)| version_numbers(it).first().map(|major| *major as u32));
+        let major = version.and_then(|(_, it)| major_version(it));
         Ok(Invocation { source, major, ..script })
     }
 }

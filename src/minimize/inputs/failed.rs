@@ -8,10 +8,9 @@ use regex_lite::Regex;
 
 use super::invocation::{Invocation, is_for_preprocessor};
 use super::{bad, unreadable};
-use crate::clang::log;
 use crate::clang::magic::is_bitcode;
 use crate::job::{CrashKind, Language as Dialect, Limits, Outcome, Size, Target};
-use crate::minimize::bug::{Bug, CONFIRM_TIME};
+use crate::minimize::bug::{Bug, CONFIRM_TIME, diagnostics};
 use crate::minimize::command::{Flag, Tool};
 use crate::minimize::own_tool::{Conditions, OwnTool, run_program};
 use crate::minimize::setup::{Depth, Language, Setup};
@@ -51,9 +50,9 @@ pub struct Failed {
 
 impl Trial<'_> {
     pub fn has_failed(&self, outcome: &Outcome, log: &[u8]) -> bool {
-        let said = String::from_utf8_lossy(&log::diagnostics(log)).into_owned();
-        self.pattern
-            .map_or(*outcome != Outcome::Ok, |it| said.lines().any(|line| it.is_match(line)))
+        self.pattern.map_or(*outcome != Outcome::Ok, |it| {
+            diagnostics(log).lines().any(|line| it.is_match(line))
+        })
     }
 
     pub(super) fn run(&self, scratch: &Scratch, command: &mut Command) -> Result<Run, Error> {
@@ -193,7 +192,7 @@ fn taken_apart(invocation: &Invocation, program: Program) -> Result<(OwnTool, Se
             ));
         }
     };
-    let [triple_option, processor_option] = invocation.target_options();
+    let [triple_option, processor_option] = invocation.tool.target_options();
     let target = invocation.value(processor_option).and_then(|name| name.parse::<Target>().ok());
     let mut own = OwnTool::plain(invocation.tool, program);
     own.triple = invocation.value(triple_option).map(String::from);

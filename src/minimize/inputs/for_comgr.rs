@@ -40,7 +40,7 @@ impl ForComgr {
     pub fn of(invocation: &Invocation, is_preprocessed: bool) -> Result<Self, String> {
         let invocation = invocation.clone().harmless();
         let Invocation { tool, language, flags, .. } = &invocation;
-        let [triple, processor] = invocation.target_options().map(|name| invocation.value(name));
+        let [triple, processor] = tool.target_options().map(|name| invocation.value(name));
         let triple = triple.or(invocation.value("-march"));
         let triple = triple.unwrap_or(if *tool == Tool::Clang { "the host" } else { "amdgcn" });
         if *tool == Tool::Opt {

@@ -181,11 +181,6 @@ impl Invocation {
         })
     }
 
-    /// The names of the options that give the triple and the processor.
-    pub fn target_options(&self) -> [&'static str; 2] {
-        if self.tool == Tool::Clang { ["-triple", "-target-cpu"] } else { ["-mtriple", "-mcpu"] }
-    }
-
     /// For a command from a file, which anyone may have written. What is left loads no code, and writes
     /// nothing outside its working directory.
     pub fn harmless(mut self) -> Self {

@@ -1,8 +1,7 @@
 //! What the compiler printed, for a report's title and for a search of the tracker.
 
-use crate::clang::log;
 use crate::job::{Crash, normalize};
-use crate::minimize::bug::{Bug, Symptom, error_messages};
+use crate::minimize::bug::{Bug, Symptom, diagnostics, error_messages};
 use crate::minimize::findings::Attempt;
 
 /// With what stands around it, a title must stay within GitHub's 256 characters.
@@ -24,7 +23,7 @@ pub struct Printed {
 
 impl Printed {
     pub fn of(bug: &Bug, crash: Option<&Crash>, log: &[u8]) -> Self {
-        let said = String::from_utf8_lossy(&log::diagnostics(log)).into_owned();
+        let said = diagnostics(log);
         let mut errors = Vec::from_iter(error_messages(&said).map(String::from));
         errors.dedup();
         let message = match bug.symptom {

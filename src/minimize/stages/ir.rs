@@ -114,8 +114,7 @@ pub fn of_source(oracle: &Oracle, setup: &Setup, text: &str, component: Componen
         _ => return None,
     };
     let (setup, ir) = (setup.for_ir().at(after), oracle.ir(&before, text.as_bytes())?);
-    // Rendering drops the comments and the name of the source.
-    of_text(oracle, setup.clone(), setup.text(&setup.tokens(&ir)), component)
+    of_text(oracle, setup.clone(), setup.rendered(&ir), component)
 }
 
 fn of_text(

@@ -65,8 +65,7 @@ fn linked_ir(oracle: &Oracle, setup: &Setup, text: &str) -> Option<(Setup, Strin
     let forms = [setup.with_option(NO_OPTIMIZER), setup.clone()];
     let setup = setup.for_ir();
     let forms = forms.iter().filter_map(|it| oracle.ir(it, text.as_bytes()));
-    // Rendering drops the comments and the name of the source.
-    let mut forms = forms.map(|ir| setup.text(&setup.tokens(&ir)));
+    let mut forms = forms.map(|ir| setup.rendered(&ir));
     forms.find(|ir| oracle.crashes(&setup, ir)).map(|ir| (setup.clone(), ir))
 }
 

@@ -4,10 +4,14 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Comgr, Project, Ran, installed_program};
+use super::{Comgr, Project, Ran, corpus, installed_program};
 
 pub fn minimize(project: &Project, line: &str) -> Value {
     project.run(&format!("minimize --json --out out --memory 4G {line}")).exits(0).row()
+}
+
+pub fn reported(name: &str) -> String {
+    corpus(&format!("reports/{name}"))
 }
 
 pub fn with_clang_15() -> Option<Project> {
