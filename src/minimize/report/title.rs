@@ -59,7 +59,8 @@ impl Printed {
         let stable = normalize(message);
         let fixed =
             message.split(' ').zip(stable.split(' ')).take_while(|(own, other)| own == other);
-        let phrase = whole_words(fixed.map(|(word, _)| word), MAX_PHRASE).replace(" ...", "");
+        let phrase = whole_words(fixed.map(|(word, _)| word), MAX_PHRASE);
+        let phrase = phrase.trim_end_matches(" ...");
         let names =
             message[phrase.len()..].split(|c: char| !c.is_alphanumeric() && !"_.".contains(c));
         let is_opcode = |name: &&str| {
@@ -69,7 +70,7 @@ impl Printed {
             (is_marked || is_operation) && stable.contains(name)
         };
         let terms = names.filter(is_opcode).take(MAX_TERMS).map(String::from);
-        [phrase.clone()].into_iter().filter(|it| !it.is_empty()).chain(terms).collect()
+        [phrase.to_owned()].into_iter().filter(|it| !it.is_empty()).chain(terms).collect()
     }
 }
 
@@ -125,6 +126,7 @@ mod tests {
     fn a_search_has_the_fixed_words_and_the_opcode() {
         for (message, terms) in [
             ("Cannot select: 0x55d0c0a1b2c8: f64 = fcos 0x55d0c0a1b2d0", "Cannot select:|fcos"),
+            ("expected ... 関数名", "expected ... 関数名"),
             ("Not supported instr: <MCInst 1926 <MCOperand Reg:317>>", "Not supported instr:"),
             (
                 "unable to map instruction: %9:_(s1) = G_INTRINSIC intrinsic(@llvm.amdgcn.loop) (in function: my_k)",
