@@ -15,7 +15,7 @@ use super::runner::Runner;
 use super::{CompileOptions, Error, Finished, Overlay, Request, headers, probe, request};
 use crate::comgr::numbering::Numbering;
 use crate::deps::{Manifest, Uncacheable};
-use crate::job::{CrashKind, Input, Job, Outcome, Record};
+use crate::job::{Input, Job, Record};
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
 use crate::store::{Counter, Reach, Store};
 use crate::toolchain::{BuiltinHeader, Hip, Toolchain};
@@ -219,13 +219,7 @@ impl Engine {
         let has_failed = candidates.iter().any(|it| !it.succeeded && it.streak > 0);
         let precompiler = Precompiler::new(&self.runner, &self.cache);
         let faster = if has_failed { None } else { precompiler.run(request, None)? };
-        // Without the precompiled header, a job that timed out could only take longer. Any other
-        // failure must be reproduced without the header.
-        let is_final = |run: &Run| {
-            run.outcome == Outcome::Ok
-                || run.outcome.crash().is_some_and(|it| it.kind == CrashKind::Timeout)
-        };
-        faster.filter(is_final).map_or_else(|| self.runner.run(request.task()), Ok)
+        faster.filter(Run::is_final).map_or_else(|| self.runner.run(request.task()), Ok)
     }
 
     fn count(&self, request: &Request, finished: &Finished, elapsed: Duration) {

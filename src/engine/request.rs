@@ -26,6 +26,8 @@ pub struct CompileOptions {
     /// Whether similar jobs are coming, so that even the first runs its front end alone. Jobs with the
     /// same IR then wait for one compile.
     pub expects_similar: bool,
+    /// Whether this is a program's call, which the call for its next stage or kernel may follow at once.
+    pub is_call: bool,
     /// The name of the program that asked, for `jobs`.
     pub program: Option<Text>,
     /// All the caller's variables, for a compile that asks for one which its job lacks.
@@ -76,11 +78,13 @@ impl Request {
     }
 
     pub(super) fn task(&self) -> Task<'_> {
-        let CompileOptions { limits, shortcuts, variables, cancel, .. } = &self.options;
+        let CompileOptions { limits, shortcuts, is_call, variables, cancel, .. } = &self.options;
         Task {
             readable: self.readable.as_deref(),
             is_recorded: true,
             skips_unused_libraries: skips_unused_libraries(&self.job, *shortcuts),
+            takes_spare: *is_call,
+            shares_worker: *is_call && self.may_take(Shortcut::SameWorker),
             variables: Some(variables),
             cancel: Some(cancel),
             ..Task::new(&self.job, &self.contents, &self.working_dir, *limits)

@@ -41,6 +41,11 @@ impl Runner {
         self.sandbox.retire_idle(max_idle)
     }
 
+    /// How many more workers could run now. Zero if their number is the caller's to limit.
+    pub fn idle_cores(&self) -> usize {
+        self.workers.as_ref().map_or(0, |semaphore| semaphore.free())
+    }
+
     /// A job has the variables that this comgr always reads. If the compiler asks for another that the
     /// caller has set, the job runs again with that variable, which is in no key and is not stored.
     pub fn run(&self, task: Task) -> Result<Run, Error> {
@@ -73,7 +78,8 @@ impl Runner {
         }
         let environment = self.toolchain.variables.for_server(&task.job.environment);
         let ran = self.sandbox.with_server(&environment, |server| {
-            let run = server.run(task);
+            let forks_ahead = task.takes_spare && self.idle_cores() > 0;
+            let run = server.run(Task { forks_ahead, ..task });
             let is_same_compiler = server.handshake.libraries() == self.toolchain.libraries
                 && self.toolchain.is_intact();
             if is_same_compiler { run.map(Ok) } else { Ok(Err(run)) }

@@ -111,6 +111,7 @@ impl Handler {
         let compile_options = CompileOptions {
             limits: options.limits,
             shortcuts: options.shortcuts,
+            is_call: true,
             program: caller::program(pid),
             cancel: context.cancel.clone(),
             ..CompileOptions::default()

@@ -13,6 +13,8 @@ pub enum Shortcut {
     IrHit,
     /// comgr did not write out the device libraries that the job cannot read.
     UnusedLibraries,
+    /// The worker had run an earlier stage of the same kernel.
+    SameWorker,
 }
 
 /// The shortcuts that are allowed, both in this compile and in a reused result.

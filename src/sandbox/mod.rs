@@ -9,6 +9,7 @@ mod monitor;
 mod program;
 mod protocol;
 mod server;
+mod standby;
 mod streams;
 mod task;
 mod ulimit;
@@ -99,12 +100,13 @@ impl Sandbox {
     }
 
     /// Stops the fork servers that have been idle for this long, and returns how many. The next job
-    /// starts a new one.
+    /// starts a new one. Also ends the workers that have waited in vain.
     pub fn retire_idle(&self, max_idle: Duration) -> usize {
         // It is held while a server starts.
         let Some(mut servers) = self.servers.try_lock() else { return 0 };
         let count = servers.len();
         servers.retain(|_, (server, last_used)| {
+            server.standby.lock().dismiss_idle();
             if Arc::strong_count(server) > 1 {
                 *last_used = Instant::now();
                 return true;

@@ -1,4 +1,4 @@
-//! Collects a worker's output until it exits, and kills it at its time limit.
+//! Collects a worker's output until its job ends, and kills it at its time limit.
 
 use std::io::{self, PipeReader, Read, Write};
 use std::net::Shutdown;
@@ -31,6 +31,7 @@ pub struct Worker {
     pub job_control: UnixStream,
     pub log: PipeReader,
     pub events: PipeReader,
+    pub orders: UnixStream,
 }
 
 pub struct Transcript {
@@ -41,14 +42,26 @@ pub struct Transcript {
     /// `None` after a success, or if the fork server died before reporting it.
     pub status: Option<ExitStatus>,
     pub timed_out: bool,
+    /// Whether the worker waits for another job.
+    pub is_waiting: bool,
     pub duration: Duration,
 }
 
 impl Worker {
+    /// Tells the worker that a job is in its directory.
+    pub fn order(&self) -> io::Result<()> {
+        (&self.orders).write_all(&[0])
+    }
+
+    /// For a worker that has no job.
+    pub fn is_alive(&self) -> bool {
+        self.ready(&[Stream::Orders], Duration::ZERO).is_ok_and(|ended| ended.is_empty())
+    }
+
     /// A cancelled worker is killed at once. A fork server that does not respond is resumed, and then
     /// killed with its workers.
     pub fn follow(
-        self,
+        &self,
         limit: Duration,
         log_end_size: usize,
         is_cancelled: impl Fn() -> bool,
@@ -57,10 +70,11 @@ impl Worker {
         let mut log = Splitter::new(log_end_size);
         let mut events = Vec::new();
         let mut status = Vec::new();
-        let mut open = vec![Stream::Log, Stream::Events, Stream::Control];
+        let mut open = vec![Stream::Log, Stream::Events, Stream::Control, Stream::Orders];
         let mut clock = Clock::start();
         let mut timed_out = false;
         let mut is_quiet = false;
+        let mut is_waiting = false;
         let mut ending_since = None;
         let mut buffer = vec![0; 64 << 10];
         // There is no need to wait for a worker that has closed its pipes after a success.
@@ -68,11 +82,15 @@ impl Worker {
             let wait = if timed_out { TICK } else { limit.saturating_sub(clock.elapsed).min(TICK) };
             // The compiler writes one word at a time, and waking for each would use a tenth of a
             // core.
-            if is_quiet && open.contains(&Stream::Events) {
-                self.ready(&[Stream::Events], PollFlags::HUP, wait.min(READ_DELAY))?;
+            if is_quiet && !is_waiting && open.contains(&Stream::Orders) {
+                self.ready(&[Stream::Orders], wait.min(READ_DELAY))?;
             }
             is_quiet = true;
-            for stream in self.ready(&open, PollFlags::IN, wait)? {
+            let ready = self.ready(&open, if is_waiting { Duration::ZERO } else { wait })?;
+            if is_waiting && ready.is_empty() {
+                break;
+            }
+            for stream in ready {
                 // Treat a reset control socket as closed.
                 let length = self.read(stream, &mut buffer).unwrap_or(0);
                 is_quiet &= (1..buffer.len() / 4).contains(&length);
@@ -81,6 +99,7 @@ impl Worker {
                     (Stream::Log, bytes) => log.extend(bytes),
                     (Stream::Events, bytes) => events.extend_from_slice(bytes),
                     (Stream::Control, bytes) => status.extend_from_slice(bytes),
+                    (Stream::Orders, _) => is_waiting = true,
                 }
             }
             if events.len() > MAX_EVENT_BYTES {
@@ -119,22 +138,19 @@ impl Worker {
             events: events.lines().map_while(|line| serde_json::from_slice(line).ok()).collect(),
             status: status.try_into().ok().map(|raw| ExitStatus::from_raw(i32::from_ne_bytes(raw))),
             timed_out,
+            is_waiting: is_waiting && !timed_out,
             duration: clock.elapsed,
         })
     }
 
-    fn ready(
-        &self,
-        streams: &[Stream],
-        flags: PollFlags,
-        wait: Duration,
-    ) -> io::Result<Vec<Stream>> {
+    fn ready(&self, streams: &[Stream], wait: Duration) -> io::Result<Vec<Stream>> {
         let descriptor = |stream: &Stream| match stream {
             Stream::Log => self.log.as_fd(),
             Stream::Events => self.events.as_fd(),
             Stream::Control => self.job_control.as_fd(),
+            Stream::Orders => self.orders.as_fd(),
         };
-        let watch = |stream| PollFd::from_borrowed_fd(descriptor(stream), flags);
+        let watch = |stream| PollFd::from_borrowed_fd(descriptor(stream), PollFlags::IN);
         let mut watched: Vec<_> = streams.iter().map(watch).collect();
         let wait = Timespec::try_from(wait).map_err(io::Error::other)?;
         rustix::io::retry_on_intr(|| poll(&mut watched, Some(&wait)))?;
@@ -147,6 +163,7 @@ impl Worker {
             Stream::Log => (&self.log).read(buffer),
             Stream::Events => (&self.events).read(buffer),
             Stream::Control => (&self.job_control).read(buffer),
+            Stream::Orders => (&self.orders).read(buffer),
         }
     }
 }
@@ -161,6 +178,7 @@ enum Stream {
     Log,
     Events,
     Control,
+    Orders,
 }
 
 /// Excludes the time that we were suspended, during which a worker may block on a full pipe.

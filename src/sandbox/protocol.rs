@@ -1,9 +1,12 @@
 //! What the supervisor, the fork server and the workers say to each other.
 //!
 //! The server's stdin is a packet socket. It sends one [`Handshake`], then receives one packet per
-//! job: the job's directory and three descriptors (control socket, log, events). A byte on the
-//! control socket asks the worker to send a backtrace and stop, and end of input kills it. The
+//! worker: its directory and four descriptors (control socket, log, events, order socket). A byte on
+//! the control socket asks the worker to send a backtrace and stop, and end of input kills it. The
 //! server replies there with the worker's wait status.
+//!
+//! A byte on the order socket tells the worker that a job is in its directory. The worker replies
+//! with a byte if it has succeeded and waits for another.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -81,6 +84,8 @@ pub struct JobSpec {
     pub is_watched: bool,
     /// Whether to skip writing the device libraries that the job cannot read.
     pub skips_unused_libraries: bool,
+    /// Whether to wait for the kernel's next stage after a success.
+    pub awaits_next_stage: bool,
 }
 
 /// Each is written immediately as one line, so that a crash loses none.

@@ -10,6 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 use rustix::process::{Pid, Signal, kill_process};
@@ -19,6 +20,7 @@ use wait_timeout::ChildExt;
 use super::Error;
 use super::monitor::Worker;
 use super::protocol::{Handshake, LOG_FILE, MAX_PACKET, SERVER_ARGUMENT, STACK_SIZE};
+use super::standby::{Seat, Standby};
 use super::workspace::Workspace;
 use crate::job::{Environment, signal_name};
 use crate::util::Text;
@@ -44,6 +46,7 @@ pub struct Server {
     pub handshake: Handshake,
     control: OwnedFd,
     is_killed: AtomicBool,
+    pub(super) standby: Mutex<Standby>,
     workspace: Workspace,
     child: Child,
 }
@@ -61,7 +64,8 @@ impl Server {
             loaded.map_err(|reason| Error::Load { library: library.into(), reason })
         });
         let handshake = handshake.inspect_err(|_| stop(&mut child, &control))?;
-        Ok(Self { handshake, control, child, is_killed: false.into(), workspace })
+        let (is_killed, standby) = Default::default();
+        Ok(Self { handshake, control, child, is_killed, standby, workspace })
     }
 
     /// Whether it is running, and still has its directory.
@@ -85,12 +89,29 @@ impl Server {
         tempfile::Builder::new().prefix("job-").tempdir_in(self.workspace.path())
     }
 
-    pub(super) fn fork(&self, dir: &Path) -> io::Result<Worker> {
+    /// Forks a spare worker, unless there is one. A failure only makes the next job slower.
+    pub(super) fn fork_ahead(&self) {
+        let mut standby = self.standby.lock();
+        if !standby.has_spare()
+            && let Ok(dir) = self.new_job_dir()
+            && let Ok(worker) = self.fork(dir.path(), false)
+        {
+            standby.add_spare(Seat { worker, dir });
+        }
+    }
+
+    pub(super) fn fork(&self, dir: &Path, has_job: bool) -> io::Result<Worker> {
         let (job_control, far_job_control) = UnixStream::pair()?;
+        let (orders, far_orders) = UnixStream::pair()?;
         let (log, far_log) = io::pipe()?;
         let (events, far_events) = io::pipe()?;
-        let descriptors = [far_job_control.as_fd(), far_log.as_fd(), far_events.as_fd()];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+        let worker = Worker { job_control, log, events, orders };
+        if has_job {
+            worker.order()?;
+        }
+        let descriptors =
+            [far_job_control.as_fd(), far_log.as_fd(), far_events.as_fd(), far_orders.as_fd()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let mut attachment = net::SendAncillaryBuffer::new(&mut space);
         attachment.push(net::SendAncillaryMessage::ScmRights(&descriptors));
         let packet = [IoSlice::new(dir.as_os_str().as_encoded_bytes())];
@@ -103,7 +124,7 @@ impl Server {
                 SendFlags::NOSIGNAL | SendFlags::DONTWAIT,
             )
         })?;
-        Ok(Worker { job_control, log, events })
+        Ok(worker)
     }
 }
 

@@ -8,12 +8,14 @@ use std::{fs, io};
 use bstr::ByteSlice;
 use tracing::debug;
 
+use super::monitor::Transcript;
 use super::protocol::{Confinement, Event, JobDir, JobSpec};
+use super::standby::{History, Seat, Settings, has_later_stage};
 use super::{Error, Server, Streams, Ulimit, backtrace, dependencies, verdict};
 use crate::clang::log;
 use crate::deps::{Aliases, Dependency, FileState, Manifest, Uncacheable};
 use crate::job::{
-    Environment, Job, Limits, Outcome, Output, Product, Shortcut, SideOutput, SidePlace,
+    CrashKind, Environment, Job, Limits, Outcome, Output, Product, Shortcut, SideOutput, SidePlace,
 };
 use crate::util::{CancelToken, Contents, Text};
 
@@ -42,6 +44,12 @@ pub struct Task<'a> {
     pub is_recorded: bool,
     /// Whether to skip writing the device libraries that the job cannot read.
     pub skips_unused_libraries: bool,
+    /// Whether to take the spare worker, if there is one.
+    pub takes_spare: bool,
+    /// Whether a core is free to prepare the next spare worker.
+    pub forks_ahead: bool,
+    /// Whether the job may run in the worker of its kernel's last stage, and the next stage in this one's.
+    pub shares_worker: bool,
     /// The caller's variables, for the engine to pass on if the compiler asks for them.
     pub variables: Option<&'a Environment>,
     pub cancel: Option<&'a CancelToken>,
@@ -69,6 +77,13 @@ impl Run {
         let last = self.outputs.last().filter(|_| self.outcome == Outcome::Ok)?;
         self.contents.get(&last.content)
     }
+
+    /// Whether the outcome stands if the run took a shortcut. Without one, a job that timed out could
+    /// only take longer. Any other failure must be reproduced.
+    pub fn is_final(&self) -> bool {
+        self.outcome == Outcome::Ok
+            || self.outcome.crash().is_some_and(|it| it.kind == CrashKind::Timeout)
+    }
 }
 
 impl Server {
@@ -82,17 +97,59 @@ impl Server {
     }
 
     fn run_in_workspace(&self, task: Task) -> Result<Run, Error> {
-        let owned_dir = self.new_job_dir().map_err(Error::temporary_dir)?;
-        let dir = JobDir(owned_dir.path());
-        task.lay_out(&dir).map_err(Error::temporary_dir)?;
+        let waiting =
+            task.settings().and_then(|it| self.standby.lock().take_waiting(task.job, &it));
+        if let Some((seat, history)) = waiting {
+            let mut run = self.run_in(Some(seat), Some(history), task)?;
+            // Any other failure may come from the earlier stage, so a new worker must show it.
+            if run.is_final() {
+                run.shortcuts.insert(Shortcut::SameWorker);
+                return Ok(run);
+            }
+        }
+        let spare = task.takes_spare.then(|| self.standby.lock().take_spare());
+        self.run_in(spare.flatten(), None, task)
+    }
 
-        let is_cancelled = || task.cancel.is_some_and(CancelToken::is_cancelled);
+    /// With no seat, forks a worker.
+    fn run_in(
+        &self,
+        seat: Option<Seat>,
+        history: Option<History>,
+        task: Task,
+    ) -> Result<Run, Error> {
+        let lay_out = |dir: &Path| task.lay_out(&JobDir(dir)).map_err(Error::temporary_dir);
+        let seat = match seat {
+            Some(seat) => {
+                lay_out(seat.dir.path())?;
+                seat.worker.order()?;
+                seat
+            }
+            None => {
+                let dir = self.new_job_dir().map_err(Error::temporary_dir)?;
+                lay_out(dir.path())?;
+                Seat { worker: self.fork(dir.path(), true)?, dir }
+            }
+        };
+        if task.forks_ahead {
+            self.fork_ahead();
+        }
         let log_end = if task.is_recorded { STORED_LOG_END } else { UNSTORED_LOG_END };
-        let mut transcript =
-            self.fork(dir.0)?
-                .follow(task.limits.time, log_end, is_cancelled, |signal| self.signal(signal))?;
+        let signal = |signal| self.signal(signal);
+        let transcript =
+            seat.worker.follow(task.limits.time, log_end, || task.is_cancelled(), signal)?;
+        let is_waiting = transcript.is_waiting;
+        let run = self.collect(task, transcript, JobDir(seat.dir.path()))?;
+        if let Some(settings) = task.settings().filter(|_| is_waiting) {
+            let history = History::after(task.job, &run.outputs, settings, history);
+            self.standby.lock().add_waiting(seat, history);
+        }
+        Ok(run)
+    }
+
+    fn collect(&self, task: Task, mut transcript: Transcript, dir: JobDir) -> Result<Run, Error> {
         transcript.log = without_job_dir(&transcript.log, &dir);
-        let verdict = match is_cancelled() {
+        let verdict = match task.is_cancelled() {
             true => Err(Error::Cancelled),
             // The compiler would blame its input for the missing files.
             false if !dir.spec().exists() => {
@@ -209,9 +266,31 @@ impl<'a> Task<'a> {
             trusted_file: None,
             is_recorded: false,
             skips_unused_libraries: false,
+            takes_spare: false,
+            forks_ahead: false,
+            shares_worker: false,
             variables: None,
             cancel: None,
         }
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.cancel.is_some_and(CancelToken::is_cancelled)
+    }
+
+    fn time_zone(&self) -> Option<Text> {
+        self.variables.and_then(|callers| callers.get("TZ").cloned())
+    }
+
+    /// `None` if the task needs a worker of its own.
+    fn settings(&self) -> Option<Settings> {
+        let is_plain = self.readable.is_none() && self.replay.is_none() && !self.writes_working_dir;
+        (self.shares_worker && is_plain).then(|| Settings {
+            working_dir: self.working_dir.into(),
+            memory: self.limits.memory,
+            environment: self.job.environment.clone(),
+            time_zone: self.time_zone(),
+        })
     }
 
     /// A worker is not trusted to say which files may be written for it.
@@ -244,13 +323,14 @@ impl<'a> Task<'a> {
         let spec = JobSpec {
             job: self.job.clone(),
             working_dir: if dir_is_gone { dir.0 } else { self.working_dir }.into(),
-            time_zone: self.variables.and_then(|callers| callers.get("TZ").cloned()),
+            time_zone: self.time_zone(),
             memory: self.limits.memory,
             readable: self.readable.map(|dirs| dirs.iter().cloned().chain(trusted).collect()),
             writes_working_dir: self.writes_working_dir,
             overlay,
             is_watched: self.is_recorded,
             skips_unused_libraries: self.skips_unused_libraries,
+            awaits_next_stage: self.settings().is_some() && has_later_stage(self.job),
         };
         fs::write(dir.spec(), serde_json::to_vec(&spec)?)
     }

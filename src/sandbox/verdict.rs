@@ -186,6 +186,7 @@ mod tests {
             events: [Event::Began(1)].into_iter().chain(last).collect(),
             status: Some(ExitStatus::from_raw(status)),
             timed_out,
+            is_waiting: false,
             duration: Default::default(),
         };
         judge(&job, &transcript, &[]).map_or_else(|error| error.to_string(), |it| it.to_string())

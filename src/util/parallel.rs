@@ -128,6 +128,10 @@ impl Semaphore {
         Self { free: count.get().into(), freed: Condvar::new() }
     }
 
+    pub fn free(&self) -> usize {
+        *self.free.lock()
+    }
+
     /// Returns `None` if cancelled while waiting.
     pub fn acquire(&self, cancel: &CancelToken) -> Option<Permit<'_>> {
         let mut free = self.free.lock();

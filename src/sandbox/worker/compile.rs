@@ -1,13 +1,13 @@
 //! The worker's main function: sets up, confines itself, runs the actions and reports the result.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 
 use bstr::ByteSlice;
 use rustix::process::{self, Pid, Signal};
 
-use super::{confine, events, faults, side_outputs, variables, watch};
+use super::{confine, events, faults, prefault, side_outputs, variables, watch};
 use crate::comgr::numbering::all_data_kinds;
 use crate::comgr::{Comgr, DataSet, Status};
 use crate::job::{Action, ActionKind, DataKind, Input, Job, Language};
@@ -27,14 +27,40 @@ enum Failure {
     Io(#[from] io::Error),
 }
 
-pub fn run(comgr: &Comgr, server: Pid, dir: &JobDir, log: OwnedFd) {
-    let done = set_up(server, dir, log).map_err(Failure::Io).and_then(|spec| {
-        let inputs = read_inputs(comgr, &spec.job, dir)?;
-        watch::start(dir.0, &spec);
+pub fn run(comgr: &Comgr, server: Pid, dir: &JobDir, log: OwnedFd, mut orders: File) {
+    if let Err(error) = set_up(server, log) {
+        return report(Err(error.into()));
+    }
+    prefault::until_ordered(&orders);
+    let mut is_first = true;
+    while orders.read_exact(&mut [0]).is_ok() {
+        let done = run_job(comgr, dir, std::mem::take(&mut is_first));
+        let awaits_next_stage = done.as_ref().is_ok_and(|spec| spec.awaits_next_stage);
+        report(done.map(drop));
+        if !awaits_next_stage || orders.write_all(&[0]).is_err() {
+            return;
+        }
+    }
+}
+
+/// A later job has the first one's variables and confinement.
+fn run_job(comgr: &Comgr, dir: &JobDir, is_first: bool) -> Result<JobSpec, Failure> {
+    let spec: JobSpec = serde_json::from_slice(&fs::read(dir.spec())?).map_err(io::Error::from)?;
+    std::env::set_current_dir(spec.working_dir.as_path())?;
+    variables::report_asked();
+    let inputs = read_inputs(comgr, &spec.job, dir)?;
+    watch::start(dir.0, &spec);
+    if is_first {
+        // SAFETY: a worker has one thread until the compiler starts.
+        unsafe { variables::set(dir.0, &spec) };
         side_outputs::start(dir, &spec);
         confine::confine(dir.0, &spec)?;
-        run_actions(comgr, &spec.job, inputs, dir)
-    });
+    }
+    run_actions(comgr, &spec.job, inputs, dir)?;
+    Ok(spec)
+}
+
+fn report(done: Result<(), Failure>) {
     events::send(&match done {
         Ok(()) => Event::Done(Reply::Success),
         Err(Failure::Comgr(Status::OutOfResources)) => Event::Done(Reply::OutOfMemory),
@@ -46,7 +72,7 @@ pub fn run(comgr: &Comgr, server: Pid, dir: &JobDir, log: OwnedFd) {
     });
 }
 
-fn set_up(server: Pid, dir: &JobDir, log: OwnedFd) -> io::Result<JobSpec> {
+fn set_up(server: Pid, log: OwnedFd) -> io::Result<()> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     if process::getppid() != Some(server) {
         return Err(io::Error::other("the fork server is gone"));
@@ -58,11 +84,7 @@ fn set_up(server: Pid, dir: &JobDir, log: OwnedFd) -> io::Result<JobSpec> {
     // When memory runs out, the kernel should kill the compile and not the user's program.
     let _ = fs::write("/proc/self/oom_score_adj", "1000");
     shift_heap();
-    let spec: JobSpec = serde_json::from_slice(&fs::read(dir.spec())?)?;
-    std::env::set_current_dir(spec.working_dir.as_path())?;
-    // SAFETY: a worker has one thread until the compiler starts.
-    unsafe { variables::set(dir.0, &spec) };
-    Ok(spec)
+    Ok(())
 }
 
 /// Workers inherit the server's addresses. Without this shift, a crash that depends on pointer

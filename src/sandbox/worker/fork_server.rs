@@ -33,6 +33,7 @@ struct Request {
     job_control: OwnedFd,
     log: OwnedFd,
     events: OwnedFd,
+    orders: OwnedFd,
 }
 
 pub fn serve(library: &Path, workspace: &Path) -> io::Result<()> {
@@ -114,7 +115,8 @@ fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
                 events::open(request.events);
                 events::send(&Event::Forked);
                 let dir = JobDir(request.dir.as_path());
-                faults::without_handlers(|| compile::run(comgr, server, &dir, request.log));
+                let (log, orders) = (request.log, File::from(request.orders));
+                faults::without_handlers(|| compile::run(comgr, server, &dir, log, orders));
                 events::hang_up();
                 leave(0);
             }
@@ -140,10 +142,10 @@ fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
     Ok(())
 }
 
-/// The next job, or `None` once the supervisor is gone.
+/// The next request for a worker, or `None` once the supervisor is gone.
 fn receive(control: BorrowedFd) -> Option<Request> {
     let mut dir = [0; libc::PATH_MAX as usize];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut attachment = RecvAncillaryBuffer::new(&mut space);
     let mut packet = [IoSliceMut::new(&mut dir)];
     let received =
@@ -155,6 +157,7 @@ fn receive(control: BorrowedFd) -> Option<Request> {
         job_control: fds.next()?,
         log: fds.next()?,
         events: fds.next()?,
+        orders: fds.next()?,
     })
 }
 

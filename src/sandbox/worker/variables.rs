@@ -24,10 +24,14 @@ pub fn asked() -> BTreeSet<String> {
     ASKED.lock().expect("a panic in a hook aborts").clone()
 }
 
+/// comgr may remember what it has read, and not ask again.
+pub fn report_asked() {
+    asked().into_iter().for_each(|name| events::send(&Event::Variable(name)));
+}
+
 /// # Safety
 /// The process has one thread.
 pub unsafe fn set(own_dir: &Path, spec: &JobSpec) {
-    asked().into_iter().for_each(|name| events::send(&Event::Variable(name)));
     // What the fork server was given stays, since that has our own settings for comgr.
     let of_job = spec.job.environment.iter().filter(|(name, _)| std::env::var_os(name).is_none());
     let of_job = of_job.map(|(name, value)| (&**name, value.as_path()));

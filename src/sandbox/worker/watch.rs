@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
 
 use bstr::ByteSlice;
 
@@ -29,7 +29,8 @@ struct Watch {
     asked: Mutex<HashSet<(FileOp, Text, bool)>>,
 }
 
-static WATCH: OnceLock<Watch> = OnceLock::new();
+/// Of the current job. Hooks hand out its paths, so it is never freed.
+static WATCH: Mutex<Option<&'static Watch>> = Mutex::new(None);
 static IS_IN_DRIVER: AtomicBool = AtomicBool::new(true);
 
 /// An action runs clang's driver first, and then logs and runs each command that the driver gave.
@@ -41,7 +42,7 @@ pub fn start(own_dir: &Path, spec: &JobSpec) {
     let entry =
         |(path, file): &(Text, Text)| Some((path.clone(), CString::new(file.to_vec()).ok()?));
     let overlay = spec.overlay.iter().filter_map(entry).collect();
-    WATCH.get_or_init(|| Watch {
+    let watch = Watch {
         own_dir: own_dir.into(),
         overlay,
         is_watched: spec.is_watched,
@@ -50,12 +51,17 @@ pub fn start(own_dir: &Path, spec: &JobSpec) {
             && spec.job.language == Some(Language::Hip),
         hooked: Mutex::default(),
         asked: Mutex::default(),
-    });
+    };
+    *WATCH.lock().expect("a panic in a hook aborts") = Some(Box::leak(Box::new(watch)));
+}
+
+fn current() -> Option<&'static Watch> {
+    *WATCH.lock().expect("a panic in a hook aborts")
 }
 
 /// Records the access. Returns the overlay's replacement for `path`, if any.
 pub fn query(op: FileOp, path: &CStr) -> Option<&'static CStr> {
-    let watch = WATCH.get()?;
+    let watch = current()?;
     let path = Text::from(path.to_bytes());
     if ABOUT_ITSELF.iter().any(|own| path == **own) {
         return None;
@@ -86,7 +92,7 @@ pub fn query(op: FileOp, path: &CStr) -> Option<&'static CStr> {
 /// Before each compile, comgr writes out all its device libraries, of which a job reads few.
 pub fn is_never_read(path: &CStr) -> bool {
     let name = path.to_bytes().rsplit_once_str("/rocm/amdgcn/bitcode/").map(|(_, name)| name);
-    let Some((name, watch)) = name.zip(WATCH.get()) else { return false };
+    let Some((name, watch)) = name.zip(current()) else { return false };
     match name.strip_prefix(b"oclc_isa_version_") {
         Some(name) => watch.isa_library.as_ref().is_some_and(|own| name != own.as_bytes()),
         // The driver insists that this one be there, even for HIP.
