@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::build::parse_compile_commands;
-use crate::clang::{ObjectTarget, code_object, log, offload_bundle, pch, scan};
+use crate::clang::{ObjectTarget, bitcode, code_object, log, offload_bundle, pch, scan};
 use crate::job::{Record, Target, normalize};
 use crate::minimize::inputs::CrashScript;
 use crate::miopen::{GpuChoice, Inputs};
@@ -52,6 +52,7 @@ pub fn parse(name: &str, bytes: &[u8]) {
             );
             let _ = (code_object::kernels(bytes), ObjectTarget::of(bytes), pch::clang_major(bytes));
             offload_bundle::processors(bytes);
+            let _ = bitcode::trim(bytes, |name| name.len() % 2 == 0);
             crate::engine::prepare_header(&mut bytes.to_vec());
         }
         _ => panic!("no parser is named {name}"),

@@ -15,7 +15,8 @@ pub fn digest(ir: &[u8]) -> Digest {
     Digest::of(&bstr::join("\n", lines(ir).map(kept)))
 }
 
-fn lines(ir: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// Without those that name the source.
+pub fn lines(ir: &[u8]) -> impl Iterator<Item = &[u8]> {
     let names_source =
         |line: &[u8]| line.starts_with(b"; ModuleID = ") || line.starts_with(b"source_filename = ");
     ir.lines().skip_while(move |line| names_source(line))

@@ -1,5 +1,6 @@
 //! clang's options, logs and file formats.
 
+pub mod bitcode;
 pub mod bitstream;
 pub mod code_object;
 pub mod commands;

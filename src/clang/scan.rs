@@ -25,6 +25,19 @@ pub fn has_name(text: &[u8], name: &[u8]) -> bool {
     })
 }
 
+/// The identifiers and numbers, also within strings and comments.
+pub fn names(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| !is_name_part(byte)).filter(|name| !name.is_empty())
+}
+
+/// May also be true for a string that ends in such a prefix.
+pub fn has_raw_string(text: &[u8]) -> bool {
+    text.find_iter("R\"").any(|at| {
+        let prefix = text[..at].rsplit(|byte| !is_name_part(byte)).next().unwrap_or_default();
+        matches!(prefix, b"" | b"L" | b"u" | b"U" | b"u8")
+    })
+}
+
 pub fn without_comments(mut text: &[u8]) -> Vec<u8> {
     let mut code = Vec::with_capacity(text.len());
     while let Some(at) = text.find_byteset(b"/\"") {

@@ -38,7 +38,7 @@ impl Comgr {
     pub fn initialize(&self) {
         let action = Action::new(ActionKind::AddPrecompiledHeaders, &[]);
         let _ = DataSet::new(self)
-            .and_then(|nothing| self.run(&action, None, &Target::fallback(), &nothing));
+            .and_then(|nothing| self.run(&action, None, &Target::fallback(), &nothing, false));
     }
 
     /// Calls `amd_comgr_do_action`, which may crash, hang or exit instead of returning.
@@ -48,6 +48,7 @@ impl Comgr {
         language: Option<Language>,
         target: &Target,
         inputs: &DataSet,
+        needs_libraries_on_disk: bool,
     ) -> Result<DataSet<'_>, Status> {
         let kind = self.numbering.action(action.kind).ok_or(Status::InvalidArgument)?;
         let info = ActionInfo::new(self)?;
@@ -61,6 +62,9 @@ impl Comgr {
         }
         if action.links_device_libraries {
             info.link_device_libraries()?;
+        }
+        if needs_libraries_on_disk {
+            info.avoid_vfs()?;
         }
         if !action.block_sizes.is_empty() {
             info.set_block_sizes(&action.block_sizes)?;

@@ -160,6 +160,12 @@ impl<'a> ActionInfo<'a> {
         check(unsafe { set(self.handle, true) })
     }
 
+    /// A comgr without this setter has no virtual file system.
+    pub fn avoid_vfs(&self) -> Result<(), Status> {
+        // SAFETY: the handle is live.
+        self.comgr.set_vfs.map_or(Ok(()), |set| check(unsafe { set(self.handle, false) }))
+    }
+
     pub fn set_block_sizes(&self, sizes: &[usize]) -> Result<(), Status> {
         let set = self.comgr.set_block_sizes.ok_or(Status::InvalidArgument)?;
         // SAFETY: the handle is live, and the pointer and the length are those of one slice.

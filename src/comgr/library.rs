@@ -15,11 +15,13 @@ pub struct Comgr {
     pub(super) set_working_directory: Option<Setter<*const c_char>>,
     /// From comgr 2.9 on.
     pub(super) set_device_lib_linking: Option<Setter<bool>>,
+    /// From comgr 3.1 on, and in some builds of 3.0.
+    pub(super) set_vfs: Option<Setter<bool>>,
     /// From comgr 3.3 on.
     pub(super) set_block_sizes: Option<ListSetter<usize>>,
 }
 
-/// Only intercepted calls use these setters, so they are optional.
+/// Few jobs use these setters, so they are optional.
 type Setter<T> = unsafe extern "C" fn(sys::amd_comgr_action_info_t, T) -> sys::amd_comgr_status_t;
 type ListSetter<T> =
     unsafe extern "C" fn(sys::amd_comgr_action_info_t, *const T, usize) -> sys::amd_comgr_status_t;
@@ -69,10 +71,11 @@ impl Comgr {
         }
         let numbering = Numbering::of_major(version.major);
         // SAFETY: these are their types, and the table below keeps the library loaded.
-        let (set_working_directory, set_device_lib_linking, set_block_sizes) = unsafe {
+        let (set_working_directory, set_device_lib_linking, set_vfs, set_block_sizes) = unsafe {
             (
                 library.get(b"amd_comgr_action_info_set_working_directory_path").ok().map(|it| *it),
                 library.get(b"amd_comgr_action_info_set_device_lib_linking").ok().map(|it| *it),
+                library.get(b"amd_comgr_action_info_set_vfs").ok().map(|it| *it),
                 library.get(b"amd_comgr_action_info_set_block_sizes").ok().map(|it| *it),
             )
         };
@@ -91,6 +94,7 @@ impl Comgr {
             version,
             set_working_directory,
             set_device_lib_linking,
+            set_vfs,
             set_block_sizes,
         })
     }

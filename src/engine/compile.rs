@@ -9,10 +9,10 @@ use bstr::ByteSlice;
 use tracing::debug;
 
 use super::cache::Cache;
-use super::ir_key::IrLookup;
+use super::ir_key::{IrLookup, Race, Raced};
 use super::pch::Precompiler;
 use super::runner::Runner;
-use super::{CompileOptions, Error, Finished, Overlay, Request, headers, probe, request};
+use super::{CompileOptions, Error, Finished, Overlay, Request, headers, probe, request, trim};
 use crate::comgr::numbering::Numbering;
 use crate::deps::{Manifest, Uncacheable};
 use crate::job::{Input, Job, Record};
@@ -31,6 +31,7 @@ const KEYS_AHEAD: usize = 32;
 pub struct Engine {
     runner: Runner,
     cache: Cache,
+    race: Race,
 }
 
 impl Engine {
@@ -54,7 +55,7 @@ impl Engine {
     ) -> Result<Self, Error> {
         let toolchain = probe::toolchain(store, &sandbox, library)?;
         let cache = Cache::new(store.clone(), toolchain.compiler.clone());
-        Ok(Self { runner: Runner::new(sandbox, toolchain), cache })
+        Ok(Self { runner: Runner::new(sandbox, toolchain), cache, race: Race::default() })
     }
 
     /// Limits the workers, for a caller that has more threads.
@@ -163,10 +164,11 @@ impl Engine {
             lock.take();
         }
         let mut lookup = IrLookup::new(&self.runner, &self.cache, request, key);
-        if let Some(hit) = self.find_further(request, key, &mut lookup, max_wait)? {
-            return Ok(hit);
-        }
-        let run = lookup.beside(|| self.run_anew(request, key))?;
+        let find = |lookup: &mut IrLookup| self.find_further(request, key, lookup, max_wait);
+        let run = match self.race.run(&mut lookup, find, |it| self.run_anew(it, key))? {
+            Raced::Hit(hit) => return Ok(hit),
+            Raced::Compiled(run) => run,
+        };
         lookup.send_front_end();
         self.cache.keep(request, key, run, Reach::Remote, |record, contents| {
             lookup.ir_of(record, contents)
@@ -217,9 +219,14 @@ impl Engine {
         // be flaky.
         let candidates = self.store().jobs().candidates(key)?;
         let has_failed = candidates.iter().any(|it| !it.succeeded && it.streak > 0);
-        let precompiler = Precompiler::new(&self.runner, &self.cache);
-        let faster = if has_failed { None } else { precompiler.run(request, None)? };
-        faster.filter(Run::is_final).map_or_else(|| self.runner.run(request.task()), Ok)
+        if has_failed {
+            return self.runner.run(request.task());
+        }
+        match Precompiler::new(&self.runner, &self.cache).run(request, None)? {
+            Some(run) if run.is_final() => Ok(run),
+            Some(_) => self.runner.run(request.task()),
+            None => trim::run(&self.runner, self.store(), request),
+        }
     }
 
     fn count(&self, request: &Request, finished: &Finished, elapsed: Duration) {

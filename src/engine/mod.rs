@@ -21,6 +21,7 @@ mod runner;
 mod temps;
 #[cfg(test)]
 mod tests;
+mod trim;
 
 pub use compile::Engine;
 pub use difference::{Difference, nearest};

@@ -15,6 +15,8 @@ pub enum Shortcut {
     UnusedLibraries,
     /// The worker had run an earlier stage of the same kernel.
     SameWorker,
+    /// The device libraries held only the functions that the source was likely to need.
+    TrimmedLibraries,
 }
 
 /// The shortcuts that are allowed, both in this compile and in a reused result.

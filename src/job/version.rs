@@ -65,3 +65,11 @@ impl HipVersion {
         Some(Self { major, minor, patch })
     }
 }
+
+impl ClangVersion {
+    /// Whether the differential tests compare this version. A shortcut that edits one of clang's file
+    /// formats, or relies on a list of its features, is used with no other.
+    pub fn is_tested(self) -> bool {
+        [15, 19, 21, 22].contains(&self.major)
+    }
+}

@@ -22,7 +22,9 @@ const MAX_EVENT_BYTES: usize = 256 << 20;
 const GRACE: Duration = Duration::from_secs(1);
 /// A fork server that does not fork, stop or reap a worker in this time is hung.
 const MAX_SILENCE: Duration = Duration::from_secs(10);
-const TICK: Duration = Duration::from_millis(100);
+/// A hit may wait this long for the end of a compile that was started beside the search.
+const TICK: Duration = Duration::from_millis(20);
+const RESUME_DELAY: Duration = Duration::from_millis(100);
 /// A longer gap between two ticks means that we were suspended.
 const MAX_STEP: Duration = Duration::from_millis(500);
 const READ_DELAY: Duration = Duration::from_millis(5);
@@ -80,8 +82,7 @@ impl Worker {
         // There is no need to wait for a worker that has closed its pipes after a success.
         while !(open.is_empty() || (open == [Stream::Control] && has_succeeded(&events))) {
             let wait = if timed_out { TICK } else { limit.saturating_sub(clock.elapsed).min(TICK) };
-            // The compiler writes one word at a time, and waking for each would use a tenth of a
-            // core.
+            // Waking for each line and each event would use a tenth of a core.
             if is_quiet && !is_waiting && open.contains(&Stream::Orders) {
                 self.ready(&[Stream::Orders], wait.min(READ_DELAY))?;
             }
@@ -119,7 +120,7 @@ impl Worker {
             }
             let waiting_since = if events.is_empty() { Some(Duration::ZERO) } else { ending_since };
             let silence = waiting_since.map_or(Duration::ZERO, |since| clock.elapsed - since);
-            if silence > TICK {
+            if silence > RESUME_DELAY {
                 signal_server(Signal::CONT);
             }
             if silence > MAX_SILENCE {

@@ -84,6 +84,8 @@ pub struct JobSpec {
     pub is_watched: bool,
     /// Whether to skip writing the device libraries that the job cannot read.
     pub skips_unused_libraries: bool,
+    /// If given, the device libraries are trimmed to these symbols and those that the inputs name.
+    pub library_symbols: Option<BTreeSet<Text>>,
     /// Whether to wait for the kernel's next stage after a success.
     pub awaits_next_stage: bool,
 }
@@ -117,6 +119,9 @@ pub enum Event {
     WroteBesides(SidePlace),
     /// comgr was kept from writing a device library.
     SkippedLibrary,
+    TrimmedLibrary,
+    /// A command looked for this path in the directory that has comgr's copy of the source.
+    BesideSource(Text),
     /// The compiler asked for this variable.
     Variable(String),
     /// Sent the first time that a hook sees this kind of access.

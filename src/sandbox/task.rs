@@ -44,6 +44,9 @@ pub struct Task<'a> {
     pub is_recorded: bool,
     /// Whether to skip writing the device libraries that the job cannot read.
     pub skips_unused_libraries: bool,
+    /// If given, the device libraries are trimmed to these symbols and those that the inputs name. A job
+    /// that needs another fails.
+    pub library_symbols: Option<&'a BTreeSet<Text>>,
     /// Whether to take the spare worker, if there is one.
     pub takes_spare: bool,
     /// Whether a core is free to prepare the next spare worker.
@@ -65,6 +68,8 @@ pub struct Run {
     /// The parts of `log`, if the compiler printed anything and did not crash.
     pub streams: Option<Streams>,
     pub shortcuts: BTreeSet<Shortcut>,
+    /// What was looked for in comgr's own directory for sources, which the manifest leaves out.
+    pub beside_source: BTreeSet<Text>,
     /// Holds the outputs, and the files that were read.
     pub contents: Contents,
     pub duration: Duration,
@@ -188,12 +193,14 @@ impl Server {
             }
         }
         let (mut outputs, mut side_outputs, mut lacks) = (Vec::new(), Vec::new(), Vec::new());
-        let mut shortcuts = BTreeSet::new();
+        let (mut shortcuts, mut beside_source) = (BTreeSet::new(), BTreeSet::new());
         let mut overlaid = HashSet::new();
         for event in &transcript.events {
             match event {
                 Event::Unavailable(confinement) => lacks.push(*confinement),
                 Event::SkippedLibrary => _ = shortcuts.insert(Shortcut::UnusedLibraries),
+                Event::TrimmedLibrary => _ = shortcuts.insert(Shortcut::TrimmedLibraries),
+                Event::BesideSource(path) => _ = beside_source.insert(path.clone()),
                 Event::Overlaid(op, path) => _ = overlaid.insert((*op, path)),
                 Event::WroteBesides(place) => {
                     let bytes = fs::read(dir.side_output(side_outputs.len()));
@@ -236,6 +243,7 @@ impl Server {
             log: transcript.log,
             streams,
             shortcuts,
+            beside_source,
             contents,
             duration: transcript.duration,
             lacks,
@@ -266,6 +274,7 @@ impl<'a> Task<'a> {
             trusted_file: None,
             is_recorded: false,
             skips_unused_libraries: false,
+            library_symbols: None,
             takes_spare: false,
             forks_ahead: false,
             shares_worker: false,
@@ -330,6 +339,7 @@ impl<'a> Task<'a> {
             overlay,
             is_watched: self.is_recorded,
             skips_unused_libraries: self.skips_unused_libraries,
+            library_symbols: self.library_symbols.cloned(),
             awaits_next_stage: self.settings().is_some() && has_later_stage(self.job),
         };
         fs::write(dir.spec(), serde_json::to_vec(&spec)?)

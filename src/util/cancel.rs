@@ -16,6 +16,12 @@ impl CancelToken {
         Self { flag: Arc::default(), condition: Some(Arc::new(condition)) }
     }
 
+    /// A token that is cancelled with this one, and can also be cancelled alone.
+    pub fn child(&self) -> Self {
+        let parent = self.clone();
+        Self::when(move || parent.is_cancelled())
+    }
+
     pub fn cancel(&self) {
         self.flag.store(true, Ordering::Relaxed);
     }

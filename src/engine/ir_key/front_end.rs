@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
-use super::unused_macros;
+use super::{unused_macros, unused_name};
 use crate::clang::options::Group;
 use crate::clang::similar::names_place;
 use crate::clang::{ir, log};
@@ -25,7 +25,10 @@ use crate::util::{Contents, Digest, Text};
 const REPLAYED: MemoKind<Option<Digest>> = MemoKind::new("replayed front end");
 /// By similar key: the macros that last had an address as their value.
 const ADDRESS_MACROS: MemoKind<Vec<Text>> = MemoKind::new("address macros");
-/// By the direct key of a job that cannot expand those macros, whose front end printed nothing.
+/// By the direct key of a job under the stand-in name: that the source may see its name.
+const NAME_READERS: MemoKind<()> = MemoKind::new("name reader");
+/// By the direct key of a job that cannot expand those macros, or that never saw its stand-in name, and
+/// whose front end printed nothing.
 const QUIET_FRONT_ENDS: MemoKind<(Digest, Record)> = MemoKind::new("front end");
 
 /// The groups of the warnings that the optimizer and the back end give.
@@ -84,11 +87,42 @@ impl<'a> FrontEnds<'a> {
         request: &Request,
         similar: Digest,
         reach: Reach,
+        is_named_anew: bool,
     ) -> Result<Option<FrontEnd>, Error> {
-        match self.without_addresses(request, similar, reach)? {
-            None => self.run(request, None),
-            known => Ok(known),
+        let mut known = self.without_addresses(request, similar, reach)?;
+        if known.is_none() && is_named_anew {
+            known = self.without_name(request, reach)?;
         }
+        known.map_or_else(|| self.run(request, None), |known| Ok(Some(known)))
+    }
+
+    /// hiprtc and CuPy name each program at random. If a source never saw a stand-in name, its IR holds
+    /// for any name.
+    fn without_name(&self, request: &Request, reach: Reach) -> Result<Option<FrontEnd>, Error> {
+        let clang = self.runner.toolchain().compiler.clang;
+        let Some(job) = unused_name::under_stand_in(&request.job, clang) else { return Ok(None) };
+        let request = Request { job, ..request.clone() };
+        let key = self.cache.key(&request);
+        if let Some(known) = self.known_quiet(&request, key, reach)? {
+            return Ok(Some(known));
+        }
+        let reads_name = self.cache.store().memo(NAME_READERS, &key);
+        if reads_name.get()?.is_some() {
+            return Ok(None);
+        }
+        let proven = match unused_name::files_if_unseen(self.runner, &request)? {
+            Some(files) => self.run(&request, None)?.filter(|it| {
+                let ir = it.record.result().and_then(|digest| it.contents.get(&digest));
+                ir.is_some_and(unused_name::is_absent_from)
+                    && it.record.manifest.found_files() == files.found_files()
+            }),
+            None => None,
+        };
+        let kept = self.keep_if_quiet(proven, key)?;
+        if kept.is_none() {
+            reads_name.set(&())?;
+        }
+        Ok(kept)
     }
 
     /// A macro whose value is an address, as MIOpen 7.2 passes by mistake, differs in every run. If the
@@ -101,37 +135,55 @@ impl<'a> FrontEnds<'a> {
     ) -> Result<Option<FrontEnd>, Error> {
         let store = self.cache.store();
         let known_names = store.memo(ADDRESS_MACROS, &similar);
+        let last_names = known_names.get()?.unwrap_or_default();
         let mut names = unused_macros::with_addresses(&request.job);
         if names.is_empty() {
-            names = known_names.get()?.unwrap_or_default();
+            names = last_names.clone();
         }
         let Some(job) = unused_macros::unexpandable(&request.job, &names) else { return Ok(None) };
         let request = Request { job, ..request.clone() };
         let key = self.cache.key(&request);
+        let mut front_end = self.known_quiet(&request, key, reach)?;
+        if front_end.is_none() {
+            front_end = self.keep_if_quiet(self.run(&request, None)?, key)?;
+        }
+        if front_end.is_some() && last_names != names {
+            known_names.set(&names)?;
+        }
+        Ok(front_end)
+    }
+
+    fn known_quiet(
+        &self,
+        request: &Request,
+        key: Digest,
+        reach: Reach,
+    ) -> Result<Option<FrontEnd>, Error> {
+        let store = self.cache.store();
         let memo = store.memo(QUIET_FRONT_ENDS, &key);
         let fits = |(_, record): &(Digest, Record)| {
-            self.cache.fits(record, &request, &mut Files::new(&request))
+            self.cache.fits(record, request, &mut Files::new(request))
         };
         let mut known = memo.get()?.filter(fits);
         let may_ask =
             |remote: &&Remote| reach == Reach::Remote || remote.has_asked_for_front_end(key);
         if let (None, Some(remote)) = (&known, store.tiers().remote().filter(may_ask)) {
             known = remote.front_ends(key).find(fits);
-            known.iter().try_for_each(|it| memo.set(it).and_then(|()| known_names.set(&names)))?;
+            known.iter().try_for_each(|it| memo.set(it))?;
         }
-        if let Some((ir, record)) = known {
+        Ok(known.map(|(ir, record)| {
             let mut contents = Contents::default();
             let record = Record { log: contents.add([]), ..record };
-            return Ok(Some(FrontEnd { ir, record, contents, quiet_key: Some(key) }));
-        }
-        // A warning of a redefinition depends on the value.
+            FrontEnd { ir, record, contents, quiet_key: Some(key) }
+        }))
+    }
+
+    /// A diagnostic would name the source, and a warning of a redefinition depends on the value.
+    fn keep_if_quiet(&self, run: Option<FrontEnd>, key: Digest) -> Result<Option<FrontEnd>, Error> {
         let is_quiet = |it: &FrontEnd| it.record.printed.is_none() && it.diagnostics().is_empty();
-        let front_end = self.run(&request, None)?.filter(is_quiet);
-        if let Some(FrontEnd { ir, record, .. }) = &front_end {
-            memo.set(&(*ir, record.clone()))?;
-            known_names.set(&names)?;
-        }
-        Ok(front_end.map(|it| FrontEnd { quiet_key: Some(key), ..it }))
+        let Some(quiet) = run.filter(is_quiet) else { return Ok(None) };
+        self.cache.store().memo(QUIET_FRONT_ENDS, &key).set(&(quiet.ir, quiet.record.clone()))?;
+        Ok(Some(FrontEnd { quiet_key: Some(key), ..quiet }))
     }
 
     /// A job that was stored without its IR is replayed once, on its files as they were. A shared
@@ -192,6 +244,8 @@ impl<'a> FrontEnds<'a> {
         let mut request = Request { job, ..request.clone() };
         // A front end that hangs will hang in the compile too, which has the whole limit.
         request.options.limits.time /= 4;
+        // The spare worker is for the compile.
+        request.options.is_call = false;
         let faster = Precompiler::new(self.runner, self.cache).run(&request, replay)?;
         let run =
             match faster.map_or_else(|| self.runner.run(Task { replay, ..request.task() }), Ok) {

@@ -9,8 +9,10 @@
 
 mod driver;
 mod front_end;
+mod race;
 mod renaming;
 mod unused_macros;
+mod unused_name;
 
 use std::time::Duration;
 
@@ -24,6 +26,7 @@ use crate::store::{Found, KeyLock, Reach, Remote};
 use crate::util::parallel::both;
 use crate::util::{Contents, Digest, Text};
 use front_end::{FrontEnd, FrontEnds};
+pub use race::{Race, Raced};
 use renaming::Renaming;
 
 /// One request's search. After a miss, keep it until the result is stored.
@@ -40,6 +43,8 @@ pub struct IrLookup<'a> {
     has_run_front_end: bool,
     /// Whether the front end should be run beside the compile.
     is_wanted_beside: bool,
+    /// Whether this source is likely to come again under another name.
+    is_named_anew: bool,
     /// Others with the same IR wait for this.
     lock: Option<KeyLock>,
 }
@@ -65,6 +70,7 @@ impl<'a> IrLookup<'a> {
             own,
             has_run_front_end,
             is_wanted_beside,
+            is_named_anew: unused_name::looks_temporary(&request.job),
             lock,
         }
     }
@@ -90,14 +96,18 @@ impl<'a> IrLookup<'a> {
         let remote = store.tiers().remote().filter(|_| reach == Reach::Remote);
         if has_front_end(job) && !self.has_run_front_end {
             // So the first compile of a source costs nothing more.
-            if !options.expects_similar && store.by_ir_key(similar, reach)?.next().is_none() {
+            let first = store.by_ir_key(similar, reach)?.next();
+            if !options.expects_similar && first.is_none() {
                 // A remote gets no headers, so its readers cannot always replay this front end.
                 self.is_wanted_beside = !unused_macros::with_addresses(job).is_empty()
+                    || self.is_named_anew
                     || remote.is_some_and(Remote::takes_results);
                 return Ok(None);
             }
             (self.has_run_front_end, self.is_wanted_beside) = (true, false);
-            self.own = front_ends.of_request(request, similar, reach)?;
+            self.is_named_anew |=
+                first.is_some_and(|it| it.record.job.source_name() != job.source_name());
+            self.own = front_ends.of_request(request, similar, reach, self.is_named_anew)?;
             if let Some(own) = &self.own {
                 self.lock =
                     store.lock_key(ir_key(similar, Some(own.ir)), max_wait, &options.cancel);
@@ -146,14 +156,15 @@ impl<'a> IrLookup<'a> {
         Ok(())
     }
 
-    /// Compiles a miss. If its options hold an address, the next run will need its front end.
-    pub fn beside<T>(&mut self, compile: impl FnOnce() -> T) -> T {
+    /// Compiles a miss. If its options hold an address or its name is random, the next run will need
+    /// its front end.
+    fn beside<T>(&mut self, compile: impl FnOnce() -> T) -> T {
         let Some(similar) = self.similar.filter(|_| self.is_wanted_beside) else {
             return compile();
         };
         let front_ends = FrontEnds::new(self.runner, self.cache);
-        let (own, compiled) =
-            both(|| front_ends.of_request(self.request, similar, Reach::Local), compile);
+        let own = || front_ends.of_request(self.request, similar, Reach::Local, self.is_named_anew);
+        let (own, compiled) = both(own, compile);
         self.own = own.ok().flatten();
         compiled
     }

@@ -85,7 +85,7 @@ fn stem(name: &[u8]) -> &[u8] {
     name.rsplit_once_str(".").filter(|(_, end)| !end.contains(&b'/')).map_or(name, |(stem, _)| stem)
 }
 
-fn is_ordinary(name: &Text) -> bool {
+pub fn is_ordinary(name: &Text) -> bool {
     let mut components = name.as_path().components();
     components.all(|it| matches!(it, Component::RootDir | Component::Normal(_)))
         && name.as_path().file_name().is_some_and(|last| name.ends_with(last.as_encoded_bytes()))

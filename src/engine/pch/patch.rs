@@ -11,20 +11,17 @@ const DECLS_TO_CHECK_FOR_DEFERRED_DIAGS: u64 = 64;
 /// Patches one of our headers before clang reads it.
 pub fn prepare(bytes: &mut [u8]) {
     let records = Block::find(bytes, AST_BLOCK).into_iter().flatten();
-    let mut lists: HashMap<u64, Unabbreviated> =
-        records.filter_map(|it| Some((*it.fields.first()?, it.unabbreviated?))).collect();
-    let Some(functions) = lists.remove(&DECLS_TO_CHECK_FOR_DEFERRED_DIAGS) else { return };
-    if let Some(emitted) = lists.get(&EAGERLY_DESERIALIZED_DECLS) {
-        overwrite(
-            bytes,
-            emitted.values_position,
-            &in_source_order(&emitted.values, &functions.values),
-        );
+    let mut lists: HashMap<u64, (Vec<u64>, Unabbreviated)> = records
+        .filter_map(|it| Some((it.code()?, (it.operands().into(), it.unabbreviated?))))
+        .collect();
+    let Some((functions, place)) = lists.remove(&DECLS_TO_CHECK_FOR_DEFERRED_DIAGS) else { return };
+    if let Some((emitted, place)) = lists.get(&EAGERLY_DESERIALIZED_DECLS) {
+        overwrite(bytes, place.values_position, &in_source_order(emitted, &functions));
     }
     // For HIP, clang deserializes every function in the header to check for deferred errors. That
     // takes a third of a small compile, and our headers are verified to have none. Giving the list
     // an unknown record code of the same length makes clang skip it.
-    overwrite(bytes, functions.code_position, &[DECLS_TO_CHECK_FOR_DEFERRED_DIAGS + 512]);
+    overwrite(bytes, place.code_position, &[DECLS_TO_CHECK_FOR_DEFERRED_DIAGS + 512]);
 }
 
 /// A header lists its eagerly emitted declarations in lookup table order, which would reorder the

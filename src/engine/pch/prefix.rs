@@ -17,10 +17,6 @@ use crate::job::{Action, ActionKind, ClangVersion, DataKind, Input, Job, Languag
 use crate::recipe::BUILTIN_HEADER;
 use crate::util::Text;
 
-/// The shortcut edits clang's own file format, and is checked on one kernel only. So it is used only
-/// with the versions that the differential tests compare.
-const TESTED_CLANGS: [u32; 4] = [15, 19, 21, 22];
-
 /// Stands for the job's own directories. Any search that would have reached those shows in the
 /// manifest as a path below this one.
 const SENTINEL_DIR: &str = "/./.";
@@ -40,7 +36,7 @@ impl<'a> Prefix<'a> {
         let job = &request.job;
         let action = job.actions.first().filter(|action| {
             action.kind.runs_front_end()
-                && TESTED_CLANGS.contains(&clang.major)
+                && clang.is_tested()
                 && is_plain(job, action)
                 && !merges_overloads(action, clang)
         })?;

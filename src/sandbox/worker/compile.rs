@@ -7,7 +7,9 @@ use std::os::fd::OwnedFd;
 use bstr::ByteSlice;
 use rustix::process::{self, Pid, Signal};
 
-use super::{confine, events, faults, prefault, side_outputs, variables, watch};
+use super::{
+    confine, events, faults, libraries, prefault, side_outputs, streams, variables, watch,
+};
 use crate::comgr::numbering::all_data_kinds;
 use crate::comgr::{Comgr, DataSet, Status};
 use crate::job::{Action, ActionKind, DataKind, Input, Job, Language};
@@ -56,7 +58,7 @@ fn run_job(comgr: &Comgr, dir: &JobDir, is_first: bool) -> Result<JobSpec, Failu
         side_outputs::start(dir, &spec);
         confine::confine(dir.0, &spec)?;
     }
-    run_actions(comgr, &spec.job, inputs, dir)?;
+    run_actions(comgr, &spec, inputs, dir)?;
     Ok(spec)
 }
 
@@ -106,10 +108,11 @@ fn read_inputs<'a>(comgr: &'a Comgr, job: &Job, dir: &JobDir) -> Result<DataSet<
 
 fn run_actions<'a>(
     comgr: &'a Comgr,
-    job: &Job,
+    spec: &JobSpec,
     mut data: DataSet<'a>,
     dir: &JobDir,
 ) -> Result<(), Failure> {
+    let job = &spec.job;
     let mut written = 0;
     for (index, action) in job.actions.iter().enumerate() {
         let mut action = action.clone();
@@ -119,7 +122,18 @@ fn run_actions<'a>(
 
         events::send(&Event::Began(index));
         watch::set_in_driver(true);
-        data = comgr.run(&action, job.language, &job.target, &data)?;
+        let symbols = spec.library_symbols.as_ref();
+        let symbols = symbols.filter(|_| action.kind == ActionKind::CompileWithDeviceLibs);
+        symbols.iter().try_for_each(|symbols| libraries::start(job, symbols, dir))?;
+        let ran = comgr.run(&action, job.language, &job.target, &data, symbols.is_some());
+        streams::flush();
+        data = ran?;
+        if symbols.is_some() {
+            let linked = data.all(DataKind::Bitcode)?.first().map(|it| it.bytes()).transpose()?;
+            if !libraries::finish(&linked.unwrap_or_default()) {
+                return Err(Status::Error.into());
+            }
+        }
 
         let kinds = match action.kind.output() {
             Some(kind) if data.all(kind)?.is_empty() => return Err(Status::Error.into()),

@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use rustix::process::{Resource, Signal, getrlimit};
 
-use super::{events, leave};
+use super::{events, leave, streams};
 use crate::sandbox::protocol::{Event, Fault, STACK_SIZE};
 use crate::sandbox::verdict::FAULT_SIGNALS;
 
@@ -147,6 +147,7 @@ extern "C" fn send_backtrace() {
         *count += 1;
         (*count == MAX_FRAMES).into()
     }
+    streams::flush();
     // SAFETY: the counter outlives the walk.
     unsafe { _Unwind_Backtrace(visit, &mut 0) };
 }

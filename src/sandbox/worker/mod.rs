@@ -10,6 +10,7 @@ mod faults;
 mod fork_server;
 mod hooks;
 mod imports;
+mod libraries;
 mod prefault;
 mod side_outputs;
 mod streams;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bstr::ByteSlice;
 
-use super::events;
+use super::{events, libraries};
 use crate::deps::{FileOp, Uncacheable};
 use crate::job::{Job, Language};
 use crate::sandbox::protocol::{Event, JobSpec};
@@ -73,6 +73,15 @@ pub fn query(op: FileOp, path: &CStr) -> Option<&'static CStr> {
     // Files in our own directory are determined by the job. But `#include "../../../../x.h"` is
     // also tried from comgr's directory, and must not find unrelated files near ours.
     if let (None, Ok(relative)) = (stub, path.as_path().strip_prefix(&watch.own_dir)) {
+        if watch.is_watched
+            && !IS_IN_DRIVER.load(Relaxed)
+            && let Some((_, beside)) = Text::from(relative).split_once_str("/input/")
+        {
+            events::send(&Event::BesideSource(beside.into()));
+        }
+        if op == FileOp::Read {
+            libraries::before_reading(&path);
+        }
         return climbs_out(relative).then_some(c"");
     }
     let by_driver = IS_IN_DRIVER.load(Relaxed);
@@ -91,7 +100,7 @@ pub fn query(op: FileOp, path: &CStr) -> Option<&'static CStr> {
 
 /// Before each compile, comgr writes out all its device libraries, of which a job reads few.
 pub fn is_never_read(path: &CStr) -> bool {
-    let name = path.to_bytes().rsplit_once_str("/rocm/amdgcn/bitcode/").map(|(_, name)| name);
+    let name = path.to_bytes().rsplit_once_str(libraries::DIR).map(|(_, name)| name);
     let Some((name, watch)) = name.zip(current()) else { return false };
     match name.strip_prefix(b"oclc_isa_version_") {
         Some(name) => watch.isa_library.as_ref().is_some_and(|own| name != own.as_bytes()),

@@ -1,0 +1,63 @@
+//! Starts a program's compile on an idle core while its IR is still being looked up, if the last lookup
+//! for that source failed. A hit cancels the compile.
+
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
+
+use super::IrLookup;
+use crate::engine::{Error, Finished, Request};
+use crate::sandbox::Run;
+use crate::util::Digest;
+use crate::util::parallel::both;
+
+const MAX_REMEMBERED: usize = 1_024;
+
+#[derive(Default)]
+pub struct Race {
+    /// The similar keys whose last front end led to no hit.
+    missed: Mutex<HashSet<Digest>>,
+}
+
+pub enum Raced {
+    Hit(Finished),
+    Compiled(Run),
+}
+
+impl Race {
+    pub fn run(
+        &self,
+        lookup: &mut IrLookup,
+        find: impl FnOnce(&mut IrLookup) -> Result<Option<Finished>, Error>,
+        compile: impl Fn(&Request) -> Result<Run, Error> + Sync,
+    ) -> Result<Raced, Error> {
+        let (request, similar) = (lookup.request, lookup.similar);
+        let has_missed = similar.is_some_and(|it| self.missed.lock().remove(&it));
+        let (early, hit) =
+            if has_missed && request.options.is_call && lookup.runner.idle_cores() > 1 {
+                let mut early = request.clone();
+                early.options.cancel = request.options.cancel.child();
+                let find_or_cancel = || {
+                    let hit = find(lookup);
+                    if !matches!(hit, Ok(None)) {
+                        early.options.cancel.cancel();
+                    }
+                    hit
+                };
+                both(|| Some(compile(&early)), find_or_cancel)
+            } else {
+                (None, find(lookup))
+            };
+        if let Some(hit) = hit? {
+            return Ok(Raced::Hit(hit));
+        }
+        if lookup.has_run_front_end {
+            let mut missed = self.missed.lock();
+            if missed.len() == MAX_REMEMBERED {
+                missed.clear();
+            }
+            missed.extend(similar);
+        }
+        early.unwrap_or_else(|| lookup.beside(|| compile(request))).map(Raced::Compiled)
+    }
+}
