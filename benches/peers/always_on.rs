@@ -79,9 +79,7 @@ pub fn resnet50() -> Option<()> {
         let mut rig = project.rig(&["jit", &cache, GFX90A, &workload("resnet50.txt")]);
         seconds(rig.args(wrapper))
     };
-    // This builds the rig.
-    project.write("empty.txt", "");
-    Ran::of(&mut project.rig(&["jit", "unused", GFX90A, "empty.txt"])).exits(0);
+    crate::prewarm::build_rig(&project);
     compare(
         "ResNet-50's second run under run, empty MIOpen cache",
         "MIOpen alone, cold",

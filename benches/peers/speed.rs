@@ -77,7 +77,7 @@ pub fn new_kernel() -> Option<()> {
 pub fn many_kernels() -> Option<()> {
     let project = Project::without_store(Comgr::V2_8)?;
     let (client, kernels) = (project.hiprtc_client(), small_kernels(&project, 40));
-    compare("40 small kernels, empty store", "hiprtc in a loop", 5, |round| {
+    compare("40 small kernels, empty store", "hiprtc in a loop", 7, |round| {
         let ours =
             time(&project, &format!("{PROGRAM} build {kernels} {TARGET} --store store-{round}"));
         (ours, time(&project, &format!("{client} 1 {kernels} {TARGET}")))
@@ -147,7 +147,7 @@ pub fn run_without_header() -> Option<()> {
         project.comgr_client(&[]),
         Vec::from_iter(names).join(" ")
     );
-    compare("40 cold kernels with no header under run", "no sandbox", 7, |round| {
+    compare("40 cold kernels with no header under run", "no sandbox", 15, |round| {
         (
             time(&project, &format!("{PROGRAM} run --store store-{round} -- {peer}")),
             time(&project, &peer),
@@ -166,6 +166,31 @@ pub fn run_warm() -> Option<()> {
     time(&project, &under_run("warm", &line));
     compare("12 warm compiles under run, comgr 2.4", "plain hiprtc", 11, |_| {
         (time_inside(&project, &under_run("warm", &line)), time_inside(&project, &line))
+    });
+    Some(())
+}
+
+/// hiprtc gives such a program another name in each run.
+pub fn run_nameless() -> Option<()> {
+    let project = Project::without_store(Comgr::V2_8)?;
+    let line = format!("{} 1 {} as= {TARGET}", project.hiprtc_client(), small_kernels(&project, 12));
+    time(&project, &under_run("warm", &line));
+    compare("12 warm compiles of programs with no name under run", "plain hiprtc", 7, |_| {
+        (time_inside(&project, &under_run("warm", &line)), time_inside(&project, &line))
+    });
+    Some(())
+}
+
+pub fn variant() -> Option<()> {
+    let project = Project::without_store(Comgr::Rocm7_2)?;
+    fs::copy(corpus("hip/gemm_variants.hip"), project.path("gemm.hip")).unwrap();
+    let flags = |number: usize| format!("{TARGET} -O3 -DTILE={} -DALPHA={number}", 4 + number);
+    let ours = |number| time(&project, &format!("{PROGRAM} build gemm.hip {}", flags(number)));
+    let (first, second) = (ours(0), ours(1));
+    println!("  the first variant took {first:.2} s, and the second {second:.2} s");
+    compare("one more variant with the system's headers, ROCm 7.2", "hipcc", 15, |round| {
+        let peer = format!("hipcc --cuda-device-only -c gemm.hip {}", flags(2 + round));
+        (ours(2 + round), time(&project, &peer))
     });
     Some(())
 }

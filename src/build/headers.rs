@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::scan::SourceScan;
-use crate::recipe::hiprtc_options;
+use crate::recipe::{SYSTEM_WRAPPER, hiprtc_options};
 use crate::toolchain::{BuiltinHeader, SystemHeaders};
 use crate::util::Text;
 
@@ -21,9 +21,6 @@ pub enum Headers {
     /// No HIP header, as with -nogpuinc
     None,
 }
-
-/// The clang header that hipcc includes before every source.
-const SYSTEM_WRAPPER: &str = "__clang_hip_runtime_wrapper.h";
 
 /// The built-in header already contains these, so they are replaced by empty files.
 const BUILT_IN: [&str; 8] = [

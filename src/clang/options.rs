@@ -168,6 +168,12 @@ impl Job {
     }
 }
 
+/// Defines the macro as a paste that the preprocessor rejects wherever it is expanded, even in a pragma or
+/// an argument that is then stringified. No safe option turns that error off, and no macro can change it.
+pub fn unexpandable_macro(name: &[u8]) -> Text {
+    Text::concat(&[b"-D", name, b"=.##+"])
+}
+
 /// Whether the last of these options is an `on` option, or `None` if none is given.
 pub fn switch(options: &[Text], on: &[&str], off: &[&str]) -> Option<bool> {
     let among = |flag: &Text, names: &[&str]| names.iter().any(|name| flag == *name);

@@ -17,7 +17,7 @@ use crate::build::{
     Batch, DependencyFiles, HipccOutput, Layout, Plan, Planner, Settings, Source, SourceKind, Unit,
     count_values, is_dir,
 };
-use crate::engine::{Engine, Request};
+use crate::engine::{Engine, MANY_JOBS, Request};
 use crate::job::{Product, Shortcuts, Target};
 use crate::miopen::{KernelPlanner, Miopen};
 use crate::recording::ReplayOptions;
@@ -26,8 +26,6 @@ use crate::util::parallel::available_cores;
 use crate::util::{Shard, Text};
 use loaded::{Compiler, Loaded};
 use report::Reporter;
-
-const MANY_FILES: usize = 8;
 
 /// Compile kernels to code objects
 ///
@@ -120,7 +118,7 @@ impl Build {
             return Err(Failure::usage("no FILE was given to build"));
         }
         (settings.links, settings.output) = (self.link, self.output.as_ref().map(Text::from));
-        settings.options.is_one_of_many = self.files.len() >= MANY_FILES;
+        settings.options.is_one_of_many = self.files.len() >= MANY_JOBS;
         if settings.flags.dependencies.listed.is_some()
             && (self.miopen.is_some() || self.compile_commands.is_some())
         {

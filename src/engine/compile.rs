@@ -15,7 +15,7 @@ use super::runner::Runner;
 use super::{CompileOptions, Error, Finished, Overlay, Request, headers, probe, request, trim};
 use crate::comgr::numbering::Numbering;
 use crate::deps::{Manifest, Uncacheable};
-use crate::job::{Input, Job, Record};
+use crate::job::{Input, Job, Record, Shortcut};
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
 use crate::store::{Counter, Reach, Store};
 use crate::toolchain::{BuiltinHeader, Hip, Toolchain};
@@ -223,7 +223,11 @@ impl Engine {
             return self.runner.run(request.task());
         }
         match Precompiler::new(&self.runner, &self.cache).run(request, None)? {
-            Some(run) if run.is_final() => Ok(run),
+            Some(run)
+                if run.is_final() || !run.shortcuts.contains(&Shortcut::PrecompiledHeader) =>
+            {
+                Ok(run)
+            }
             Some(_) => self.runner.run(request.task()),
             None => trim::run(&self.runner, self.store(), request),
         }

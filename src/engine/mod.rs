@@ -34,5 +34,5 @@ pub use pool::EnginePool;
 pub use port::Port;
 pub use probe::{digest_of, known_libraries, library_version};
 pub use replay::Replay;
-pub use request::{CompileOptions, Request};
+pub use request::{CompileOptions, MANY_JOBS, Request};
 pub use temps::Temps;

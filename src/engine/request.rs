@@ -11,6 +11,9 @@ use crate::sandbox::Task;
 use crate::util::file_system::identity;
 use crate::util::{CancelToken, Contents, Text};
 
+/// From this many on, see [`CompileOptions::is_one_of_many`].
+pub const MANY_JOBS: usize = 8;
+
 /// How to run a job. None of this is part of its key.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct CompileOptions {

@@ -9,7 +9,7 @@ use super::call::{Bypass, Call, DataObject, Reply};
 use super::libraries::Libraries;
 use super::rescue::{Rescue, rescue};
 use super::{CallOptions, Captured, Event, caller, placeholders, wire};
-use crate::clang::options::groups;
+use crate::clang::options::{Group, groups};
 use crate::comgr::numbering::{self, ERROR, LOG, Numbering, SUCCESS};
 use crate::engine::{self, CompileOptions, Engine, EnginePool, Finished, Overlay, Request};
 use crate::job::{Outcome, Output, SideOutput, SidePlace};
@@ -130,6 +130,9 @@ impl Handler {
             compile_options,
             engine.recent(),
         )?;
+        let is_miopens =
+            |it: Group| it.macro_name().is_some_and(|name| name.starts_with(b"MIOPEN_"));
+        request.options.is_one_of_many = request.job.groups().any(is_miopens);
         if let Some(captured) = &self.captured {
             captured.note_toolchain(toolchain);
             request.job = captured.harmless(request.job);

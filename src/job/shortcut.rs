@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Shortcut {
-    /// hiprtc's built-in header was precompiled.
+    /// hiprtc's built-in header, or the system's HIP headers, were precompiled.
     PrecompiledHeader,
     /// The result is another job's, whose front end wrote the same IR. Stores of version 1 have the
     /// other two names.

@@ -1,10 +1,12 @@
 //! Builds every task of a worklist, the longest jobs first.
 
+use std::cell::Cell;
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::engine::{Finished, Request};
+use crate::engine::{Finished, MANY_JOBS, Request};
+use crate::job::Language;
 use crate::miopen::{
     Defect, Error, Gpu, KernelPlanner, Key, Keys, Row, Task, Worklist, check_target,
 };
@@ -39,8 +41,15 @@ impl<'a> Builder<'a> {
 
     /// A failed kernel does not stop the others. An environment error ends the run.
     pub fn run(&self, mut report: impl FnMut(Report)) -> Result<(), Error> {
-        let cost = |task: &Task| Ok::<_, Error>(self.request(task)?.map_or(0, |it| it.cost()));
+        let hip_kernels = Cell::new(0);
+        let cost = |task: &Task| {
+            let request = self.request(task)?;
+            let is_hip = request.as_ref().is_some_and(|it| it.job.language == Some(Language::Hip));
+            hip_kernels.update(|count| count + usize::from(is_hip));
+            Ok::<_, Error>(request.map_or(0, |it| it.cost()))
+        };
         let (tasks, total) = self.worklist.by_cost(cost)?;
+        let are_many = hip_kernels.get() >= MANY_JOBS;
         let started = Instant::now();
         let mut spent = 0;
         let mut fault = None;
@@ -48,7 +57,7 @@ impl<'a> Builder<'a> {
         let tasks = self.asking_ahead(tasks).take_while(|_| !has_failed.load(Ordering::Relaxed));
         let work = |task: rusqlite::Result<Task>| {
             let task = task?;
-            self.build(&task).map(|ending| (task, ending))
+            self.build(&task, are_many).map(|ending| (task, ending))
         };
         in_parallel(tasks, self.threads, work, |done| match done {
             Ok((task, ending)) => {
@@ -86,9 +95,10 @@ impl<'a> Builder<'a> {
         self.planner.request_for(&task.key, &self.gpus[task.gpu])
     }
 
-    fn build(&self, task: &Task) -> Result<KernelOutcome, Error> {
+    fn build(&self, task: &Task, is_one_of_many: bool) -> Result<KernelOutcome, Error> {
         let Some(mut request) = self.request(task)? else { return Ok(KernelOutcome::NoSource) };
         request.options.expects_similar = task.has_siblings;
+        request.options.is_one_of_many = is_one_of_many;
         let finished = self.planner.engine.compile(&request)?;
         if let Some(object) = &finished.result {
             if let Err(defect) = check_target(object, &self.gpus[task.gpu].running_target()) {

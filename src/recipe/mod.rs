@@ -169,6 +169,9 @@ pub fn unit_id(unit: Digest) -> Text {
 /// The name under which hiprtc passes its built-in header.
 pub const BUILTIN_HEADER: &str = "hiprtc_runtime.h";
 
+/// The clang header that hipcc includes before every source.
+pub const SYSTEM_WRAPPER: &str = "__clang_hip_runtime_wrapper.h";
+
 /// What hiprtc adds to compile against its built-in header.
 pub fn hiprtc_options(HipVersion { major, minor, patch }: HipVersion) -> Vec<Text> {
     Text::words(&format!(

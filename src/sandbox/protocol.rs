@@ -86,6 +86,8 @@ pub struct JobSpec {
     pub skips_unused_libraries: bool,
     /// If given, the device libraries are trimmed to these symbols and those that the inputs name.
     pub library_symbols: Option<BTreeSet<Text>>,
+    /// Whether to note, for the spare workers, which parts of the libraries were used.
+    pub notes_used_memory: bool,
     /// Whether to wait for the kernel's next stage after a success.
     pub awaits_next_stage: bool,
 }

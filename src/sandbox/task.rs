@@ -123,7 +123,9 @@ impl Server {
         history: Option<History>,
         task: Task,
     ) -> Result<Run, Error> {
-        let lay_out = |dir: &Path| task.lay_out(&JobDir(dir)).map_err(Error::temporary_dir);
+        let is_sample = task.takes_spare && self.standby.lock().is_sample();
+        let lay_out =
+            |dir: &Path| task.lay_out(&JobDir(dir), is_sample).map_err(Error::temporary_dir);
         let seat = match seat {
             Some(seat) => {
                 lay_out(seat.dir.path())?;
@@ -314,7 +316,7 @@ impl<'a> Task<'a> {
         }
     }
 
-    fn lay_out(&self, dir: &JobDir) -> io::Result<()> {
+    fn lay_out(&self, dir: &JobDir, notes_used_memory: bool) -> io::Result<()> {
         let mut overlay = match self.replay {
             Some(manifest) => self.lay_out_replay(manifest, dir)?,
             None => Vec::new(),
@@ -340,6 +342,7 @@ impl<'a> Task<'a> {
             is_watched: self.is_recorded,
             skips_unused_libraries: self.skips_unused_libraries,
             library_symbols: self.library_symbols.cloned(),
+            notes_used_memory,
             awaits_next_stage: self.settings().is_some() && has_later_stage(self.job),
         };
         fs::write(dir.spec(), serde_json::to_vec(&spec)?)

@@ -5,16 +5,12 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 
-use crate::clang::options::{Group, groups};
+use crate::clang::options::{Group, groups, unexpandable_macro};
 use crate::job::Job;
 use crate::util::Text;
 
 /// Where Linux puts a process's heap, libraries and stack.
 const ADDRESSES: Range<u64> = 0x5500_0000_0000..0x8000_0000_0000;
-
-/// The preprocessor rejects this paste wherever the macro is expanded, even in a pragma or an argument
-/// that is then stringified. No safe option turns that error off, and no macro can change it.
-const UNEXPANDABLE: &[u8] = b".##+";
 
 /// The names of the macros whose values look like addresses.
 pub fn with_addresses(job: &Job) -> Vec<Text> {
@@ -34,7 +30,7 @@ pub fn unexpandable(job: &Job, names: &[Text]) -> Option<Job> {
     for group in groups(&action.options) {
         match group.macro_name().map(Text::from).filter(|name| names.contains(name)) {
             Some(name) if is_plain_definition(group) && !replaced.contains(&name) => {
-                options.push(Text::concat(&[b"-D", &name, b"=", UNEXPANDABLE]));
+                options.push(unexpandable_macro(&name));
                 replaced.push(name);
             }
             Some(_) => return None,

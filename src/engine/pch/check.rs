@@ -72,6 +72,13 @@ pub fn checked_header(runner: &Runner, request: &Request) -> Result<Run, Refusal
     is_sound.then_some(run).ok_or(Refusal::Unsound)
 }
 
+/// For a header whose users are checked one by one.
+pub fn unchecked_header(runner: &Runner, request: &Request) -> Result<Run, Refusal> {
+    let run = runner.run(request.task())?;
+    quiet_result(&run)?;
+    run.manifest.uncacheable.is_none().then_some(run).ok_or(Refusal::Unsound)
+}
+
 /// The IR of a kernel that follows the header's text, provided that clang deferred no error.
 fn ir_without_deferred_errors(runner: &Runner, request: &Request) -> Result<Vec<u8>, Refusal> {
     let callees = Probe { source: &[CALLEES], is_header: true, ..Probe::default() };

@@ -1,27 +1,36 @@
-//! Compiles with hiprtc's built-in header precompiled, when that is faster and gives the same
-//! result.
+//! Compiles with hiprtc's built-in header or the system's HIP headers precompiled, when that is faster
+//! and gives the same result.
 
 mod check;
 pub mod patch;
 mod prefix;
+mod reach;
+mod system;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
+use tracing::debug;
 
 use super::cache::Cache;
 use super::runner::Runner;
 use super::{Error, Request};
-use crate::clang::log;
+use crate::clang::{ir, log};
 use crate::deps::{FileState, Manifest};
-use crate::job::{Outcome, Record, Shortcut};
+use crate::job::{Outcome, Product, Record, Shortcut};
 use crate::sandbox::{Run, Task, WORKSPACE_PREFIX};
 use crate::store::{MemoKind, Reach};
-use check::{Refusal, checked_header};
+use crate::util::parallel::both;
+use check::{Refusal, checked_header, unchecked_header};
 use prefix::Prefix;
 
 const STATES: MemoKind<HeaderState> = MemoKind::new("precompiled header");
+/// By the ID of the system's headers' job: the functions that compiles from text have reached.
+const SOUND_FUNCTIONS: MemoKind<BTreeSet<u64>> = MemoKind::new("sound functions");
+/// Past this many, the set starts again.
+const MAX_FUNCTIONS: usize = 20_000;
 
 /// The memo for a header that is not in the store.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -42,15 +51,19 @@ impl<'a> Precompiler<'a> {
         Self { runner, cache }
     }
 
-    /// Returns `None` if the job must run without our header. For `replay`, see [`Task::replay`].
+    /// Returns `None` if the job must run without our header. A run that has no shortcut was made without
+    /// it already. For `replay`, see [`Task::replay`].
     pub fn run(&self, request: &Request, replay: Option<&Manifest>) -> Result<Option<Run>, Error> {
         let (clang, store) = (self.runner.toolchain().compiler.clang, self.cache.store());
         let is_allowed = request.may_take(Shortcut::PrecompiledHeader);
         let Some(mut prefix) = is_allowed.then(|| Prefix::of(request, clang)).flatten() else {
             return Ok(None);
         };
+        if prefix.is_system() && !system::is_variant(store, request)? {
+            return Ok(None);
+        }
         let header = loop {
-            let header = match self.header(&prefix.header_request())? {
+            let header = match self.header(&prefix)? {
                 Some(header) if !prefix::searches(&header.manifest) => header,
                 // The header may need a file from the job's own directories.
                 _ if prefix.add_search_dirs() => continue,
@@ -69,13 +82,59 @@ impl<'a> Precompiler<'a> {
         let Some(file) = header.result().and_then(|it| store.unpacked(it, patch::prepare)) else {
             return Ok(None);
         };
-        let job = prefix.job_with(&file);
-        let task = Task { job: &job, replay, trusted_file: Some(&file), ..request.task() };
-        let mut run = match self.runner.run(task) {
-            // The job may need less memory without the header.
-            Err(Error::Sandbox(error)) if error.is_limit() => return Ok(None),
-            other => other?,
+        let (job, contents) = &prefix.job_with(&file);
+        let task = Task { job, contents, replay, trusted_file: Some(&file), ..request.task() };
+        let faster = || self.run_with(&header, task);
+        let ran = match prefix.is_system() {
+            true => {
+                self.without_lost_errors(&header, task, faster, Task { replay, ..request.task() })
+            }
+            false => faster(),
         };
+        match ran {
+            // The job may need less memory without the header.
+            Err(Error::Sandbox(error)) if error.is_limit() => Ok(None),
+            other => other,
+        }
+    }
+
+    /// A job that reaches a new function of the system's headers is compiled from text, and later jobs may
+    /// reach that function if both ways gave the same.
+    fn without_lost_errors(
+        &self,
+        header: &Record,
+        task: Task,
+        faster: impl FnOnce() -> Result<Option<Run>, Error>,
+        from_text: Task,
+    ) -> Result<Option<Run>, Error> {
+        let (reached, faster) =
+            both(|| reach::reached(self.runner, task, &header.manifest), faster);
+        let Some(faster) = faster? else { return Ok(None) };
+        // A file may have changed between the two.
+        let has_same_files = |it: &reach::Reached| {
+            it.manifest.files().all(|read| faster.manifest.files().any(|other| other == read))
+        };
+        let Some(reached) = reached?.filter(has_same_files).filter(|_| faster.is_final()) else {
+            return Ok(None);
+        };
+        let memo = self.cache.store().memo(SOUND_FUNCTIONS, &header.id());
+        if faster.outcome != Outcome::Ok
+            || memo.get()?.is_some_and(|it| it.is_superset(&reached.functions))
+        {
+            return Ok(Some(faster));
+        }
+        let plain = self.runner.run(from_text)?;
+        let is_same = are_same(&faster, &plain, task.job.product());
+        debug!(is_same, "compiled from text, since it reaches a new function of the headers");
+        if is_same {
+            let known = memo.get()?.filter(|it| it.len() < MAX_FUNCTIONS).unwrap_or_default();
+            memo.set(&(&known | &reached.functions))?;
+        }
+        Ok(Some(plain))
+    }
+
+    fn run_with(&self, header: &Record, task: Task) -> Result<Option<Run>, Error> {
+        let mut run = self.runner.run(task)?;
         // A diagnostic note in the header would name the temporary directory that it was built in,
         // and one in a macro from the options would have another line number.
         let said = log::diagnostics(&run.log);
@@ -84,13 +143,14 @@ impl<'a> Precompiler<'a> {
             return Ok(None);
         }
         run.shortcuts.insert(Shortcut::PrecompiledHeader);
-        forget_origin(&mut run.manifest, &file);
+        task.trusted_file.iter().for_each(|file| forget_origin(&mut run.manifest, file));
         // Writing a precompiled header stats the root directory.
-        run.manifest.include(&header.manifest, |it| it.path != *"/", &request.working_dir);
+        run.manifest.include(&header.manifest, |it| it.path != *"/", task.working_dir);
         Ok(Some(run))
     }
 
-    fn header(&self, request: &Request) -> Result<Option<Record>, Error> {
+    fn header(&self, prefix: &Prefix) -> Result<Option<Record>, Error> {
+        let request = &prefix.header_request();
         let (key, store) = (self.cache.key(request), self.cache.store());
         if let Some(record) = self.cache.stored_success(request, key)? {
             return Ok(Some(record));
@@ -100,7 +160,7 @@ impl<'a> Precompiler<'a> {
             return Ok(None);
         }
         match memo.get_or_set(&HeaderState::SeenOnce)? {
-            None if !request.options.is_one_of_many => return Ok(None),
+            None if !request.options.is_one_of_many && !prefix.is_system() => return Ok(None),
             Some(HeaderState::Useless) => return Ok(None),
             _ => {}
         }
@@ -111,7 +171,8 @@ impl<'a> Precompiler<'a> {
         if memo.get()? == Some(HeaderState::Useless) {
             return Ok(None);
         }
-        match checked_header(self.runner, request) {
+        let make = if prefix.is_system() { unchecked_header } else { checked_header };
+        match make(self.runner, request) {
             Ok(run) => {
                 Ok(Some(self.cache.keep(request, key, run, Reach::Local, |_, _| None)?.record))
             }
@@ -123,6 +184,13 @@ impl<'a> Precompiler<'a> {
             Err(Refusal::Error(error)) => Err(error),
         }
     }
+}
+
+fn are_same(one: &Run, other: &Run, product: Option<Product>) -> bool {
+    let is_same_result = one.result().zip(other.result()).is_some_and(|(one, other)| {
+        one == other || (product == Some(Product::Ir) && ir::digest(one) == ir::digest(other))
+    });
+    is_same_result && log::diagnostics(&one.log) == log::diagnostics(&other.log)
 }
 
 /// clang stats the directory that a header was built in, and the one that contains it. The result

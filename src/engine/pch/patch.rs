@@ -19,7 +19,7 @@ pub fn prepare(bytes: &mut [u8]) {
         overwrite(bytes, place.values_position, &in_source_order(emitted, &functions));
     }
     // For HIP, clang deserializes every function in the header to check for deferred errors. That
-    // takes a third of a small compile, and our headers are verified to have none. Giving the list
+    // takes a third of a small compile, and a precompiled header has lost them anyway. Giving the list
     // an unknown record code of the same length makes clang skip it.
     overwrite(bytes, place.code_position, &[DECLS_TO_CHECK_FOR_DEFERRED_DIAGS + 512]);
 }

@@ -1,5 +1,4 @@
-//! Splits a job into hiprtc's built-in header and the rest. The system's HIP headers are never
-//! precompiled, since they have errors that clang defers.
+//! Splits a job into its header and the rest. The header is hiprtc's built-in one, or the system's.
 //!
 //! comgr does not validate precompiled headers, so the header's job keeps every option except those
 //! known not to affect it.
@@ -9,13 +8,14 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use crate::clang::options::{Group, groups};
+use super::system::{self, Split};
+use crate::clang::options::{Group, groups, unexpandable_macro};
 use crate::clang::scan::{has_name, without_comments};
 use crate::deps::Manifest;
 use crate::engine::Request;
-use crate::job::{Action, ActionKind, ClangVersion, DataKind, Input, Job, Language};
-use crate::recipe::BUILTIN_HEADER;
-use crate::util::Text;
+use crate::job::{Action, ActionKind, ClangVersion, DataKind, Input, Job, Language, Product};
+use crate::recipe::{BUILTIN_HEADER, SYSTEM_WRAPPER};
+use crate::util::{Contents, Text};
 
 /// Stands for the job's own directories. Any search that would have reached those shows in the
 /// manifest as a path below this one.
@@ -29,6 +29,10 @@ pub struct Prefix<'a> {
     /// The command-line macros that may affect the header.
     macros: BTreeSet<&'a [u8]>,
     has_search_dirs: bool,
+    /// How many `-include` options the header covers.
+    forced: usize,
+    /// Set for the system's headers.
+    source: Option<Split>,
 }
 
 impl<'a> Prefix<'a> {
@@ -40,21 +44,28 @@ impl<'a> Prefix<'a> {
                 && is_plain(job, action)
                 && !merges_overloads(action, clang)
         })?;
-        let first = groups(&action.options).find_map(|group| group.value_of("-include"))?;
-        let builtin =
-            job.inputs.iter().find(|it| it.name == *BUILTIN_HEADER && *it.name == *first)?;
+        let forced =
+            Vec::from_iter(groups(&action.options).filter_map(|it| it.value_of("-include")));
+        let (inputs, macros) = Default::default();
         let mut prefix = Self {
             request,
             action,
-            inputs: Vec::new(),
-            macros: BTreeSet::new(),
+            inputs,
+            macros,
             has_search_dirs: false,
+            forced: 1,
+            source: None,
         };
         // Reserved names belong to the header, and HIP's macros never vary.
         prefix.macros = prefix
             .all_macros()
             .filter(|name| name.starts_with(b"__") || name.starts_with(b"HIP_"))
             .collect();
+        if *forced.first()? == SYSTEM_WRAPPER.as_bytes() {
+            return prefix.with_system_headers(&forced[1..]);
+        }
+        let builtin =
+            job.inputs.iter().find(|it| it.name == *BUILTIN_HEADER && *it.name == *forced[0])?;
         let mut pending = vec![builtin];
         while let Some(input) = pending.pop() {
             let text = request.contents.get(&input.content)?;
@@ -74,6 +85,37 @@ impl<'a> Prefix<'a> {
         Some(prefix)
     }
 
+    fn with_system_headers(mut self, forced: &[&[u8]]) -> Option<Self> {
+        let Request { job, contents, .. } = self.request;
+        let [source] = &job.inputs[..] else { return None };
+        (source.path.is_some() && self.action.product() != Some(Product::Preprocessed))
+            .then_some(())?;
+        let text = contents.get(&source.content)?;
+        let installed = forced.iter().take_while(|name| system::is_installed(name)).count();
+        self.forced += installed;
+        self.source = Some(match installed == forced.len() {
+            true => system::split(text),
+            false => Split { includes: Vec::new(), rest: text.into() },
+        });
+        self.has_search_dirs = true;
+        // The header gets any other macro with a value that cannot be expanded.
+        let is_single_value = |name: &[u8]| {
+            let own = groups(&self.action.options).filter(|it| it.macro_name() == Some(name));
+            matches!(Vec::from_iter(own)[..], [only]
+                if only.value_of("-D").is_some_and(|it| !it[name.len()..].starts_with(b"(")))
+        };
+        let is_for_header =
+            |name: &&[u8]| name.starts_with(b"_") || name == b"NDEBUG" || !is_single_value(name);
+        let for_header = Vec::from_iter(self.all_macros().filter(is_for_header));
+        self.macros.extend(for_header);
+        self.add_macros_named_in(&[]);
+        Some(self)
+    }
+
+    pub fn is_system(&self) -> bool {
+        self.source.is_some()
+    }
+
     fn all_macros(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         groups(&self.action.options).filter_map(Group::macro_name)
     }
@@ -89,11 +131,16 @@ impl<'a> Prefix<'a> {
 
     /// Returns whether any macro was added. One macro's value may name another.
     pub fn add_macros_named_in(&mut self, texts: &[&[u8]]) -> bool {
-        // Token pasting can form a name that appears nowhere in the text.
-        let pastes = texts
-            .iter()
-            .any(|text| text.contains_str("##") && without_comments(text).contains_str("##"));
-        let is_named = |name: &[u8]| pastes || texts.iter().any(|text| has_name(text, name));
+        let has_in_code = |has: &dyn Fn(&[u8]) -> bool| {
+            texts.iter().any(|text| has(text) && has(&without_comments(text)))
+        };
+        // Token pasting can form a name that appears nowhere in the text. The system's headers would then
+        // fail to compile.
+        let pastes = !self.is_system() && has_in_code(&|text| text.contains_str("##"));
+        let is_named = |name: &[u8]| match self.is_system() {
+            true => has_in_code(&|text| has_name(text, name)),
+            false => pastes || texts.iter().any(|text| has_name(text, name)),
+        };
         let named = self.all_macros().filter(|name| !self.macros.contains(name) && is_named(name));
         let (mut pending, before): (Vec<_>, _) =
             (named.chain(self.macros.clone()).collect(), self.macros.len());
@@ -117,7 +164,7 @@ impl<'a> Prefix<'a> {
         let mut forced = 0;
         groups(options).map(move |group| {
             forced += usize::from(group.value_of("-include").is_some());
-            let is_covered_include = group.value_of("-include").is_some() && forced == 1;
+            let is_covered_include = group.value_of("-include").is_some() && forced <= self.forced;
             (
                 group,
                 is_covered_include
@@ -140,7 +187,15 @@ impl<'a> Prefix<'a> {
         let mut options: Vec<Text> = kept.flat_map(|(group, _)| group.0.to_vec()).collect();
         options.extend((!self.has_search_dirs).then(|| format!("-I{SENTINEL_DIR}").into()));
         let mut contents = self.request.contents.clone();
-        let source = Input::named(DataKind::Source, "precompiled-header.hip", contents.add(*b"\n"));
+        let mut text = b"\n".to_vec();
+        if let Some(source) = &self.source {
+            text.extend(&source.includes);
+            for name in BTreeSet::from_iter(self.all_macros()).difference(&self.macros) {
+                options.push(unexpandable_macro(name));
+                text.extend([b"#undef ", *name, b"\n"].concat());
+            }
+        }
+        let source = Input::named(DataKind::Source, "precompiled-header.hip", contents.add(text));
         let job = Job {
             actions: vec![Action::new(ActionKind::CompileToBitcode, &options)],
             inputs: [source].into_iter().chain(self.inputs.iter().copied().cloned()).collect(),
@@ -158,7 +213,7 @@ impl<'a> Prefix<'a> {
 
     /// Macros that the header has seen are not passed again, since it may have redefined them. Its
     /// text stays among the inputs: `__has_include` finds it, and comgr derives the `-cuid` from them.
-    pub fn job_with(&self, header: &Path) -> Job {
+    pub fn job_with(&self, header: &Path) -> (Job, Contents) {
         let rest = self
             .sorted(&self.action.options)
             .filter(|(_, is_covered)| !is_covered)
@@ -167,7 +222,11 @@ impl<'a> Prefix<'a> {
         let own =
             ["-include-pch".into(), header.into(), "-Xclang".into(), "-fno-validate-pch".into()];
         job.actions[0].options = own.into_iter().chain(rest).collect();
-        job
+        let mut contents = self.request.contents.clone();
+        if let Some(source) = &self.source {
+            job.inputs[0].content = contents.add(&source.rest[..]);
+        }
+        (job, contents)
     }
 }
 

@@ -7,9 +7,8 @@ use std::os::fd::OwnedFd;
 use bstr::ByteSlice;
 use rustix::process::{self, Pid, Signal};
 
-use super::{
-    confine, events, faults, libraries, prefault, side_outputs, streams, variables, watch,
-};
+use super::prefault::Prefault;
+use super::{confine, events, faults, libraries, side_outputs, streams, variables, watch};
 use crate::comgr::numbering::all_data_kinds;
 use crate::comgr::{Comgr, DataSet, Status};
 use crate::job::{Action, ActionKind, DataKind, Input, Job, Language};
@@ -29,20 +28,32 @@ enum Failure {
     Io(#[from] io::Error),
 }
 
-pub fn run(comgr: &Comgr, server: Pid, dir: &JobDir, log: OwnedFd, mut orders: File) {
+pub fn run(
+    comgr: &Comgr,
+    server: Pid,
+    dir: &JobDir,
+    log: OwnedFd,
+    mut orders: File,
+    prefault: &Prefault,
+) {
     if let Err(error) = set_up(server, log) {
         return report(Err(error.into()));
     }
-    prefault::until_ordered(&orders);
+    prefault.until_ordered(&orders);
     let mut is_first = true;
     while orders.read_exact(&mut [0]).is_ok() {
         let done = run_job(comgr, dir, std::mem::take(&mut is_first));
         let awaits_next_stage = done.as_ref().is_ok_and(|spec| spec.awaits_next_stage);
+        if done.as_ref().is_ok_and(|spec| spec.notes_used_memory) {
+            // Once the job is done, the worker may be killed at any moment.
+            let _ = prefault.note_used();
+        }
         report(done.map(drop));
         if !awaits_next_stage || orders.write_all(&[0]).is_err() {
-            return;
+            break;
         }
     }
+    events::hang_up();
 }
 
 /// A later job has the first one's variables and confinement.

@@ -15,6 +15,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
+use super::prefault::Prefault;
 use super::{compile, events, faults, hooks, imports, leave, variables};
 use crate::comgr::Comgr;
 use crate::comgr::numbering::Numbering;
@@ -51,7 +52,7 @@ pub fn serve(library: &Path, workspace: &Path) -> io::Result<()> {
     let handshake = loaded.as_ref().map(|(_, handshake)| handshake);
     let served = net::send(control, &serde_json::to_vec(&handshake)?, SendFlags::NOSIGNAL)
         .map_err(io::Error::from)
-        .and_then(|_| loaded.iter().try_for_each(|(comgr, _)| serve_jobs(comgr, control)));
+        .and_then(|_| loaded.iter().try_for_each(|(comgr, it)| serve_jobs(comgr, it, control)));
     // The supervisor would remove it too, but it may have been killed.
     let _ = fs::remove_dir_all(workspace);
     served
@@ -82,7 +83,8 @@ fn load(library: &Path) -> Result<(Comgr, Handshake), String> {
     Ok((comgr, handshake))
 }
 
-fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
+fn serve_jobs(comgr: &Comgr, handshake: &Handshake, control: BorrowedFd) -> io::Result<()> {
+    let prefault = Prefault::new(&handshake.modules)?;
     let mut deaths = child_exits()?;
     let mut children: Vec<Child> = Vec::new();
     loop {
@@ -116,8 +118,9 @@ fn serve_jobs(comgr: &Comgr, control: BorrowedFd) -> io::Result<()> {
                 events::send(&Event::Forked);
                 let dir = JobDir(request.dir.as_path());
                 let (log, orders) = (request.log, File::from(request.orders));
-                faults::without_handlers(|| compile::run(comgr, server, &dir, log, orders));
-                events::hang_up();
+                faults::without_handlers(|| {
+                    compile::run(comgr, server, &dir, log, orders, &prefault)
+                });
                 leave(0);
             }
             -1 => {

@@ -20,7 +20,8 @@ const LARGE: [&[u8]; 3] = [b"opencl.bc", b"ocml.bc", b"ockl.bc"];
 struct Trimming {
     /// Symbols, and the names of functions with all their overloads.
     roots: HashSet<Vec<u8>>,
-    dropped: Vec<Vec<u8>>,
+    /// One symbol in each line.
+    dropped: Vec<u8>,
 }
 
 static TRIMMING: Mutex<Option<Trimming>> = Mutex::new(None);
@@ -40,7 +41,7 @@ pub fn start(job: &Job, symbols: &BTreeSet<Text>, dir: &JobDir) -> io::Result<()
 pub fn finish(result: &[u8]) -> bool {
     let dropped = TRIMMING.lock().take().map(|it| it.dropped).unwrap_or_default();
     let symbols = bitcode::symbols(result).map(BTreeSet::from_iter);
-    symbols.is_some_and(|symbols| dropped.iter().all(|name| !symbols.contains(&name[..])))
+    symbols.is_some_and(|symbols| dropped.lines().all(|name| !symbols.contains(name)))
 }
 
 /// For a path in the worker's own directory. After any failure, the library stays whole.
@@ -53,7 +54,7 @@ pub fn before_reading(path: &Text) {
         })
     {
         roots.extend(imports.into_iter().map(Vec::from));
-        all_dropped.extend(dropped.into_iter().map(Vec::from));
+        dropped.iter().for_each(|name| all_dropped.extend(name.iter().chain(b"\n")));
         let beside = path.as_path().with_extension("trimmed");
         // ext4 writes a file to disk at once if it replaces another.
         let replaced = fs::write(&beside, bytes)

@@ -16,6 +16,12 @@ pub fn workload(name: &str) -> String {
     in_checkout("tests/rig").join(name).into_os_string().into_string().unwrap()
 }
 
+/// A workload of this many shapes, of growing size.
+pub fn batch_norms(count: usize) -> String {
+    let line = |at| format!("bn fp32 {} {} {2} {2}\n", 8 + at, 16 + 4 * at, 12 + 2 * at);
+    (1..=count).map(line).collect()
+}
+
 impl Project {
     /// The start of a command line for `fixtures/unknown_miopen.py`. It needs comgr 2.
     pub fn unknown_miopen(&self) -> String {

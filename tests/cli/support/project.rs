@@ -144,11 +144,15 @@ impl Project {
         self.cc("wrapped_comgr.c", "rocm/lib/libamd_comgr.so", &[&own, options].concat())
     }
 
+    pub fn all_shortcuts(&self, id: &str) -> Vec<String> {
+        let shown = self.run(&format!("show {id} --json")).exits(0).row();
+        serde_json::from_value(shown["shortcuts"].clone()).unwrap()
+    }
+
     /// The shortcuts that a job took, but for those that nearly every job or call takes.
     pub fn shortcuts(&self, id: &str) -> Vec<String> {
-        let shown = self.run(&format!("show {id} --json")).exits(0).row();
-        let all: Vec<String> = serde_json::from_value(shown["shortcuts"].clone()).unwrap();
-        all.into_iter().filter(|it| it != "unused-libraries" && it != "same-worker").collect()
+        let usual = ["unused-libraries", "same-worker", "trimmed-libraries"];
+        self.all_shortcuts(id).into_iter().filter(|it| !usual.contains(&&**it)).collect()
     }
 
     /// A library to preload, under which a directory named `nfs` seems to be on NFS.
