@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::miopen::{GFX90A, workload};
 use crate::support::processes::children;
-use crate::support::{Comgr, PROGRAM, Project, Ran};
+use crate::support::{Comgr, PROGRAM, Project};
 use crate::{compare, seconds};
 
 const RANKS: usize = 16;

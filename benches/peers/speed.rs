@@ -173,7 +173,8 @@ pub fn run_warm() -> Option<()> {
 /// hiprtc gives such a program another name in each run.
 pub fn run_nameless() -> Option<()> {
     let project = Project::without_store(Comgr::V2_8)?;
-    let line = format!("{} 1 {} as= {TARGET}", project.hiprtc_client(), small_kernels(&project, 12));
+    let line =
+        format!("{} 1 {} as= {TARGET}", project.hiprtc_client(), small_kernels(&project, 12));
     time(&project, &under_run("warm", &line));
     compare("12 warm compiles of programs with no name under run", "plain hiprtc", 7, |_| {
         (time_inside(&project, &under_run("warm", &line)), time_inside(&project, &line))

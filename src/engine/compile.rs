@@ -1,6 +1,7 @@
 //! Joins the engine's parts: the cache, the IR key, the precompiled header and the runner.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use bstr::ByteSlice;
 use tracing::debug;
 
 use super::cache::Cache;
-use super::ir_key::{IrLookup, Race, Raced};
+use super::ir_key::{IrLookup, Race};
 use super::pch::Precompiler;
 use super::runner::Runner;
 use super::{CompileOptions, Error, Finished, Overlay, Request, headers, probe, request, trim};
@@ -166,8 +167,8 @@ impl Engine {
         let mut lookup = IrLookup::new(&self.runner, &self.cache, request, key);
         let find = |lookup: &mut IrLookup| self.find_further(request, key, lookup, max_wait);
         let run = match self.race.run(&mut lookup, find, |it| self.run_anew(it, key))? {
-            Raced::Hit(hit) => return Ok(hit),
-            Raced::Compiled(run) => run,
+            ControlFlow::Break(hit) => return Ok(hit),
+            ControlFlow::Continue(run) => run,
         };
         lookup.send_front_end();
         self.cache.keep(request, key, run, Reach::Remote, |record, contents| {

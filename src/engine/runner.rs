@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::Error;
 use crate::deps::Uncacheable;
-use crate::job::Environment;
+use crate::job::{Environment, Product};
 use crate::sandbox::{self, Confinement, Run, Sandbox, Task};
 use crate::toolchain::{Toolchain, is_withheld};
 use crate::util::parallel::Semaphore;
@@ -78,7 +78,9 @@ impl Runner {
         }
         let environment = self.toolchain.variables.for_server(&task.job.environment);
         let ran = self.sandbox.with_server(&environment, |server| {
-            let forks_ahead = task.takes_spare && self.idle_cores() > 0;
+            // During a first stage the idle core has the last worker's exit, and often a front end.
+            let is_first_stage = task.job.product() == Some(Product::Bitcode);
+            let forks_ahead = task.takes_spare && !is_first_stage && self.idle_cores() > 0;
             let run = server.run(Task { forks_ahead, ..task });
             let is_same_compiler = server.handshake.libraries() == self.toolchain.libraries
                 && self.toolchain.is_intact();

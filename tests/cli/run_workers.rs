@@ -40,7 +40,9 @@ fn an_option_for_llvm_does_not_reach_a_stage_that_lacks_it() {
     let mut session = project.session("");
     let stages = |value, first: &str, second: &str| {
         let text = format!("'__attribute__((global)) void k(int *o) {{ *o = {value}; }}'");
-        format!("judge(act(CODEGEN, BITCODE, b'{value}.bc', front_end({text}{first}), RELOCATABLE, ['-O3'{second}]), {value})")
+        format!(
+            "judge(act(CODEGEN, BITCODE, b'{value}.bc', front_end({text}{first}), RELOCATABLE, ['-O3'{second}]), {value})"
+        )
     };
     let option = ", '-mllvm', '-amdgpu-early-inline-all'";
     session.expect(&stages(100_001, option, ""), "ok");
@@ -92,7 +94,7 @@ fn miopen_gets_its_own_code(project: &Project, file: &str, arch: &str, cache: &s
 fn miopens_batch_norms_are_the_same_as_alone() {
     let Some(project) = Project::with(Comgr::Rocm7_2) else { return };
     project.write("bn.txt", batch_norms(4));
-    miopen_gets_its_own_code(&project, "bn.txt", "gfx1100", "gfx1100_18.ukdb");
+    miopen_gets_its_own_code(&project, "bn.txt", "gfx1100", "gfx1100_36.ukdb");
 }
 
 #[test]

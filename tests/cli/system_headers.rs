@@ -3,7 +3,8 @@
 use crate::support::{Comgr, Project, Random};
 
 const COMGRS: [Comgr; 3] = [Comgr::Rocm7_2, Comgr::V2_4, Comgr::V3_0];
-const INCLUDES: &str = "// A kernel.\n#include <hip/hip_runtime.h>\n#include <hip/hip_fp16.h>\n#include <string>\n";
+const INCLUDES: &str =
+    "// A kernel.\n#include <hip/hip_runtime.h>\n#include <hip/hip_fp16.h>\n#include <string>\n";
 /// The standard library's constexpr function calls one for the host, an error that clang defers.
 const FOR_HOST: &str = "std::string_view(\"hello\",5).substr(1).size()";
 
@@ -12,7 +13,8 @@ fn build(project: &Project, options: &str) -> (i32, bool) {
     let build = |more: &str| {
         let _ = std::fs::remove_file(project.path("out"));
         let ran = project.run(&format!("build k.hip --arch gfx90a --json -o out {options} {more}"));
-        let is_diagnostic = |line: &&str| ["error: ", "warning: "].iter().any(|it| line.contains(it));
+        let is_diagnostic =
+            |line: &&str| ["error: ", "warning: "].iter().any(|it| line.contains(it));
         let said = Vec::from_iter(ran.stderr.lines().filter(is_diagnostic).map(String::from));
         ((ran.code, said), std::fs::read(project.path("out")).ok(), ran.id())
     };
@@ -23,7 +25,10 @@ fn build(project: &Project, options: &str) -> (i32, bool) {
 }
 
 fn write(project: &Project, declarations: &str, body: &str) {
-    project.write("k.hip", format!("{INCLUDES}{declarations}\n__global__ void k(float *out) {{ {body} }}\n"));
+    project.write(
+        "k.hip",
+        format!("{INCLUDES}{declarations}\n__global__ void k(float *out) {{ {body} }}\n"),
+    );
 }
 
 #[test]
@@ -68,8 +73,14 @@ const TERMS: [&str; 12] = [
     "__LINE__",
     "Tile<GIVEN>::size()",
 ];
-const RARE_TERMS: [&str; 6] =
-    [FOR_HOST, "(false ? std::string_view(\"a\").at(1) : 0)", "(1 << 40)", "undeclared", "(assert(out[7]), 1)", "printf(\"%f\", *out)"];
+const RARE_TERMS: [&str; 6] = [
+    FOR_HOST,
+    "(false ? std::string_view(\"a\").at(1) : 0)",
+    "(1 << 40)",
+    "undeclared",
+    "(assert(out[7]), 1)",
+    "printf(\"%f\", *out)",
+];
 const OPTIONS: [&str; 4] = ["", "", "-O1 -DNDEBUG -Wall", "-ffast-math -std=c++20"];
 
 fn compare(comgr: Comgr, sources: usize) {
@@ -83,13 +94,17 @@ fn compare(comgr: Comgr, sources: usize) {
         write(&project, tile, &format!("*out = GIVEN + {};", terms.join(" + ")));
         let options = random.pick(&OPTIONS);
         for _ in 0..2 {
-            let (code, is_precompiled) = build(&project, &format!("{options} -DGIVEN={}", random.below(1000)));
+            let (code, is_precompiled) =
+                build(&project, &format!("{options} -DGIVEN={}", random.below(1000)));
             precompiled += usize::from(is_precompiled);
             rejected += usize::from(code != 0);
         }
     }
     let jobs = 2 * sources;
-    println!("comgr {}: {precompiled} of {jobs} jobs precompiled, {rejected} rejected", comgr.version());
+    println!(
+        "comgr {}: {precompiled} of {jobs} jobs precompiled, {rejected} rejected",
+        comgr.version()
+    );
     assert!(precompiled > 0);
 }
 

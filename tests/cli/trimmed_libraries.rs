@@ -44,7 +44,10 @@ const OPTIONS: [&str; 7] = [
 ];
 
 fn write(project: &Project, name: &str, sum: &str) {
-    project.write(name, format!("{PREAMBLE}kernel void k(global float *x, int n) {{ *x = {sum}; }}\n"));
+    project.write(
+        name,
+        format!("{PREAMBLE}kernel void k(global float *x, int n) {{ *x = {sum}; }}\n"),
+    );
 }
 
 /// Builds both ways, and returns how many of the files had trimmed libraries.
@@ -83,7 +86,10 @@ fn a_function_of_the_users_with_a_librarys_name_changes_nothing() {
     let Some(project) = project(Comgr::V2_8) else { return };
     for value in 1..=3 {
         let own = format!("float __ocml_exp_f32(float x) {{ return x + {value}; }}");
-        project.write("k.cl", format!("{own}\nkernel void k(global float *x) {{ *x = exp(*x) + sinh(*x); }}"));
+        project.write(
+            "k.cl",
+            format!("{own}\nkernel void k(global float *x) {{ *x = exp(*x) + sinh(*x); }}"),
+        );
         assert_eq!(trimmed_among(&project, "k.cl --arch gfx90a"), usize::from(value > 1));
     }
 }
@@ -93,7 +99,8 @@ fn small_hip_kernels_of_a_program_get_them_too() {
     let Some(project) = Project::with(Comgr::V2_8) else { return };
     let client = project.comgr_client(&[]);
     for (name, expected) in [("sin", false), ("exp", true), ("tgamma", true)] {
-        let declared = format!("extern \"C\" __attribute__((device)) float __ocml_{name}_f32(float);");
+        let declared =
+            format!("extern \"C\" __attribute__((device)) float __ocml_{name}_f32(float);");
         project.kernel("k.hip", &format!("{declared}\n#define VALUE __ocml_{name}_f32(*out)"));
         let line = format!("{client} k.hip with-libs -nogpuinc -O3 -cuid=1");
         Ran::of(&mut project.plain(&line)).exits(0);
@@ -113,7 +120,8 @@ fn compare(comgr: Comgr, jobs: usize) {
         for name in &names {
             write(&project, name, &[(); 3].map(|()| random.pick(&TERMS)).join(" + "));
         }
-        let (arch, options) = (random.pick(&["gfx90a", "gfx1100", "gfx906"]), random.pick(&OPTIONS));
+        let (arch, options) =
+            (random.pick(&["gfx90a", "gfx1100", "gfx906"]), random.pick(&OPTIONS));
         trimmed += trimmed_among(&project, &format!("{} --arch {arch} {options}", names.join(" ")));
     }
     println!("comgr {}: {trimmed} of {jobs} jobs had trimmed libraries", comgr.version());

@@ -26,7 +26,7 @@ use crate::store::{Found, KeyLock, Reach, Remote};
 use crate::util::parallel::both;
 use crate::util::{Contents, Digest, Text};
 use front_end::{FrontEnd, FrontEnds};
-pub use race::{Race, Raced};
+pub use race::Race;
 use renaming::Renaming;
 
 /// One request's search. After a miss, keep it until the result is stored.

@@ -2,6 +2,7 @@
 //! for that source failed. A hit cancels the compile.
 
 use std::collections::HashSet;
+use std::ops::ControlFlow;
 
 use parking_lot::Mutex;
 
@@ -19,18 +20,14 @@ pub struct Race {
     missed: Mutex<HashSet<Digest>>,
 }
 
-pub enum Raced {
-    Hit(Finished),
-    Compiled(Run),
-}
-
 impl Race {
+    /// Breaks with a hit, or else continues with the compile's run.
     pub fn run(
         &self,
         lookup: &mut IrLookup,
         find: impl FnOnce(&mut IrLookup) -> Result<Option<Finished>, Error>,
         compile: impl Fn(&Request) -> Result<Run, Error> + Sync,
-    ) -> Result<Raced, Error> {
+    ) -> Result<ControlFlow<Finished, Run>, Error> {
         let (request, similar) = (lookup.request, lookup.similar);
         let has_missed = similar.is_some_and(|it| self.missed.lock().remove(&it));
         let (early, hit) =
@@ -49,7 +46,7 @@ impl Race {
                 (None, find(lookup))
             };
         if let Some(hit) = hit? {
-            return Ok(Raced::Hit(hit));
+            return Ok(ControlFlow::Break(hit));
         }
         if lookup.has_run_front_end {
             let mut missed = self.missed.lock();
@@ -58,6 +55,6 @@ impl Race {
             }
             missed.extend(similar);
         }
-        early.unwrap_or_else(|| lookup.beside(|| compile(request))).map(Raced::Compiled)
+        early.unwrap_or_else(|| lookup.beside(|| compile(request))).map(ControlFlow::Continue)
     }
 }

@@ -7,30 +7,25 @@ mod prefix;
 mod reach;
 mod system;
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
-use tracing::debug;
 
 use super::cache::Cache;
 use super::runner::Runner;
 use super::{Error, Request};
-use crate::clang::{ir, log};
+use crate::clang::log;
 use crate::deps::{FileState, Manifest};
-use crate::job::{Outcome, Product, Record, Shortcut};
+use crate::job::{Outcome, Record, Shortcut};
 use crate::sandbox::{Run, Task, WORKSPACE_PREFIX};
 use crate::store::{MemoKind, Reach};
 use crate::util::parallel::both;
 use check::{Refusal, checked_header, unchecked_header};
 use prefix::Prefix;
+use reach::{FromText, without_lost_errors};
 
 const STATES: MemoKind<HeaderState> = MemoKind::new("precompiled header");
-/// By the ID of the system's headers' job: the functions that compiles from text have reached.
-const SOUND_FUNCTIONS: MemoKind<BTreeSet<u64>> = MemoKind::new("sound functions");
-/// Past this many, the set starts again.
-const MAX_FUNCTIONS: usize = 20_000;
 
 /// The memo for a header that is not in the store.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -59,11 +54,40 @@ impl<'a> Precompiler<'a> {
         let Some(mut prefix) = is_allowed.then(|| Prefix::of(request, clang)).flatten() else {
             return Ok(None);
         };
-        if prefix.is_system() && !system::is_variant(store, request)? {
+        let key = || self.cache.key(&prefix.header_request());
+        if prefix.is_system() && !system::is_variant(store, request, key())? {
             return Ok(None);
         }
+        let from_text = FromText::new(self.runner, Task { replay, ..request.task() });
+        let faster = match self.header_for(&mut prefix, &from_text)? {
+            Some((header, file)) => {
+                let (job, contents) = &prefix.job_with(&file);
+                let task = Task { job, contents, trusted_file: Some(&file), ..from_text.task };
+                let faster = || self.run_with(&header, task);
+                match prefix.is_system() {
+                    true => without_lost_errors(store, &header, task, faster, &from_text),
+                    false => faster(),
+                }
+            }
+            None => Ok(None),
+        };
+        match faster {
+            // The job may need less memory without the header.
+            Err(Error::Sandbox(error)) if error.is_limit() => Ok(None),
+            Err(error) => Err(error),
+            Ok(faster) => Ok(from_text.into_run().transpose()?.or(faster)),
+        }
+    }
+
+    /// The header's record, and its file.
+    fn header_for(
+        &self,
+        prefix: &mut Prefix,
+        from_text: &FromText,
+    ) -> Result<Option<(Record, PathBuf)>, Error> {
+        let store = self.cache.store();
         let header = loop {
-            let header = match self.header(&prefix)? {
+            let header = match self.header(prefix, from_text)? {
                 Some(header) if !prefix::searches(&header.manifest) => header,
                 // The header may need a file from the job's own directories.
                 _ if prefix.add_search_dirs() => continue,
@@ -79,58 +103,8 @@ impl<'a> Precompiler<'a> {
                 break header;
             }
         };
-        let Some(file) = header.result().and_then(|it| store.unpacked(it, patch::prepare)) else {
-            return Ok(None);
-        };
-        let (job, contents) = &prefix.job_with(&file);
-        let task = Task { job, contents, replay, trusted_file: Some(&file), ..request.task() };
-        let faster = || self.run_with(&header, task);
-        let ran = match prefix.is_system() {
-            true => {
-                self.without_lost_errors(&header, task, faster, Task { replay, ..request.task() })
-            }
-            false => faster(),
-        };
-        match ran {
-            // The job may need less memory without the header.
-            Err(Error::Sandbox(error)) if error.is_limit() => Ok(None),
-            other => other,
-        }
-    }
-
-    /// A job that reaches a new function of the system's headers is compiled from text, and later jobs may
-    /// reach that function if both ways gave the same.
-    fn without_lost_errors(
-        &self,
-        header: &Record,
-        task: Task,
-        faster: impl FnOnce() -> Result<Option<Run>, Error>,
-        from_text: Task,
-    ) -> Result<Option<Run>, Error> {
-        let (reached, faster) =
-            both(|| reach::reached(self.runner, task, &header.manifest), faster);
-        let Some(faster) = faster? else { return Ok(None) };
-        // A file may have changed between the two.
-        let has_same_files = |it: &reach::Reached| {
-            it.manifest.files().all(|read| faster.manifest.files().any(|other| other == read))
-        };
-        let Some(reached) = reached?.filter(has_same_files).filter(|_| faster.is_final()) else {
-            return Ok(None);
-        };
-        let memo = self.cache.store().memo(SOUND_FUNCTIONS, &header.id());
-        if faster.outcome != Outcome::Ok
-            || memo.get()?.is_some_and(|it| it.is_superset(&reached.functions))
-        {
-            return Ok(Some(faster));
-        }
-        let plain = self.runner.run(from_text)?;
-        let is_same = are_same(&faster, &plain, task.job.product());
-        debug!(is_same, "compiled from text, since it reaches a new function of the headers");
-        if is_same {
-            let known = memo.get()?.filter(|it| it.len() < MAX_FUNCTIONS).unwrap_or_default();
-            memo.set(&(&known | &reached.functions))?;
-        }
-        Ok(Some(plain))
+        let file = header.result().and_then(|it| store.unpacked(it, patch::prepare));
+        Ok(Some(header).zip(file))
     }
 
     fn run_with(&self, header: &Record, task: Task) -> Result<Option<Run>, Error> {
@@ -149,7 +123,7 @@ impl<'a> Precompiler<'a> {
         Ok(Some(run))
     }
 
-    fn header(&self, prefix: &Prefix) -> Result<Option<Record>, Error> {
+    fn header(&self, prefix: &Prefix, from_text: &FromText) -> Result<Option<Record>, Error> {
         let request = &prefix.header_request();
         let (key, store) = (self.cache.key(request), self.cache.store());
         if let Some(record) = self.cache.stored_success(request, key)? {
@@ -171,8 +145,12 @@ impl<'a> Precompiler<'a> {
         if memo.get()? == Some(HeaderState::Useless) {
             return Ok(None);
         }
-        let make = if prefix.is_system() { unchecked_header } else { checked_header };
-        match make(self.runner, request) {
+        let made = match prefix.is_system() {
+            // No function of a new header is known to be sound, so the job will need its text.
+            true => both(|| unchecked_header(self.runner, request), || from_text.run()).0,
+            false => checked_header(self.runner, request),
+        };
+        match made {
             Ok(run) => {
                 Ok(Some(self.cache.keep(request, key, run, Reach::Local, |_, _| None)?.record))
             }
@@ -184,13 +162,6 @@ impl<'a> Precompiler<'a> {
             Err(Refusal::Error(error)) => Err(error),
         }
     }
-}
-
-fn are_same(one: &Run, other: &Run, product: Option<Product>) -> bool {
-    let is_same_result = one.result().zip(other.result()).is_some_and(|(one, other)| {
-        one == other || (product == Some(Product::Ir) && ir::digest(one) == ir::digest(other))
-    });
-    is_same_result && log::diagnostics(&one.log) == log::diagnostics(&other.log)
 }
 
 /// clang stats the directory that a header was built in, and the one that contains it. The result

@@ -7,31 +7,102 @@
 //! For that list the source is precompiled too. A compile that loads the result reads a function only when
 //! another refers to it, even from dead code, and `-femit-all-decls` has it generate each that it reads.
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashSet};
+
+use tracing::debug;
 
 use super::patch;
-use crate::clang::ir;
 use crate::clang::options::Group;
+use crate::clang::{ir, log};
 use crate::deps::Manifest;
 use crate::engine::Error;
 use crate::engine::runner::Runner;
-use crate::job::{DataKind, Input, Job};
-use crate::sandbox::Task;
+use crate::job::{DataKind, Input, Job, Outcome, Product, Record};
+use crate::sandbox::{Run, Task};
+use crate::store::{MemoKind, Store};
+use crate::util::parallel::both;
 use crate::util::{Digest, Text};
 
 const INSTANTIATE: &str = "-Xclang -fpch-instantiate-templates";
 const EMIT_ALL: &str = "-Xclang -femit-all-decls -Xclang -debug-info-kind=line-tables-only";
 
-pub struct Reached {
+/// By the ID of the header's job: the functions that compiles from text have reached.
+const SOUND_FUNCTIONS: MemoKind<BTreeSet<u64>> = MemoKind::new("sound functions");
+/// Past this many, the set starts again.
+const MAX_FUNCTIONS: usize = 20_000;
+
+/// The job without the precompiled header, which runs at most once.
+pub struct FromText<'a> {
+    runner: &'a Runner,
+    pub task: Task<'a>,
+    run: OnceCell<Result<Run, Error>>,
+}
+
+impl<'a> FromText<'a> {
+    pub fn new(runner: &'a Runner, task: Task<'a>) -> Self {
+        Self { runner, task, run: OnceCell::new() }
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        self.run.get_or_init(|| self.runner.run(self.task)).as_ref().ok()
+    }
+
+    /// `None` if it has not run.
+    pub fn into_run(self) -> Option<Result<Run, Error>> {
+        self.run.into_inner()
+    }
+}
+
+/// Runs `faster`, which is `task` with the header. A job that reaches a new function is compiled from text
+/// instead, and later jobs may reach that function if both ways gave the same.
+pub fn without_lost_errors(
+    store: &Store,
+    header: &Record,
+    task: Task,
+    faster: impl FnOnce() -> Result<Option<Run>, Error>,
+    from_text: &FromText,
+) -> Result<Option<Run>, Error> {
+    let runner = from_text.runner;
+    let (reached, faster) = both(|| reached(runner, task, &header.manifest), faster);
+    let Some(faster) = faster?.filter(Run::is_final) else { return Ok(None) };
+    if faster.outcome != Outcome::Ok {
+        return Ok(Some(faster));
+    }
+    // A file may have changed between the two.
+    let read = HashSet::<_>::from_iter(faster.manifest.files());
+    let has_same_files = |it: &Reached| it.manifest.files().all(|file| read.contains(&file));
+    let Some(reached) = reached?.filter(has_same_files) else { return Ok(None) };
+    let memo = store.memo(SOUND_FUNCTIONS, &header.id());
+    if memo.get()?.is_some_and(|known| known.is_superset(&reached.functions)) {
+        return Ok(Some(faster));
+    }
+    let is_same = from_text.run().is_some_and(|it| are_same(&faster, it, task.job.product()));
+    debug!(is_same, "compiled from text, since it reaches a new function of the headers");
+    if is_same {
+        let known = memo.get()?.filter(|it| it.len() < MAX_FUNCTIONS).unwrap_or_default();
+        memo.set(&(&known | &reached.functions))?;
+    }
+    Ok(None)
+}
+
+fn are_same(one: &Run, other: &Run, product: Option<Product>) -> bool {
+    let is_same_result = one.result().zip(other.result()).is_some_and(|(one, other)| {
+        one == other || (product == Some(Product::Ir) && ir::digest(one) == ir::digest(other))
+    });
+    is_same_result && log::diagnostics(&one.log) == log::diagnostics(&other.log)
+}
+
+struct Reached {
     /// Digests of those outside the source itself. One that only an unevaluated operand or dead code
     /// names has another digest than one that is called.
-    pub functions: BTreeSet<u64>,
+    functions: BTreeSet<u64>,
     /// What the source read.
-    pub manifest: Manifest,
+    manifest: Manifest,
 }
 
 /// For a task that has the precompiled header. `None` if the front end fails.
-pub fn reached(runner: &Runner, task: Task, header: &Manifest) -> Result<Option<Reached>, Error> {
+fn reached(runner: &Runner, task: Task, header: &Manifest) -> Result<Option<Reached>, Error> {
     let first = Job { actions: task.job.actions[..1].into(), ..task.job.clone() };
     let with = |job: &Job, options: &str| {
         let mut job = job.clone();

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
+use crate::clang::options::groups;
 use crate::clang::scan::{included_name, names, without_comments};
 use crate::engine::{Error, Request};
 use crate::store::{MemoKind, Store};
-use crate::util::Text;
+use crate::util::{Digest, Text};
 
-const SOURCES: MemoKind<()> = MemoKind::new("source with system headers");
+/// By header, and a source's path or its words: the first such source with its macros.
+const SOURCES: MemoKind<Digest> = MemoKind::new("source with system headers");
 const C_HEADERS: [&str; 9] =
     ["assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string"];
 
@@ -58,9 +60,9 @@ pub fn split(source: &[u8]) -> Split {
     }
 }
 
-/// Whether a source with this path, or with the same words, was seen before. Only such a one is likely to
-/// call no new function of the headers, and for another the shortcut would only cost time.
-pub fn is_variant(store: &Store, request: &Request) -> Result<bool, Error> {
+/// Whether another job had this header, and a source with this path or the same words. Only such a job is
+/// likely to call no new function of the headers, and for another the shortcut would only cost time.
+pub fn is_variant(store: &Store, request: &Request, header: Digest) -> Result<bool, Error> {
     let Some(source) = request.job.source() else { return Ok(false) };
     let code = without_comments(request.contents.get(&source.content).unwrap_or_default());
     let without_digits = |name: &[u8]| {
@@ -68,8 +70,12 @@ pub fn is_variant(store: &Store, request: &Request) -> Result<bool, Error> {
     };
     let words = BTreeSet::from_iter(names(&code).map(without_digits));
     let path = (Text::from(&request.working_dir), request.job.source_name());
-    let by_words = store.memo(SOURCES, &words).get_or_set(&())?;
-    Ok(store.memo(SOURCES, &path).get_or_set(&())?.or(by_words).is_some())
+    let macros = request.job.actions[0].plain_options();
+    let macros = Vec::from_iter(groups(macros).filter_map(|it| it.value_of("-D")));
+    let own = Digest::of_value(&(source.content, macros));
+    let by_words = store.memo(SOURCES, &(header, words)).get_or_set(&own)?;
+    let by_path = store.memo(SOURCES, &(header, path)).get_or_set(&own)?;
+    Ok(by_words.into_iter().chain(by_path).any(|first| first != own))
 }
 
 #[cfg(test)]

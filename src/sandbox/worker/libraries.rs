@@ -18,7 +18,7 @@ pub const DIR: &str = "/rocm/amdgcn/bitcode/";
 const LARGE: [&[u8]; 3] = [b"opencl.bc", b"ocml.bc", b"ockl.bc"];
 
 struct Trimming {
-    /// Symbols, and the names of functions with all their overloads.
+    /// Names of functions, each with all its overloads.
     roots: HashSet<Vec<u8>>,
     /// One symbol in each line.
     dropped: Vec<u8>,
@@ -28,7 +28,7 @@ static TRIMMING: Mutex<Option<Trimming>> = Mutex::new(None);
 
 /// The next action gets the functions that its inputs name, these symbols, and all that those call.
 pub fn start(job: &Job, symbols: &BTreeSet<Text>, dir: &JobDir) -> io::Result<()> {
-    let mut roots = HashSet::from_iter(symbols.iter().map(|it| it.to_vec()));
+    let mut roots = HashSet::from_iter(symbols.iter().map(|it| unmangled(it).to_vec()));
     for input in job.inputs.iter().filter(|it| it.kind != DataKind::PrecompiledHeader) {
         let code = without_comments(&fs::read(dir.input(input.content))?);
         roots.extend(HashSet::<&[u8]>::from_iter(names(&code)).into_iter().map(Vec::from));
@@ -49,11 +49,10 @@ pub fn before_reading(path: &Text) {
     if path.rsplit_once_str(DIR).is_some_and(|(_, name)| LARGE.contains(&name))
         && let Some(Trimming { roots, dropped: all_dropped }) = &mut *TRIMMING.lock()
         && let Ok(whole) = fs::read(path.as_path())
-        && let Some(Trimmed { bytes, imports, dropped }) = bitcode::trim(&whole, |symbol| {
-            roots.contains(symbol) || roots.contains(unmangled(symbol))
-        })
+        && let Some(Trimmed { bytes, imports, dropped }) =
+            bitcode::trim(&whole, |symbol| roots.contains(unmangled(symbol)))
     {
-        roots.extend(imports.into_iter().map(Vec::from));
+        roots.extend(imports.into_iter().map(|it| unmangled(it).to_vec()));
         dropped.iter().for_each(|name| all_dropped.extend(name.iter().chain(b"\n")));
         let beside = path.as_path().with_extension("trimmed");
         // ext4 writes a file to disk at once if it replaces another.
