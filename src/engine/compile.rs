@@ -13,7 +13,8 @@ use super::cache::Cache;
 use super::ir_key::{IrLookup, Race};
 use super::pch::Precompiler;
 use super::runner::Runner;
-use super::{CompileOptions, Error, Finished, Overlay, Request, headers, probe, request, trim};
+use super::trim::Trimmer;
+use super::{CompileOptions, Error, Finished, Overlay, Request, headers, probe, request};
 use crate::comgr::numbering::Numbering;
 use crate::deps::{Manifest, Uncacheable};
 use crate::job::{Input, Job, Record, Shortcut};
@@ -33,6 +34,7 @@ pub struct Engine {
     runner: Runner,
     cache: Cache,
     race: Race,
+    trimmer: Trimmer,
 }
 
 impl Engine {
@@ -56,7 +58,8 @@ impl Engine {
     ) -> Result<Self, Error> {
         let toolchain = probe::toolchain(store, &sandbox, library)?;
         let cache = Cache::new(store.clone(), toolchain.compiler.clone());
-        Ok(Self { runner: Runner::new(sandbox, toolchain), cache, race: Race::default() })
+        let (race, trimmer) = Default::default();
+        Ok(Self { runner: Runner::new(sandbox, toolchain), cache, race, trimmer })
     }
 
     /// Limits the workers, for a caller that has more threads.
@@ -230,7 +233,7 @@ impl Engine {
                 Ok(run)
             }
             Some(_) => self.runner.run(request.task()),
-            None => trim::run(&self.runner, self.store(), request),
+            None => self.trimmer.run(&self.runner, self.store(), request),
         }
     }
 

@@ -151,6 +151,7 @@ pub fn run_program(
     let is_generating_code = ended.output.contains("\tRunning pass '");
     let stage = if is_generating_code { Stage::Codegen } else { Stage::Compile };
     Ok(Run {
+        libraries: Vec::new(),
         beside_source: Default::default(),
         outcome: stack_dump::outcome(&ended, stage),
         log: stack_dump::log(&ended).into_bytes(),

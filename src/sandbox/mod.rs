@@ -27,7 +27,7 @@ pub use program::{Ended, Scratch, ask_version, hiprtc_failure};
 pub use protocol::Confinement;
 pub use server::Server;
 pub use streams::Streams;
-pub use task::{Run, Task};
+pub use task::{Library, Run, Task};
 pub use worker::{can_serve, serve_if_asked};
 pub use workspace::{PREFIX as WORKSPACE_PREFIX, sweep};
 

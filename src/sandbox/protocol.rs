@@ -28,6 +28,8 @@ pub const VERSION_LABEL: &str = "version=";
 pub const MAX_FILE: Size = Size(900 << 20);
 pub const MAX_PACKET: usize = 128 << 10;
 pub const STACK_SIZE: u64 = 8 << 20;
+/// Of the device libraries, in the order in which they are linked.
+pub const LARGE_LIBRARIES: [&str; 3] = ["opencl.bc", "ocml.bc", "ockl.bc"];
 /// Where comgr is told to write its log. The spelling sets it apart from what an option may name.
 pub const LOG_FILE: &str = "/dev/./stderr";
 /// A worker's stdout, its stderr and comgr's log share one pipe, which keeps their order. Each write
@@ -84,12 +86,18 @@ pub struct JobSpec {
     pub is_watched: bool,
     /// Whether to skip writing the device libraries that the job cannot read.
     pub skips_unused_libraries: bool,
-    /// If given, the device libraries are trimmed to these symbols and those that the inputs name.
-    pub library_symbols: Option<BTreeSet<Text>>,
-    /// Whether to note, for the spare workers, which parts of the libraries were used.
-    pub notes_used_memory: bool,
+    pub library_use: Option<LibraryUse>,
     /// Whether to wait for the kernel's next stage after a success.
     pub awaits_next_stage: bool,
+}
+
+/// What becomes of the [`LARGE_LIBRARIES`] that comgr writes out.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum LibraryUse {
+    /// They go to the job's directory, and the compile fails without them.
+    Return,
+    /// The compiler gets those in the job's directory instead.
+    Replace,
 }
 
 /// Each is written immediately as one line, so that a crash loses none.
@@ -176,6 +184,10 @@ impl JobDir<'_> {
 
     pub fn side_output(&self, number: usize) -> PathBuf {
         self.0.join(format!("side-output-{number}"))
+    }
+
+    pub fn library(&self, name: &str) -> PathBuf {
+        self.0.join(format!("library-{name}"))
     }
 
     pub fn replayed(&self, dependency: usize) -> PathBuf {

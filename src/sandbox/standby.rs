@@ -14,9 +14,6 @@ use crate::util::Text;
 const MAX_WAIT: Duration = Duration::from_secs(2);
 /// Each may hold as much memory as its last compile took.
 const MAX_WAITING: usize = 4;
-const FIRST_SAMPLES: u64 = 5;
-/// A prime, so that each stage of a kernel gets its turn.
-const SAMPLE_PERIOD: u64 = 13;
 
 /// A worker, and the directory that it may write. Dropping this kills the worker.
 pub struct Seat {
@@ -44,16 +41,9 @@ pub struct History {
 pub struct Standby {
     spare: Option<(Seat, Instant)>,
     waiting: Vec<(Seat, History, Instant)>,
-    calls: u64,
 }
 
 impl Standby {
-    /// Whether this call should note the memory that it has used, which takes a millisecond.
-    pub fn is_sample(&mut self) -> bool {
-        self.calls += 1;
-        self.calls <= FIRST_SAMPLES || self.calls.is_multiple_of(SAMPLE_PERIOD)
-    }
-
     pub fn has_spare(&self) -> bool {
         self.spare.is_some()
     }

@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 use tracing::debug;
 
 use super::monitor::Transcript;
-use super::protocol::{Confinement, Event, JobDir, JobSpec};
+use super::protocol::{Confinement, Event, JobDir, JobSpec, LARGE_LIBRARIES, LibraryUse};
 use super::standby::{History, Seat, Settings, has_later_stage};
 use super::{Error, Server, Streams, Ulimit, backtrace, dependencies, verdict};
 use crate::clang::log;
@@ -44,9 +44,10 @@ pub struct Task<'a> {
     pub is_recorded: bool,
     /// Whether to skip writing the device libraries that the job cannot read.
     pub skips_unused_libraries: bool,
-    /// If given, the device libraries are trimmed to these symbols and those that the inputs name. A job
-    /// that needs another fails.
-    pub library_symbols: Option<&'a BTreeSet<Text>>,
+    /// The compiler gets these in place of comgr's own.
+    pub libraries: &'a [Library],
+    /// Whether to get comgr's large device libraries, and no result.
+    pub returns_libraries: bool,
     /// Whether to take the spare worker, if there is one.
     pub takes_spare: bool,
     /// Whether a core is free to prepare the next spare worker.
@@ -56,6 +57,11 @@ pub struct Task<'a> {
     /// The caller's variables, for the engine to pass on if the compiler asks for them.
     pub variables: Option<&'a Environment>,
     pub cancel: Option<&'a CancelToken>,
+}
+
+pub struct Library {
+    pub name: &'static str,
+    pub bytes: Vec<u8>,
 }
 
 pub struct Run {
@@ -70,6 +76,8 @@ pub struct Run {
     pub shortcuts: BTreeSet<Shortcut>,
     /// What was looked for in comgr's own directory for sources, which the manifest leaves out.
     pub beside_source: BTreeSet<Text>,
+    /// See [`Task::returns_libraries`].
+    pub libraries: Vec<Library>,
     /// Holds the outputs, and the files that were read.
     pub contents: Contents,
     pub duration: Duration,
@@ -123,9 +131,7 @@ impl Server {
         history: Option<History>,
         task: Task,
     ) -> Result<Run, Error> {
-        let is_sample = task.takes_spare && self.standby.lock().is_sample();
-        let lay_out =
-            |dir: &Path| task.lay_out(&JobDir(dir), is_sample).map_err(Error::temporary_dir);
+        let lay_out = |dir: &Path| task.lay_out(&JobDir(dir)).map_err(Error::temporary_dir);
         let seat = match seat {
             Some(seat) => {
                 lay_out(seat.dir.path())?;
@@ -237,7 +243,10 @@ impl Server {
             let [log, stdout, stderr] = [log, stdout, stderr].map(|it| without_job_dir(&it, &dir));
             Streams { log, stdout, stderr }
         });
+        let returned = |name| Some(Library { name, bytes: fs::read(dir.library(name)).ok()? });
+        let libraries = LARGE_LIBRARIES.into_iter().filter(|_| task.returns_libraries);
         Ok(Run {
+            libraries: libraries.filter_map(returned).collect(),
             outcome,
             manifest,
             outputs,
@@ -276,7 +285,8 @@ impl<'a> Task<'a> {
             trusted_file: None,
             is_recorded: false,
             skips_unused_libraries: false,
-            library_symbols: None,
+            libraries: &[],
+            returns_libraries: false,
             takes_spare: false,
             forks_ahead: false,
             shares_worker: false,
@@ -316,7 +326,7 @@ impl<'a> Task<'a> {
         }
     }
 
-    fn lay_out(&self, dir: &JobDir, notes_used_memory: bool) -> io::Result<()> {
+    fn lay_out(&self, dir: &JobDir) -> io::Result<()> {
         let mut overlay = match self.replay {
             Some(manifest) => self.lay_out_replay(manifest, dir)?,
             None => Vec::new(),
@@ -328,6 +338,7 @@ impl<'a> Task<'a> {
             // The compiler must see exactly the bytes that were hashed, even if the file changes.
             overlay.extend(input.path.clone().map(|path| (path, file.into())));
         }
+        self.libraries.iter().try_for_each(|it| fs::write(dir.library(it.name), &it.bytes))?;
         let trusted = self.trusted_file.map(Text::from);
         overlay.extend(trusted.clone().zip(trusted.clone()));
         let dir_is_gone = self.replay.is_some() && !self.working_dir.is_dir();
@@ -341,8 +352,10 @@ impl<'a> Task<'a> {
             overlay,
             is_watched: self.is_recorded,
             skips_unused_libraries: self.skips_unused_libraries,
-            library_symbols: self.library_symbols.cloned(),
-            notes_used_memory,
+            library_use: match self.returns_libraries {
+                true => Some(LibraryUse::Return),
+                false => self.libraries.first().map(|_| LibraryUse::Replace),
+            },
             awaits_next_stage: self.settings().is_some() && has_later_stage(self.job),
         };
         fs::write(dir.spec(), serde_json::to_vec(&spec)?)

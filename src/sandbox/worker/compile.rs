@@ -44,10 +44,8 @@ pub fn run(
     while orders.read_exact(&mut [0]).is_ok() {
         let done = run_job(comgr, dir, std::mem::take(&mut is_first));
         let awaits_next_stage = done.as_ref().is_ok_and(|spec| spec.awaits_next_stage);
-        if done.as_ref().is_ok_and(|spec| spec.notes_used_memory) {
-            // Once the job is done, the worker may be killed at any moment.
-            let _ = prefault.note_used();
-        }
+        // Once the job is reported, the worker may be killed at any moment.
+        prefault.note_used();
         report(done.map(drop));
         if !awaits_next_stage || orders.write_all(&[0]).is_err() {
             break;
@@ -133,18 +131,12 @@ fn run_actions<'a>(
 
         events::send(&Event::Began(index));
         watch::set_in_driver(true);
-        let symbols = spec.library_symbols.as_ref();
-        let symbols = symbols.filter(|_| action.kind == ActionKind::CompileWithDeviceLibs);
-        symbols.iter().try_for_each(|symbols| libraries::start(job, symbols, dir))?;
-        let ran = comgr.run(&action, job.language, &job.target, &data, symbols.is_some());
+        let library_use =
+            spec.library_use.filter(|_| action.kind == ActionKind::CompileWithDeviceLibs);
+        libraries::start(library_use, dir);
+        let ran = comgr.run(&action, job.language, &job.target, &data, library_use.is_some());
         streams::flush();
         data = ran?;
-        if symbols.is_some() {
-            let linked = data.all(DataKind::Bitcode)?.first().map(|it| it.bytes()).transpose()?;
-            if !libraries::finish(&linked.unwrap_or_default()) {
-                return Err(Status::Error.into());
-            }
-        }
 
         let kinds = match action.kind.output() {
             Some(kind) if data.all(kind)?.is_empty() => return Err(Status::Error.into()),

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
@@ -22,6 +22,9 @@ use crate::comgr::numbering::Numbering;
 use crate::deps::FileStat;
 use crate::sandbox::protocol::{Event, Handshake, JobDir};
 use crate::util::Text;
+
+/// After this long with no worker, the server unmaps what it had mapped for them.
+const MAX_IDLE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 struct Child {
     pid: Pid,
@@ -84,7 +87,7 @@ fn load(library: &Path) -> Result<(Comgr, Handshake), String> {
 }
 
 fn serve_jobs(comgr: &Comgr, handshake: &Handshake, control: BorrowedFd) -> io::Result<()> {
-    let prefault = Prefault::new(&handshake.modules)?;
+    let mut prefault = Prefault::new(&handshake.modules)?;
     let mut deaths = child_exits()?;
     let mut children: Vec<Child> = Vec::new();
     loop {
@@ -93,7 +96,10 @@ fn serve_jobs(comgr: &Comgr, handshake: &Handshake, control: BorrowedFd) -> io::
         let descriptors = [control, deaths.as_fd()].into_iter().chain(job_controls);
         let mut watched: Vec<_> =
             descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        retry_on_intr(|| poll(&mut watched, None))?;
+        let wait = (prefault.holds_memory() && children.is_empty()).then_some(&MAX_IDLE);
+        if retry_on_intr(|| poll(&mut watched, wait))? == 0 {
+            prefault.release();
+        }
         let ready: Vec<bool> = watched.iter().map(|watch| !watch.revents().is_empty()).collect();
 
         let living = children.iter_mut().filter(|child| !child.is_killed);
@@ -135,6 +141,9 @@ fn serve_jobs(comgr: &Comgr, handshake: &Handshake, control: BorrowedFd) -> io::
                     job_control: request.job_control.into(),
                     is_killed: false,
                 });
+                // The supervisor waits for these pipes to close.
+                drop((request.log, request.events, request.orders));
+                prefault.after_fork();
             }
         }
     }

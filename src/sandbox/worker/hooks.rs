@@ -8,7 +8,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use super::{events, faults, side_outputs, streams, variables, watch};
+use super::{events, faults, libraries, side_outputs, streams, variables, watch};
 use crate::deps::{FileOp, Uncacheable};
 use crate::sandbox::protocol::{Event, LOG_FILE};
 
@@ -85,6 +85,8 @@ unsafe extern "C" fn openat(dir: c_int, path: CPath, flags: c_int, mode: c_uint)
         } else if watch::is_never_read(text) {
             events::send(&Event::SkippedLibrary);
             open(c"/dev/null".as_ptr())
+        } else if let Some(instead) = libraries::redirect(text) {
+            open(instead.as_ptr())
         } else {
             let instead = (flags & libc::O_EXCL == 0).then(|| side_outputs::note(text)).flatten();
             open(instead.as_deref().map_or(path, CStr::as_ptr))

@@ -79,9 +79,6 @@ pub fn query(op: FileOp, path: &CStr) -> Option<&'static CStr> {
         {
             events::send(&Event::BesideSource(beside.into()));
         }
-        if op == FileOp::Read {
-            libraries::before_reading(&path);
-        }
         return climbs_out(relative).then_some(c"");
     }
     let by_driver = IS_IN_DRIVER.load(Relaxed);
