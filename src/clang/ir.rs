@@ -1,6 +1,6 @@
 //! Compares and reads the textual IR that clang's front end writes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use bstr::ByteSlice;
 
@@ -66,53 +66,28 @@ pub struct Function<'a> {
     pub name: &'a [u8],
     /// From its debug information. Empty if it has none.
     pub file: &'a [u8],
-    /// Whether a definition that must be kept refers to it, directly or not.
-    pub is_called: bool,
 }
 
-/// Those that the module defines.
+/// Those that the module defines or declares.
 pub fn functions(ir: &[u8]) -> Vec<Function<'_>> {
-    const DISCARDABLE: [&str; 4] = ["linkonce_odr", "internal", "private", "available_externally"];
-    let mut uses: HashMap<&[u8], Vec<&[u8]>> = HashMap::new();
-    let (mut nodes, mut defined, mut pending) = (HashMap::new(), Vec::new(), Vec::new());
-    let mut current = None;
-    for line in ir.lines() {
-        let mut names = global_names(line);
-        let is_function = line.starts_with(b"define ");
-        if is_function || line.starts_with(b"@") {
-            current = names.next();
-            let linkage = line.fields_with(|c| c == ' ').nth(if is_function { 1 } else { 2 });
-            pending.extend(
-                current.filter(|_| DISCARDABLE.iter().all(|it| linkage != Some(it.as_bytes()))),
-            );
-            defined.extend(current.filter(|_| is_function).zip(Some(line)));
-        } else if !line.starts_with(b" ") {
-            nodes.extend(line.split_once_str(" = "));
-            continue;
-        }
-        current.into_iter().for_each(|user| uses.entry(user).or_default().extend(names.by_ref()));
-    }
-    let mut called = HashSet::new();
-    while let Some(name) = pending.pop() {
-        pending.extend(called.insert(name).then(|| uses.get(name)).flatten().into_iter().flatten());
-    }
+    let nodes =
+        ir.lines().filter(|it| it.starts_with(b"!")).filter_map(|it| it.split_once_str(" = "));
+    let nodes = HashMap::<_, _>::from_iter(nodes);
     let node_after = |line: &[u8], label: &str| {
         let (_, rest) = line.split_once_str(label)?;
         nodes.get(rest.split(|byte| b" ,)".contains(byte)).next()?).copied()
     };
-    let function = |(name, line)| {
+    let lines = ir.lines().filter(|it| it.starts_with(b"define ") || it.starts_with(b"declare "));
+    let function = |line| {
+        let name = match <[u8]>::split_once_str(line, "@")?.1 {
+            [b'"', quoted @ ..] => quoted.split_str("\"").next()?,
+            plain => plain.split_str("(").next()?,
+        };
         let file = node_after(line, " !dbg ").and_then(|it| node_after(it, " file: "));
         let file = file.and_then(|it| it.split_str("\"").nth(1)).unwrap_or_default();
-        Function { name, file, is_called: called.contains(name) }
+        Some(Function { name, file })
     };
-    defined.into_iter().map(function).collect()
-}
-
-fn global_names(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split_str("@").skip(1).filter_map(|rest| match rest {
-        [b'"', quoted @ ..] => quoted.split_str("\"").next(),
-        _ => rest.split(|it| !it.is_ascii_alphanumeric() && !b"_.$-".contains(it)).next(),
-    })
+    lines.filter_map(function).collect()
 }
 
 #[cfg(test)]
@@ -120,20 +95,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_function_is_called_if_a_kept_definition_leads_to_it() {
-        let ir = b"@table = internal constant [1 x ptr] [ptr @\"a b\"]\n\
-            define protected amdgpu_kernel void @k() #0 !dbg !1 {\n  br label %1\n\n1:\n  load ptr, ptr @table\n}\n\
-            define linkonce_odr void @\"a b\"() {\n}\n\
-            define internal void @unused() !dbg !10 {\n  call void @unused()\n}\n\
+    fn a_function_has_the_file_of_its_own_debug_information() {
+        let ir = b"define protected amdgpu_kernel void @k() #0 !dbg !1 {\n  call void @f(), !dbg !10\n}\n\
+            declare void @\"a (b)\"()\n\
+            define internal void @f() !dbg !10 {\n}\n\
             !1 = distinct !DISubprogram(scope: !3, file: !2, line: 1)\n!2 = !DIFile(filename: \"k.hip\")\n\
             !10 = distinct !DISubprogram(file: !3)\n!3 = !DIFile(filename: \"a.h\")\n";
-        let expected = [("k", "k.hip", true), ("a b", "", true), ("unused", "a.h", false)];
-        let function = |(name, file, is_called): (&'static str, &'static str, _)| Function {
-            name: name.as_bytes(),
-            file: file.as_bytes(),
-            is_called,
-        };
-        assert_eq!(functions(ir), expected.map(function));
+        let expected = [("k", "k.hip"), ("a (b)", ""), ("f", "a.h")];
+        let expected =
+            expected.map(|(name, file)| Function { name: name.as_bytes(), file: file.as_bytes() });
+        assert_eq!(functions(ir), expected);
     }
 
     #[test]

@@ -130,7 +130,8 @@ pub enum Event {
     /// comgr was kept from writing a device library.
     SkippedLibrary,
     TrimmedLibrary,
-    /// A command looked for this path in the directory that has comgr's copy of the source.
+    /// A command looked for this path, which may lead to comgr's copy of the source. It is relative to the
+    /// worker's directory.
     BesideSource(Text),
     /// The compiler asked for this variable.
     Variable(String),

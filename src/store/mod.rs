@@ -262,8 +262,13 @@ impl Store {
         key_locks::lock_key(&self.database, key, max_wait, cancel)
     }
 
-    pub fn unpacked(&self, digest: Digest, prepare: fn(&mut [u8])) -> Option<PathBuf> {
-        unpacked::unpacked(&self.database, digest, prepare)
+    pub fn unpacked(
+        &self,
+        digest: Digest,
+        suffix: &str,
+        prepare: fn(&mut [u8]),
+    ) -> Option<PathBuf> {
+        unpacked::unpacked(&self.database, digest, suffix, prepare)
     }
 
     /// Keeps another tier's result, unless an input is missing or the store is busy.

@@ -15,11 +15,17 @@ const DIR: &str = "unpacked";
 const MAX_FILES: usize = 8;
 const STATS: MemoKind<FileStat> = MemoKind::new("unpacked");
 
-/// Returns `None` on any failure, which only makes the compile slower.
-pub fn unpacked(database: &Database, digest: Digest, prepare: fn(&mut [u8])) -> Option<PathBuf> {
+/// Each `prepare` needs a `suffix` of its own. Returns `None` on any failure, which only makes the compile
+/// slower.
+pub fn unpacked(
+    database: &Database,
+    digest: Digest,
+    suffix: &str,
+    prepare: fn(&mut [u8]),
+) -> Option<PathBuf> {
     let dir = database.file(DIR)?;
-    let path = dir.join(digest.to_string());
-    let memo = Memo::new(database, STATS, &digest);
+    let path = dir.join(format!("{digest}{suffix}"));
+    let memo = Memo::new(database, STATS, &(digest, suffix));
     let is_there = || FileStat::of(&path).is_some_and(|now| memo.get().ok().flatten() == Some(now));
     if is_there() {
         return Some(path);

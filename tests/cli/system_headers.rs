@@ -39,23 +39,24 @@ fn later_variants_get_the_headers_precompiled_whatever_their_macros_values() {
         let taken = [2, 3, 4].map(|it| build(&project, &format!("-DFACTOR={it}")));
         assert_eq!((taken[0], taken[2]), ((0, false), (0, true)));
         assert_eq!(build(&project, "-DFACTOR=5 --no-pch"), (0, false));
-        assert_eq!(std::fs::read_dir(project.store().join("unpacked")).unwrap().count(), 1);
+        assert_eq!(std::fs::read_dir(project.store().join("unpacked")).unwrap().count(), 2);
     }
 }
 
 #[test]
 #[ignore = "slow; CI runs it"]
 fn an_error_that_clang_defers_in_a_header_is_never_lost() {
-    let Some(project) = Project::with(Comgr::Rocm7_2) else { return };
-    let declarations = format!(
-        "__host__ __device__ inline int both() {{ return {FOR_HOST}; }}\nint host() {{ return both(); }}"
-    );
-    write(&project, &declarations, "*out = TERM;");
-    let harmless = ["1", "2", "3", "sizeof(both())", &format!("sizeof({FOR_HOST})"), "4"];
-    let taken = harmless.map(|term| build(&project, &format!("-DTERM={term}")));
-    assert_eq!(taken[5], (0, true));
-    for term in ["both()", FOR_HOST, "(false?both():1)"] {
-        assert_eq!(build(&project, &format!("-DTERM={term}")), (1, false), "{term}");
+    for project in Project::among(COMGRS) {
+        let declarations = format!(
+            "__host__ __device__ inline int both() {{ return {FOR_HOST}; }}\nint host() {{ return both(); }}"
+        );
+        write(&project, &declarations, "*out = TERM;");
+        let harmless = ["1", "2", "sizeof(both())", &format!("sizeof({FOR_HOST})"), "4"];
+        let taken = harmless.map(|term| build(&project, &format!("-DTERM={term}")));
+        assert_eq!(taken[4], (0, true));
+        for term in ["both()", FOR_HOST, "(false?both():1)", &format!("(false?{FOR_HOST}:1)")] {
+            assert_eq!(build(&project, &format!("-DTERM={term}")), (1, false), "{term}");
+        }
     }
 }
 

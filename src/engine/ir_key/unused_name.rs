@@ -76,11 +76,12 @@ pub fn files_if_unseen(runner: &Runner, request: &Request) -> Result<Option<Mani
     };
     // Similar jobs have the same extension.
     let own = job.source_name();
+    let is_own = |path: &Text| path.ends_with(&own);
     let may_find_source = |path: &Text| {
-        *path != own
+        !is_own(path)
             && (path.contains_str("..") || path.as_path().extension() == own.as_path().extension())
     };
-    let is_unseen = run.beside_source.contains(&own)
+    let is_unseen = run.beside_source.iter().any(is_own)
         && !run.beside_source.iter().any(may_find_source)
         && run.manifest.uncacheable.is_none()
         && run.result().is_some_and(|text| !may_read_name(text));

@@ -25,7 +25,7 @@ const CALLEES: &str = "__attribute__((device)) void __comgr_sandbox_marker();
 /// The call is dead code, because generating code for it would also load everything.
 const KERNEL: &str =
     "__attribute__((global)) void __comgr_sandbox_kernel() { if (false) __comgr_sandbox_outer(); }";
-const DEFERRED_ERROR: &str = "void __comgr_sandbox_host();
+pub const DEFERRED_ERROR: &str = "void __comgr_sandbox_host();
     __attribute__((host, device)) inline void __comgr_sandbox_both() { __comgr_sandbox_host(); }";
 
 pub enum Refusal {

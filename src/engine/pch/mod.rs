@@ -65,7 +65,7 @@ impl<'a> Precompiler<'a> {
                 let task = Task { job, contents, trusted_file: Some(&file), ..from_text.task };
                 let faster = || self.run_with(&header, task);
                 match prefix.is_system() {
-                    true => without_lost_errors(store, &header, task, faster, &from_text),
+                    true => without_lost_errors(store, &prefix, &header, faster, &from_text),
                     false => faster(),
                 }
             }
@@ -103,7 +103,7 @@ impl<'a> Precompiler<'a> {
                 break header;
             }
         };
-        let file = header.result().and_then(|it| store.unpacked(it, patch::prepare));
+        let file = header.result().and_then(|it| store.unpacked(it, "", patch::prepare));
         Ok(Some(header).zip(file))
     }
 

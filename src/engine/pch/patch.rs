@@ -6,6 +6,7 @@ use crate::clang::bitstream::{Block, Unabbreviated, overwrite};
 
 const AST_BLOCK: u64 = 8;
 const EAGERLY_DESERIALIZED_DECLS: u64 = 6;
+const PENDING_IMPLICIT_INSTANTIATIONS: u64 = 26;
 const DECLS_TO_CHECK_FOR_DEFERRED_DIAGS: u64 = 64;
 
 /// Patches one of our headers before clang reads it.
@@ -22,6 +23,17 @@ pub fn prepare(bytes: &mut [u8]) {
     // takes a third of a small compile, and a precompiled header has lost them anyway. Giving the list
     // an unknown record code of the same length makes clang skip it.
     overwrite(bytes, place.code_position, &[DECLS_TO_CHECK_FOR_DEFERRED_DIAGS + 512]);
+}
+
+/// Also keeps clang from instantiating the templates that only the header uses, which would read much of
+/// the header. The result is not for generating code.
+pub fn prepare_for_listing(bytes: &mut [u8]) {
+    prepare(bytes);
+    let mut records = Block::find(bytes, AST_BLOCK).into_iter().flatten();
+    let pending = records.find(|it| it.code() == Some(PENDING_IMPLICIT_INSTANTIATIONS));
+    if let Some(place) = pending.and_then(|it| it.unabbreviated) {
+        overwrite(bytes, place.code_position, &[0]);
+    }
 }
 
 /// A header lists its eagerly emitted declarations in lookup table order, which would reorder the

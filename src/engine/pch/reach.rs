@@ -4,15 +4,19 @@
 //! and a precompiled header loses those. clang cannot list such functions. So we list the functions that a
 //! job reaches, and use the header only if compiles from text have reached them all without a diagnostic.
 //!
-//! For that list the source is precompiled too. A compile that loads the result reads a function only when
-//! another refers to it, even from dead code, and `-femit-all-decls` has it generate each that it reads.
+//! For that list the source is precompiled too. A compile that loads the result looks up no name, so it
+//! reads a declaration only when code generation or the search for deferred errors comes to it. The IR names
+//! each function that is called. The search also enters dead code, and clang can print what it reads there.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashSet};
 
+use bstr::ByteSlice;
 use tracing::debug;
 
+use super::check::DEFERRED_ERROR;
 use super::patch;
+use super::prefix::Prefix;
 use crate::clang::options::Group;
 use crate::clang::{ir, log};
 use crate::deps::Manifest;
@@ -25,7 +29,7 @@ use crate::util::parallel::both;
 use crate::util::{Digest, Text};
 
 const INSTANTIATE: &str = "-Xclang -fpch-instantiate-templates";
-const EMIT_ALL: &str = "-Xclang -femit-all-decls -Xclang -debug-info-kind=line-tables-only";
+const LIST: &str = "-Xclang -dump-deserialized-decls -Xclang -debug-info-kind=line-tables-only";
 
 /// By the ID of the header's job: the functions that compiles from text have reached.
 const SOUND_FUNCTIONS: MemoKind<BTreeSet<u64>> = MemoKind::new("sound functions");
@@ -54,17 +58,25 @@ impl<'a> FromText<'a> {
     }
 }
 
-/// Runs `faster`, which is `task` with the header. A job that reaches a new function is compiled from text
+/// Runs `faster`, which has the header. A job that reaches a new function is compiled from text
 /// instead, and later jobs may reach that function if both ways gave the same.
 pub fn without_lost_errors(
     store: &Store,
+    prefix: &Prefix,
     header: &Record,
-    task: Task,
     faster: impl FnOnce() -> Result<Option<Run>, Error>,
     from_text: &FromText,
 ) -> Result<Option<Run>, Error> {
-    let runner = from_text.runner;
-    let (reached, faster) = both(|| reached(runner, task, &header.manifest), faster);
+    let FromText { runner, task, .. } = *from_text;
+    let list = || {
+        let file = header
+            .result()
+            .and_then(|it| store.unpacked(it, "-listing", patch::prepare_for_listing));
+        let Some(file) = file else { return Ok(None) };
+        let (job, contents) = &prefix.job_with(&file);
+        reached(runner, Task { job, contents, trusted_file: Some(&file), ..task }, &header.manifest)
+    };
+    let (reached, faster) = both(list, faster);
     let Some(faster) = faster?.filter(Run::is_final) else { return Ok(None) };
     if faster.outcome != Outcome::Ok {
         return Ok(Some(faster));
@@ -94,8 +106,7 @@ fn are_same(one: &Run, other: &Run, product: Option<Product>) -> bool {
 }
 
 struct Reached {
-    /// Digests of those outside the source itself. One that only an unevaluated operand or dead code
-    /// names has another digest than one that is called.
+    /// Digests of the called functions from outside the source itself, and of the declarations that were read.
     functions: BTreeSet<u64>,
     /// What the source read.
     manifest: Manifest,
@@ -113,8 +124,7 @@ fn reached(runner: &Runner, task: Task, header: &Manifest) -> Result<Option<Reac
     };
     let Some(job) = with(&first, INSTANTIATE).precompiling() else { return Ok(None) };
     let source = runner.run(Task { job: &job, ..task })?;
-    let Some(mut precompiled) = source.result().map(Vec::from) else { return Ok(None) };
-    patch::prepare(&mut precompiled);
+    let Some(precompiled) = source.result() else { return Ok(None) };
 
     let mut contents = task.contents.clone();
     let is_in_there = |it: Group| {
@@ -122,9 +132,10 @@ fn reached(runner: &Runner, task: Task, header: &Manifest) -> Result<Option<Reac
             || it.flag().starts_with(b"-include")
             || it.flag().starts_with(b"-W")
     };
-    let mut job = with(&first.with_options(|it| !is_in_there(it)), EMIT_ALL);
+    let mut job = with(&first.with_options(|it| !is_in_there(it)), LIST);
     job.inputs = vec![
-        Input::named(DataKind::Source, "empty.hip", contents.add(*b"\n")),
+        // clang searches only if it has deferred an error.
+        Input::named(DataKind::Source, "listing.hip", contents.add(DEFERRED_ERROR.as_bytes())),
         Input::named(DataKind::PrecompiledHeader, "source.pch", contents.add(precompiled)),
     ];
     let Some(job) = job.front_end_only() else { return Ok(None) };
@@ -133,11 +144,23 @@ fn reached(runner: &Runner, task: Task, header: &Manifest) -> Result<Option<Reac
     let source_name = task.job.source_name();
     let own = source_name.as_path().file_name();
     let own = own.filter(|_| header.files().all(|(path, _)| path.as_path().file_name() != own));
-    let digests = |text| {
-        let is_own =
-            |it: &ir::Function| own.is_some() && Text::from(it.file).as_path().file_name() == own;
-        let others = ir::functions(text).into_iter().filter(|it| !is_own(it));
-        others.map(|it| Digest::of_value(&(Text::from(it.name), it.is_called)).number()).collect()
+    let Some((text, streams)) = all.result().zip(all.streams.as_ref()) else { return Ok(None) };
+    let is_own =
+        |it: &ir::Function| own.is_some() && Text::from(it.file).as_path().file_name() == own;
+    let called = ir::functions(text).into_iter().filter(|it| !is_own(it)).map(|it| it.name.into());
+    let read = streams.stdout.lines().map(without_template_numbers);
+    let functions = called.chain(read).map(|it| Digest::of(&it).number()).collect();
+    Ok(Some(Reached { functions, manifest: source.manifest }))
+}
+
+/// The source's own declarations are among those that are read, and each variant has a `Tile<16>` of its own.
+fn without_template_numbers(name: &[u8]) -> Vec<u8> {
+    let mut is_number = false;
+    let mut last = 0;
+    let is_kept = |byte: &u8| {
+        is_number = byte.is_ascii_digit() && (is_number || b"< -".contains(&last));
+        last = *byte;
+        !is_number
     };
-    Ok(all.result().map(|text| Reached { functions: digests(text), manifest: source.manifest }))
+    name.iter().copied().filter(is_kept).collect()
 }

@@ -73,11 +73,9 @@ pub fn query(op: FileOp, path: &CStr) -> Option<&'static CStr> {
     // Files in our own directory are determined by the job. But `#include "../../../../x.h"` is
     // also tried from comgr's directory, and must not find unrelated files near ours.
     if let (None, Ok(relative)) = (stub, path.as_path().strip_prefix(&watch.own_dir)) {
-        if watch.is_watched
-            && !IS_IN_DRIVER.load(Relaxed)
-            && let Some((_, beside)) = Text::from(relative).split_once_str("/input/")
-        {
-            events::send(&Event::BesideSource(beside.into()));
+        let text = Text::from(relative);
+        if watch.is_watched && !IS_IN_DRIVER.load(Relaxed) && text.contains_str("/input") {
+            events::send(&Event::BesideSource(text));
         }
         return climbs_out(relative).then_some(c"");
     }
