@@ -10,8 +10,9 @@ use bstr::ByteSlice;
 use tracing::debug;
 
 use super::cache::Cache;
-use super::ir_key::{IrLookup, Race};
+use super::ir_key::IrLookup;
 use super::pch::Precompiler;
+use super::race::Race;
 use super::runner::Runner;
 use super::trim::Trimmer;
 use super::{CompileOptions, Error, Finished, Overlay, Request, headers, probe, request};
@@ -169,7 +170,10 @@ impl Engine {
         }
         let mut lookup = IrLookup::new(&self.runner, &self.cache, request, key);
         let find = |lookup: &mut IrLookup| self.find_further(request, key, lookup, max_wait);
-        let run = match self.race.run(&mut lookup, find, |it| self.run_anew(it, key))? {
+        let run = match self
+            .race
+            .run(&self.runner, request, &mut lookup, find, |it| self.run_anew(it, key))?
+        {
             ControlFlow::Break(hit) => return Ok(hit),
             ControlFlow::Continue(run) => run,
         };

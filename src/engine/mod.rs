@@ -15,6 +15,7 @@ mod pch;
 mod pool;
 mod port;
 mod probe;
+mod race;
 mod replay;
 mod request;
 mod runner;

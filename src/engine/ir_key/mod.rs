@@ -9,7 +9,6 @@
 
 mod driver;
 mod front_end;
-mod race;
 mod renaming;
 mod unused_macros;
 mod unused_name;
@@ -26,7 +25,6 @@ use crate::store::{Found, KeyLock, Reach, Remote};
 use crate::util::parallel::both;
 use crate::util::{Contents, Digest, Text};
 use front_end::{FrontEnd, FrontEnds};
-pub use race::Race;
 use renaming::Renaming;
 
 /// One request's search. After a miss, keep it until the result is stored.
@@ -36,7 +34,6 @@ pub struct IrLookup<'a> {
     request: &'a Request,
     /// The direct key, under which a hit is stored.
     key: Digest,
-    /// `None` if the request cannot be an IR hit.
     similar: Option<Digest>,
     /// The request's front end, if that was run and gave an IR.
     own: Option<FrontEnd>,
@@ -73,6 +70,15 @@ impl<'a> IrLookup<'a> {
             is_named_anew: unused_name::looks_temporary(&request.job),
             lock,
         }
+    }
+
+    /// `None` if the request cannot be an IR hit.
+    pub fn similar_key(&self) -> Option<Digest> {
+        self.similar
+    }
+
+    pub fn has_run_front_end(&self) -> bool {
+        self.has_run_front_end
     }
 
     /// The IR keys that [`Self::find`] would begin with.
@@ -158,7 +164,7 @@ impl<'a> IrLookup<'a> {
 
     /// Compiles a miss. If its options hold an address or its name is random, the next run will need
     /// its front end.
-    fn beside<T>(&mut self, compile: impl FnOnce() -> T) -> T {
+    pub fn beside<T>(&mut self, compile: impl FnOnce() -> T) -> T {
         let Some(similar) = self.similar.filter(|_| self.is_wanted_beside) else {
             return compile();
         };

@@ -78,8 +78,9 @@ pub fn files_if_unseen(runner: &Runner, request: &Request) -> Result<Option<Mani
     let own = job.source_name();
     let is_own = |path: &Text| path.ends_with(&own);
     let may_find_source = |path: &Text| {
-        !is_own(path)
-            && (path.contains_str("..") || path.as_path().extension() == own.as_path().extension())
+        let is_beside = path.contains_str("/input/") && !is_own(path);
+        path.contains_str("..")
+            || (is_beside && path.as_path().extension() == own.as_path().extension())
     };
     let is_unseen = run.beside_source.iter().any(is_own)
         && !run.beside_source.iter().any(may_find_source)

@@ -6,8 +6,10 @@ use crate::clang::bitstream::{Block, Unabbreviated, overwrite};
 
 const AST_BLOCK: u64 = 8;
 const EAGERLY_DESERIALIZED_DECLS: u64 = 6;
-const PENDING_IMPLICIT_INSTANTIATIONS: u64 = 26;
 const DECLS_TO_CHECK_FOR_DEFERRED_DIAGS: u64 = 64;
+/// What clang works through at the end of a file: the uses of vtables, pending instantiations, delegating
+/// constructors, undefined functions and `delete` expressions.
+const END_OF_FILE_LISTS: [u64; 5] = [19, 26, 37, 49, 54];
 
 /// Patches one of our headers before clang reads it.
 pub fn prepare(bytes: &mut [u8]) {
@@ -20,20 +22,24 @@ pub fn prepare(bytes: &mut [u8]) {
         overwrite(bytes, place.values_position, &in_source_order(emitted, &functions));
     }
     // For HIP, clang deserializes every function in the header to check for deferred errors. That
-    // takes a third of a small compile, and a precompiled header has lost them anyway. Giving the list
-    // an unknown record code of the same length makes clang skip it.
-    overwrite(bytes, place.code_position, &[DECLS_TO_CHECK_FOR_DEFERRED_DIAGS + 512]);
+    // takes a third of a small compile, and a precompiled header has lost them anyway.
+    hide(bytes, DECLS_TO_CHECK_FOR_DEFERRED_DIAGS, &place);
 }
 
-/// Also keeps clang from instantiating the templates that only the header uses, which would read much of
-/// the header. The result is not for generating code.
+/// Also keeps clang from finishing what only the header has begun, which would read much of the header. The
+/// result is not for generating code.
 pub fn prepare_for_listing(bytes: &mut [u8]) {
     prepare(bytes);
-    let mut records = Block::find(bytes, AST_BLOCK).into_iter().flatten();
-    let pending = records.find(|it| it.code() == Some(PENDING_IMPLICIT_INSTANTIATIONS));
-    if let Some(place) = pending.and_then(|it| it.unabbreviated) {
-        overwrite(bytes, place.code_position, &[0]);
+    let records = Block::find(bytes, AST_BLOCK).into_iter().flatten();
+    let lists = Vec::from_iter(records.filter_map(|it| it.code().zip(it.unabbreviated)));
+    for (code, place) in lists.iter().filter(|(code, _)| END_OF_FILE_LISTS.contains(code)) {
+        hide(bytes, *code, place);
     }
+}
+
+/// Gives a record an unknown code of the same length, so that clang skips it.
+fn hide(bytes: &mut [u8], code: u64, place: &Unabbreviated) {
+    overwrite(bytes, place.code_position, &[if code < 32 { 0 } else { code + 512 }]);
 }
 
 /// A header lists its eagerly emitted declarations in lookup table order, which would reorder the

@@ -12,6 +12,7 @@ use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashSet};
 
 use bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
 use tracing::debug;
 
 use super::check::DEFERRED_ERROR;
@@ -31,10 +32,19 @@ use crate::util::{Digest, Text};
 const INSTANTIATE: &str = "-Xclang -fpch-instantiate-templates";
 const LIST: &str = "-Xclang -dump-deserialized-decls -Xclang -debug-info-kind=line-tables-only";
 
-/// By the ID of the header's job: the functions that compiles from text have reached.
-const SOUND_FUNCTIONS: MemoKind<BTreeSet<u64>> = MemoKind::new("sound functions");
+/// By the ID of the header's job.
+const KNOWN: MemoKind<Known> = MemoKind::new("sound functions");
 /// Past this many, the set starts again.
 const MAX_FUNCTIONS: usize = 20_000;
+/// After this many jobs in a row have gained nothing, only one in so many tries.
+const MAX_MISSES: u32 = 6;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Known {
+    /// What compiles from text have reached.
+    functions: BTreeSet<u64>,
+    misses: u32,
+}
 
 /// The job without the precompiled header, which runs at most once.
 pub struct FromText<'a> {
@@ -76,25 +86,38 @@ pub fn without_lost_errors(
         let (job, contents) = &prefix.job_with(&file);
         reached(runner, Task { job, contents, trusted_file: Some(&file), ..task }, &header.manifest)
     };
+    let memo = store.memo(KNOWN, &header.id());
+    let known = memo.get()?.unwrap_or_default();
+    if known.misses > MAX_MISSES && !known.misses.is_multiple_of(MAX_MISSES) {
+        memo.set(&Known { misses: known.misses + 1, ..known })?;
+        return Ok(None);
+    }
     let (reached, faster) = both(list, faster);
-    let Some(faster) = faster?.filter(Run::is_final) else { return Ok(None) };
-    if faster.outcome != Outcome::Ok {
-        return Ok(Some(faster));
+    let faster = faster?.filter(Run::is_final);
+    if faster.as_ref().is_some_and(|it| it.outcome != Outcome::Ok) {
+        return Ok(faster);
     }
     // A file may have changed between the two.
-    let read = HashSet::<_>::from_iter(faster.manifest.files());
-    let has_same_files = |it: &Reached| it.manifest.files().all(|file| read.contains(&file));
-    let Some(reached) = reached?.filter(has_same_files) else { return Ok(None) };
-    let memo = store.memo(SOUND_FUNCTIONS, &header.id());
-    if memo.get()?.is_some_and(|known| known.is_superset(&reached.functions)) {
-        return Ok(Some(faster));
+    let read = HashSet::<_>::from_iter(faster.iter().flat_map(|it| it.manifest.files()));
+    let reached = reached?.filter(|it| it.manifest.files().all(|file| read.contains(&file)));
+    let reached = reached.map(|it| it.functions);
+    if reached.as_ref().is_some_and(|it| it.is_subset(&known.functions)) {
+        if known.misses > 0 {
+            memo.set(&Known { misses: 0, ..known })?;
+        }
+        return Ok(faster);
     }
-    let is_same = from_text.run().is_some_and(|it| are_same(&faster, it, task.job.product()));
-    debug!(is_same, "compiled from text, since it reaches a new function of the headers");
-    if is_same {
-        let known = memo.get()?.filter(|it| it.len() < MAX_FUNCTIONS).unwrap_or_default();
-        memo.set(&(&known | &reached.functions))?;
+    let Some(plain) = from_text.run().filter(|it| it.outcome == Outcome::Ok) else {
+        return Ok(None);
+    };
+    let is_same = faster.is_some_and(|it| are_same(&it, plain, task.job.product()));
+    debug!(is_same, is_listed = reached.is_some(), "compiled without the precompiled headers");
+    let Known { mut functions, misses } = memo.get()?.unwrap_or_default();
+    if functions.len() > MAX_FUNCTIONS {
+        functions.clear();
     }
+    functions.extend(reached.filter(|_| is_same).into_iter().flatten());
+    memo.set(&Known { functions, misses: misses + 1 })?;
     Ok(None)
 }
 
