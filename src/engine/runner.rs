@@ -81,7 +81,8 @@ impl Runner {
             // During a first stage the idle core has the last worker's exit, and often a front end.
             let is_first_stage = task.job.product() == Some(Product::Bitcode);
             let forks_ahead = task.takes_spare && !is_first_stage && self.idle_cores() > 0;
-            let run = server.run(Task { forks_ahead, ..task });
+            let shares_worker = task.shares_worker && self.toolchain.compiler.clang.is_tested();
+            let run = server.run(Task { forks_ahead, shares_worker, ..task });
             let is_same_compiler = server.handshake.libraries() == self.toolchain.libraries
                 && self.toolchain.is_intact();
             if is_same_compiler { run.map(Ok) } else { Ok(Err(run)) }

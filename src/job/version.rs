@@ -68,7 +68,7 @@ impl HipVersion {
 
 impl ClangVersion {
     /// Whether the differential tests compare this version. A shortcut that edits one of clang's file
-    /// formats, or relies on a list of its features, is used with no other.
+    /// formats, or relies on a list of its features or on what it keeps between actions, is used with no other.
     pub fn is_tested(self) -> bool {
         [15, 19, 21, 22].contains(&self.major)
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use super::monitor::Worker;
+use crate::deps::{Dependency, FileOp, Manifest};
 use crate::job::{DataKind, Environment, Job, Output, Size, Stage, same_data};
 use crate::util::Text;
 
@@ -35,6 +36,7 @@ pub struct History {
     settings: Settings,
     outputs: Vec<Output>,
     llvm_options: Vec<Text>,
+    manifest: Manifest,
 }
 
 #[derive(Default)]
@@ -77,10 +79,22 @@ impl Standby {
 }
 
 impl History {
-    pub fn after(job: &Job, outputs: &[Output], settings: Settings, earlier: Option<Self>) -> Self {
+    pub fn after(
+        job: &Job,
+        outputs: &[Output],
+        manifest: &Manifest,
+        settings: Settings,
+        earlier: Option<Self>,
+    ) -> Self {
         let earlier = earlier.into_iter().flat_map(|it| it.llvm_options);
         let llvm_options = earlier.chain(llvm_options(job)).collect();
-        Self { settings, outputs: outputs.into(), llvm_options }
+        Self { settings, outputs: outputs.into(), llvm_options, manifest: manifest.clone() }
+    }
+
+    /// The driver reads some files only once in a process, such as those that name the distribution.
+    pub fn complete(&self, later: &mut Manifest) {
+        let is_remembered = |it: &Dependency| it.by_driver && it.op == FileOp::Read;
+        later.include(&self.manifest, is_remembered, &self.settings.working_dir);
     }
 
     /// LLVM may keep an option from one action to the next, so a later stage must repeat them all.

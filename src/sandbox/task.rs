@@ -152,9 +152,10 @@ impl Server {
         let transcript =
             seat.worker.follow(task.limits.time, log_end, || task.is_cancelled(), signal)?;
         let is_waiting = transcript.is_waiting;
-        let run = self.collect(task, transcript, JobDir(seat.dir.path()))?;
+        let mut run = self.collect(task, transcript, JobDir(seat.dir.path()))?;
+        history.iter().for_each(|earlier| earlier.complete(&mut run.manifest));
         if let Some(settings) = task.settings().filter(|_| is_waiting) {
-            let history = History::after(task.job, &run.outputs, settings, history);
+            let history = History::after(task.job, &run.outputs, &run.manifest, settings, history);
             self.standby.lock().add_waiting(seat, history);
         }
         Ok(run)

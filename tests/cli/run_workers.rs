@@ -35,6 +35,24 @@ fn later_stages_share_a_worker_unless_shortcuts_are_off() {
 }
 
 #[test]
+fn a_later_stage_depends_on_what_the_driver_read_only_once() {
+    let files_of_link = |options| {
+        let project = Project::with(Comgr::V2_4)?;
+        project.kernel("k.hip", "#define VALUE 1");
+        let line = format!("{} k.hip -nogpuinc -O3", project.comgr_client(&[]));
+        project.under_run(options, &line).exits(0);
+        let rows = project.run("jobs --json").rows();
+        let link = rows.iter().find(|it| it["source"].as_str().unwrap().ends_with(".o")).unwrap();
+        let shown = project.run(&format!("show {} --json", link["id"].as_str().unwrap())).row();
+        Some(shown["files_read"].as_array().unwrap().clone())
+    };
+    let Some((shared, alone)) = files_of_link("").zip(files_of_link("--no-shortcuts")) else {
+        return;
+    };
+    assert!(!alone.is_empty() && alone.iter().all(|file| shared.contains(file)), "{shared:?}");
+}
+
+#[test]
 fn an_option_for_llvm_does_not_reach_a_stage_that_lacks_it() {
     let Some(project) = Project::with(Comgr::V2_8) else { return };
     let mut session = project.session("");
