@@ -5,6 +5,7 @@
 
 mod backtrace;
 mod dependencies;
+mod dispatch;
 mod monitor;
 mod program;
 mod protocol;
