@@ -45,6 +45,19 @@ fn later_variants_get_the_headers_precompiled_whatever_their_macros_values() {
 
 #[test]
 #[ignore = "slow; CI runs it"]
+fn generated_files_are_variants_with_numbered_kernels_and_a_byte_order_mark() {
+    let Some(project) = Project::with(Comgr::V2_4) else { return };
+    let taken = [1, 2, 3].map(|it| {
+        let kernel =
+            format!("extern \"C\" __global__ void k_{it}(float *y) {{ y[threadIdx.x] = {it}; }}");
+        project.write("k.hip", format!("\u{feff}{INCLUDES}{kernel}").replace('\n', "\r\n"));
+        build(&project, "")
+    });
+    assert_eq!(taken[2], (0, true));
+}
+
+#[test]
+#[ignore = "slow; CI runs it"]
 fn an_error_that_clang_defers_in_a_header_is_never_lost() {
     for project in Project::among(COMGRS) {
         let declarations = format!(

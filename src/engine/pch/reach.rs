@@ -18,6 +18,7 @@ use tracing::debug;
 use super::check::DEFERRED_ERROR;
 use super::patch;
 use super::prefix::Prefix;
+use super::system::without_digits;
 use crate::clang::options::Group;
 use crate::clang::{ir, log};
 use crate::deps::Manifest;
@@ -160,6 +161,8 @@ fn reached(runner: &Runner, task: Task, header: &Manifest) -> Result<Option<Reac
         // clang searches only if it has deferred an error.
         Input::named(DataKind::Source, "listing.hip", contents.add(DEFERRED_ERROR.as_bytes())),
         Input::named(DataKind::PrecompiledHeader, "source.pch", contents.add(precompiled)),
+        // clang checks its size, which is not that of the file if that has another encoding.
+        Input { kind: DataKind::Include, ..first.inputs[0].clone() },
     ];
     let Some(job) = job.front_end_only() else { return Ok(None) };
     let all = runner.run(Task { job: &job, contents: &contents, is_recorded: false, ..task })?;
@@ -171,19 +174,8 @@ fn reached(runner: &Runner, task: Task, header: &Manifest) -> Result<Option<Reac
     let is_own =
         |it: &ir::Function| own.is_some() && Text::from(it.file).as_path().file_name() == own;
     let called = ir::functions(text).into_iter().filter(|it| !is_own(it)).map(|it| it.name.into());
-    let read = streams.stdout.lines().map(without_template_numbers);
+    // The source's own declarations are among these, and each variant has its own `Tile<16>` or `gemm_16`.
+    let read = streams.stdout.lines().map(without_digits);
     let functions = called.chain(read).map(|it| Digest::of(&it).number()).collect();
     Ok(Some(Reached { functions, manifest: source.manifest }))
-}
-
-/// The source's own declarations are among those that are read, and each variant has a `Tile<16>` of its own.
-fn without_template_numbers(name: &[u8]) -> Vec<u8> {
-    let mut is_number = false;
-    let mut last = 0;
-    let is_kept = |byte: &u8| {
-        is_number = byte.is_ascii_digit() && (is_number || b"< -".contains(&last));
-        last = *byte;
-        !is_number
-    };
-    name.iter().copied().filter(is_kept).collect()
 }

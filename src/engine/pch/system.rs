@@ -65,9 +65,6 @@ pub fn split(source: &[u8]) -> Split {
 pub fn is_variant(store: &Store, request: &Request, header: Digest) -> Result<bool, Error> {
     let Some(source) = request.job.source() else { return Ok(false) };
     let code = without_comments(request.contents.get(&source.content).unwrap_or_default());
-    let without_digits = |name: &[u8]| {
-        Text::from(&Vec::from_iter(name.iter().copied().filter(|it| !it.is_ascii_digit()))[..])
-    };
     let words = BTreeSet::from_iter(names(&code).map(without_digits));
     let path = (Text::from(&request.working_dir), request.job.source_name());
     let macros = request.job.actions[0].plain_options();
@@ -76,6 +73,10 @@ pub fn is_variant(store: &Store, request: &Request, header: Digest) -> Result<bo
     let by_words = store.memo(SOURCES, &(header, words)).get_or_set(&own)?;
     let by_path = store.memo(SOURCES, &(header, path)).get_or_set(&own)?;
     Ok(by_words.into_iter().chain(by_path).any(|first| first != own))
+}
+
+pub fn without_digits(text: &[u8]) -> Vec<u8> {
+    text.iter().copied().filter(|byte| !byte.is_ascii_digit()).collect()
 }
 
 #[cfg(test)]
