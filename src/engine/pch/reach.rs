@@ -157,17 +157,22 @@ fn reached(runner: &Runner, task: Task, header: &Manifest) -> Result<Option<Reac
             || it.flag().starts_with(b"-W")
     };
     let mut job = with(&first.with_options(|it| !is_in_there(it)), LIST);
+    let source_name = task.job.source_name();
+    let absolute = std::path::absolute(task.working_dir.join(source_name.as_path())).ok();
     job.inputs = vec![
         // clang searches only if it has deferred an error.
         Input::named(DataKind::Source, "listing.hip", contents.add(DEFERRED_ERROR.as_bytes())),
         Input::named(DataKind::PrecompiledHeader, "source.pch", contents.add(precompiled)),
-        // clang checks its size, which is not that of the file if that has another encoding.
-        Input { kind: DataKind::Include, ..first.inputs[0].clone() },
+        // clang checks the size at this path, and the file itself may have another encoding.
+        Input {
+            kind: DataKind::Include,
+            path: absolute.map(Text::from),
+            ..first.inputs[0].clone()
+        },
     ];
     let Some(job) = job.front_end_only() else { return Ok(None) };
     let all = runner.run(Task { job: &job, contents: &contents, is_recorded: false, ..task })?;
 
-    let source_name = task.job.source_name();
     let own = source_name.as_path().file_name();
     let own = own.filter(|_| header.files().all(|(path, _)| path.as_path().file_name() != own));
     let Some((text, streams)) = all.result().zip(all.streams.as_ref()) else { return Ok(None) };
