@@ -100,7 +100,7 @@ mod tests {
             declare void @\"a (b)\"()\n\
             define internal void @f() !dbg !10 {\n}\n\
             !1 = distinct !DISubprogram(scope: !3, file: !2, line: 1)\n!2 = !DIFile(filename: \"k.hip\")\n\
-            !10 = distinct !DISubprogram(file: !3)\n!3 = !DIFile(filename: \"a.h\")\n";
+            !10 = distinct !DISubprogram(name: \"f\", file: !3)\n!3 = !DIFile(filename: \"a.h\")\n";
         let expected = [("k", "k.hip"), ("a (b)", ""), ("f", "a.h")];
         let expected =
             expected.map(|(name, file)| Function { name: name.as_bytes(), file: file.as_bytes() });
