@@ -5,8 +5,10 @@
 //! expression can read it through a few built-in words, which must not be among the tokens.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 
 use bstr::ByteSlice;
+use regex_lite::Regex;
 
 use super::renaming::is_ordinary;
 use crate::clang::ir;
@@ -43,6 +45,17 @@ const NAME_READERS: [&str; 16] = [
     "L__FUNCSIG__",
     "L__FUNCTION__",
 ];
+
+/// `assert`'s call of a function that is not constexpr. Its arguments can reach the code only through the IR.
+static FAILED_ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
+    let parts = [
+        r#"\b__assert_fail *\("(?:[^"\\]|\\.)*""#,
+        r#"(?:"[^"]*"|__builtin_FILE *\(\))"#,
+        r"(?:\d+|__builtin_LINE *\(\))",
+        r"(?:__extension__ +)?__PRETTY_FUNCTION__\)",
+    ];
+    Regex::new(&parts.join(", *")).expect("the pattern is valid")
+});
 
 /// As hiprtc's name for a program that has none, or a file in a temporary directory.
 pub fn looks_temporary(job: &Job) -> bool {
@@ -121,7 +134,12 @@ fn may_read_name(text: &[u8]) -> bool {
         code.push(line);
     }
     let is_reader = |name: &[u8]| NAME_READERS.iter().any(|it| it.as_bytes() == name);
-    text.contains_str(STAND_IN) || code.into_iter().flat_map(names).any(is_reader)
+    let has_reader = |line: &[u8]| names(line).any(is_reader);
+    let outside_assertions = |line: &[u8]| {
+        has_reader(FAILED_ASSERTION.replace_all(&line.to_str_lossy(), " ").as_bytes())
+    };
+    text.contains_str(STAND_IN)
+        || code.into_iter().any(|it| has_reader(it) && outside_assertions(it))
 }
 
 #[cfg(test)]
@@ -133,6 +151,10 @@ mod tests {
         let unused = "#define A sizeof(__FILE__)\n#define B A\n#define C(x) x##LE__\n#define N 4\n";
         let reads = |rest: &str| may_read_name(format!("{unused}{rest}\n").as_bytes());
         assert!(!reads("#pragma unroll N\nint my__FILE__;"));
+        let failure =
+            "__assert_fail (\"a \\\"b\", __builtin_FILE (), 7, __extension__ __PRETTY_FUNCTION__)";
+        assert!(!reads(failure) && reads(&format!("*__builtin_FILE() ? 0 : {failure}")));
+        assert!(reads(&format!("my{failure}")));
         for rest in [
             "#pragma unroll B",
             "#pragma unroll sizeof(C(__FI))",
