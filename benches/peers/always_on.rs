@@ -35,8 +35,7 @@ pub fn idle_ranks() -> Option<()> {
         ));
     }
     ranks.iter_mut().for_each(|rank| assert_eq!(rank.reply(), "{'ok'}"));
-    // By then the waiting workers have left, and the fork server has unmapped what it kept for them.
-    std::thread::sleep(std::time::Duration::from_secs(5));
+    std::thread::sleep(std::time::Duration::from_secs(3));
     let server = project.server_pid();
     let ours: u64 =
         [server].into_iter().chain(children(server)).map(|pid| proportional_size(pid, "")).sum();
