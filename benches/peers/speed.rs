@@ -160,26 +160,24 @@ fn under_run(store: &str, line: &str) -> String {
     format!("{PROGRAM} run --store {store} -- {line}")
 }
 
-pub fn run_warm() -> Option<()> {
-    let project = Project::without_store(Comgr::V2_4)?;
-    let line = format!("{} 1 {} {TARGET}", project.hiprtc_client(), small_kernels(&project, 12));
+fn warm_compiles(comgr: Comgr, naming: &str, what: &str, rounds: usize) -> Option<()> {
+    let project = Project::without_store(comgr)?;
+    let line =
+        format!("{} 1 {} {naming} {TARGET}", project.hiprtc_client(), small_kernels(&project, 12));
     time(&project, &under_run("warm", &line));
-    compare("12 warm compiles under run, comgr 2.4", "plain hiprtc", 11, |_| {
+    compare(what, "plain hiprtc", rounds, |_| {
         (time_inside(&project, &under_run("warm", &line)), time_inside(&project, &line))
     });
     Some(())
 }
 
+pub fn run_warm() -> Option<()> {
+    warm_compiles(Comgr::V2_4, "", "12 warm compiles under run, comgr 2.4", 11)
+}
+
 /// hiprtc gives such a program another name in each run.
 pub fn run_nameless() -> Option<()> {
-    let project = Project::without_store(Comgr::V2_8)?;
-    let line =
-        format!("{} 1 {} as= {TARGET}", project.hiprtc_client(), small_kernels(&project, 12));
-    time(&project, &under_run("warm", &line));
-    compare("12 warm compiles of programs with no name under run", "plain hiprtc", 7, |_| {
-        (time_inside(&project, &under_run("warm", &line)), time_inside(&project, &line))
-    });
-    Some(())
+    warm_compiles(Comgr::V2_8, "as=", "12 warm compiles of programs with no name under run", 7)
 }
 
 pub fn variant() -> Option<()> {

@@ -2,11 +2,12 @@
 //!
 //! The system's headers have inline functions with errors that clang defers until a kernel reaches them,
 //! and a precompiled header loses those. clang cannot list such functions. So we list the functions that a
-//! job reaches, and use the header only if compiles from text have reached them all without a diagnostic.
+//! job reaches, and use the header only if compiles from text have reached them all with the same result.
 //!
 //! For that list the source is precompiled too. A compile that loads the result looks up no name, so it
 //! reads a declaration only when code generation or the search for deferred errors comes to it. The IR names
-//! each function that is called. The search also enters dead code, and clang can print what it reads there.
+//! each function that is called. The search also enters dead code, and clang can print what it reads there,
+//! but only by name, so overloads are not told apart.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashSet};

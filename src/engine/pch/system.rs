@@ -23,7 +23,6 @@ pub fn is_installed(name: &[u8]) -> bool {
         || name.strip_suffix(b".h").is_some_and(is_c_header)
 }
 
-#[derive(Debug, Default, PartialEq)]
 pub struct Split {
     /// The `#include` lines of installed headers that come before all else but comments.
     pub includes: Vec<u8>,
